@@ -1,0 +1,84 @@
+"""Facts as integer ids, stored ragged so that one long fact does not widen the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Ids = NDArray[np.int64]
+
+
+def offsets_of(lengths: ArrayLike) -> Ids:
+    """Where each of a series of runs starts, then where the last one ends."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def ranges(starts: Ids, lengths: Ids) -> Ids:
+    """`start, ..., start + length - 1` for each pair, joined."""
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+
+
+@dataclass(frozen=True, eq=False)
+class Facts:
+    """Fact `i` is `relations[i]` applied to `entities[offsets[i]:offsets[i + 1]]`."""
+
+    relations: Ids  # (facts,)
+    offsets: Ids  # (facts + 1,)
+    entities: Ids  # (positions,)
+
+    @classmethod
+    def from_padded(cls, rows: ArrayLike) -> Facts:
+        """From rows `(relation, e_1, ...)` padded with -1."""
+        table = np.asarray(rows)
+        if table.ndim != 2 or table.shape[1] == 0 or table.dtype.kind not in "iu":
+            raise ValueError(
+                f"facts must be integer rows (relation, e_1, ...), got {table.dtype} {table.shape}"
+            )
+        table = table.astype(np.int64, copy=False)
+        filled = table[:, 1:] != -1
+        gaps = np.flatnonzero((filled[:, 1:] & ~filled[:, :-1]).any(axis=1))
+        if len(gaps):
+            raise ValueError(f"fact {gaps[0]} has padding before its last entity")
+        return cls(table[:, 0].copy(), offsets_of(filled.sum(axis=1)), table[:, 1:][filled])
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Facts]) -> Facts:
+        return cls(
+            np.concatenate([part.relations for part in parts]),
+            offsets_of(np.concatenate([part.arities for part in parts])),
+            np.concatenate([part.entities for part in parts]),
+        )
+
+    def padded(self) -> Ids:
+        """Rows `(relation, e_1, ...)` padded with -1."""
+        rows = np.full((len(self), 1 + self.arities.max(initial=0)), -1, dtype=np.int64)
+        rows[:, 0] = self.relations
+        rows[self.owners, 1 + self.positions] = self.entities
+        return rows
+
+    def __len__(self) -> int:
+        return len(self.relations)
+
+    def __getitem__(self, which: slice | NDArray[np.integer] | NDArray[np.bool_]) -> Facts:
+        starts = self.offsets[:-1][which]
+        arities = self.offsets[1:][which] - starts
+        entities = self.entities[ranges(starts, arities)]
+        return Facts(self.relations[which], offsets_of(arities), entities)
+
+    @property
+    def arities(self) -> Ids:
+        return np.diff(self.offsets)
+
+    @property
+    def owners(self) -> Ids:
+        """The fact that each item of `entities` belongs to."""
+        return np.repeat(np.arange(len(self)), self.arities)
+
+    @property
+    def positions(self) -> Ids:
+        """Where in its fact each item of `entities` stands, from 0."""
+        return np.arange(len(self.entities)) - np.repeat(self.offsets[:-1], self.arities)
