@@ -1,0 +1,70 @@
+"""A vocabulary with its train, valid and test facts."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rhkh_ext.data.catalogue import BENCHMARKS
+from rhkh_ext.data.facts import Facts
+from rhkh_ext.data.hashing import fact_hashes
+from rhkh_ext.data.vocabulary import Vocabulary
+
+SPLITS = ("train", "valid", "test")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    vocabulary: Vocabulary
+    train: Facts
+    valid: Facts
+    test: Facts
+    notes: list[str] = field(default_factory=list)  # how the files were understood
+    read_options: dict[str, Any] = field(default_factory=dict)  # `like` of `read_facts`
+    duplicates: dict[str, int] = field(default_factory=dict)  # repeated rows dropped, by source
+
+    def __repr__(self) -> str:
+        counts = " / ".join(f"{len(facts):,}" for facts in self.splits.values())
+        return (
+            f"Dataset({self.num_entities:,} entities, {self.num_relations:,} relations, "
+            f"{counts} facts)"
+        )
+
+    @property
+    def splits(self) -> dict[str, Facts]:
+        return dict(zip(SPLITS, (self.train, self.valid, self.test), strict=True))
+
+    @property
+    def num_entities(self) -> int:
+        return len(self.vocabulary.entities)
+
+    @property
+    def num_relations(self) -> int:
+        return len(self.vocabulary.relations)
+
+    @property
+    def arities(self) -> list[int]:
+        return self.vocabulary.arities
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of each split's named facts. The files' form and row order do not change it."""
+        digest = hashlib.sha256()
+        parts = [
+            "\0".join(self.vocabulary.entities).encode(),
+            "\0".join(self.vocabulary.relations).encode(),
+            *(np.sort(fact_hashes(f)).astype("<u8").tobytes() for f in self.splits.values()),
+        ]
+        for part in parts:
+            digest.update(len(part).to_bytes(8, "little"))
+            digest.update(part)
+        return digest.hexdigest()[:32]
+
+    @property
+    def benchmark(self) -> str | None:
+        """The published benchmark that has exactly these facts, if any."""
+        return next((b.name for b in BENCHMARKS if b.fingerprint == self.fingerprint), None)

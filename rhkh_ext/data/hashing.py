@@ -1,0 +1,67 @@
+"""Telling facts apart in near-linear time, whatever their arity."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rhkh_ext.data.facts import Facts, Ids
+
+Hashes = NDArray[np.uint64]
+
+_BLOCK = 1 << 14  # facts hashed at a time, so that the temporaries stay in cache
+
+
+def scramble(values: NDArray[np.integer], salt: int = 0) -> Hashes:
+    """SplitMix64: a one-to-one map under which nearby numbers look unrelated."""
+    bits = values.astype(np.uint64)
+    bits += np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    bits ^= bits >> np.uint64(31)
+    return bits
+
+
+def fact_hashes(facts: Facts, salt: int = 0) -> Hashes:
+    """One number per fact; equal facts get equal numbers."""
+    hashes = np.empty(len(facts), dtype=np.uint64)
+    for start in range(0, len(facts), _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        offsets = facts.offsets[start : start + _BLOCK + 1]
+        entities = facts.entities[offsets[0] : offsets[-1]]
+        block = Facts(facts.relations[rows], offsets - offsets[0], entities)
+        terms = scramble(entities.astype(np.int64) | block.positions << 32, salt)
+        sums = np.add.reduceat(terms, block.offsets[:-1])
+        hashes[rows] = scramble(sums ^ scramble(block.relations, ~salt))
+    return hashes
+
+
+def first_occurrences(facts: Facts, salt: int = 0) -> Ids:
+    """For each fact, the index of the first fact equal to it."""
+    hashes = fact_hashes(facts, salt)
+    order = np.argsort(hashes)
+    hashes = hashes[order]
+    starts = np.flatnonzero(np.r_[True, hashes[1:] != hashes[:-1]][: len(hashes)])
+    first = np.arange(len(facts))
+    if len(starts) == len(facts):
+        return first
+    first[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=len(order)))
+    repeats = np.flatnonzero(first != np.arange(len(facts)))
+    if same_facts(facts[repeats], facts[first[repeats]]):
+        return first
+    return first_occurrences(facts, salt + 1)  # two different facts shared a hash
+
+
+def distinct(facts: Facts) -> Facts:
+    """The first of each set of equal facts, in order."""
+    is_first = first_occurrences(facts) == np.arange(len(facts))
+    return facts if is_first.all() else facts[is_first]
+
+
+def same_facts(a: Facts, b: Facts) -> bool:
+    return (
+        np.array_equal(a.relations, b.relations)
+        and np.array_equal(a.offsets, b.offsets)
+        and np.array_equal(a.entities, b.entities)
+    )

@@ -1,0 +1,5 @@
+"""The largest input that the reader takes. Each limit is far above real use."""
+
+MAX_ARITY = 1_000
+MAX_ENTITIES = 100_000_000
+MAX_LINE_LENGTH = 1_000_000  # characters

@@ -1,0 +1,69 @@
+"""What makes two names the same, and what to suggest for one that is unknown."""
+
+from __future__ import annotations
+
+import difflib
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+# Unicode's white space, with the zero-width space and byte-order mark that pasting leaves behind.
+BLANKS = (
+    " \t\n\v\f\r\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff"
+    "\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u200b"
+)
+_SHORTLIST = 500
+_SHOWN_LENGTH = 60
+
+
+def normalise(name: str) -> str:
+    """The name without blanks round it and with its accents composed."""
+    return unicodedata.normalize("NFC", name.strip(BLANKS))
+
+
+def show(name: str) -> str:
+    """The name for a message: quoted, cut short, with control characters escaped."""
+    return repr(name if len(name) <= _SHOWN_LENGTH else name[:_SHOWN_LENGTH] + "...")
+
+
+def show_all(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(map(show, names[:most])) + (", ..." if len(names) > most else "")
+
+
+def near_matches(name: str, known: Sequence[str], most: int = 3) -> list[str]:
+    """The known names that are spelt most like `name`, whatever their case."""
+    wanted = name[: 4 * _SHOWN_LENGTH].lower()
+    if len(known) > _SHORTLIST:
+        known = _shortlist(wanted, known)
+    spellings: dict[str, list[str]] = {}
+    for candidate in known:
+        spellings.setdefault(candidate[: 4 * _SHOWN_LENGTH].lower(), []).append(candidate)
+    close = difflib.get_close_matches(wanted, spellings, n=most)
+    return [candidate for spelling in close for candidate in spellings[spelling]][:most]
+
+
+def _shortlist(wanted: str, known: Sequence[str]) -> list[str]:
+    """The names that share most letter pairs with `wanted`; difflib is too slow for all."""
+    letters, pairs = _letter_pairs(known)
+    is_wanted = np.zeros(1 << 16, dtype=bool)
+    is_wanted[_letter_pairs([wanted])[1]] = True
+    starts = np.flatnonzero(letters[:-1] == 0)
+    shared = np.add.reduceat(is_wanted[pairs], starts, dtype=np.int32)
+    size = len(wanted.encode(errors="replace")) + 1
+    likeness = np.minimum(shared, size) / (np.diff(starts, append=len(pairs)) + size)
+    return [known[i] for i in np.sort(np.argpartition(-likeness, _SHORTLIST)[:_SHORTLIST])]
+
+
+def _letter_pairs(names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The names' bytes with a zero round each name, and each byte joined to the next."""
+    text = "\0".join(["", *names, ""]).lower()
+    letters = np.frombuffer(text.encode(errors="replace"), dtype=np.uint8)
+    return letters, letters[:-1].astype(np.uint16) << 8 | letters[1:]
+
+
+def unknown(kind: str, name: str, known: Sequence[str]) -> str:
+    """The message for a name that is not among `known`."""
+    if close := near_matches(name, known):
+        return f"unknown {kind} {show(name)}; did you mean {show_all(close)}?"
+    return f"unknown {kind} {show(name)}; known ones are {show_all(known, 5)}"

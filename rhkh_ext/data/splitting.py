@@ -1,0 +1,77 @@
+"""Holding facts out of training while every entity and relation stays in it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rhkh_ext.data.facts import Facts, Ids
+from rhkh_ext.data.hashing import fact_hashes, scramble
+from rhkh_ext.errors import UserError
+
+HELD_OUT_SHARE = 0.1
+
+
+def hold_out(facts: Facts, shares: Sequence[float], seed: int) -> list[Facts]:
+    """The facts kept for training, then one part per share.
+
+    The choice depends on the seed and on the set of facts, not on their order. Parts come out
+    smaller than asked where more would take an entity's or relation's last fact.
+    """
+    sizes = np.array([max(1, round(share * len(facts))) if share else 0 for share in shares])
+    least = np.minimum(sizes, 1)
+    if least.sum() >= len(facts):
+        raise UserError(
+            f"{len(facts)} distinct fact(s) are too few to hold some out of training: "
+            f"give at least {least.sum() + 1}"
+        )
+    order = np.argsort(scramble(fact_hashes(facts), seed))
+    needed = _cover(facts, order, spare=int(sizes.sum()))[order]
+    free = int(np.clip(np.count_nonzero(~needed), least.sum(), len(facts) - 1))
+    if free < sizes.sum():
+        sizes = least + (sizes - least) * (free - least.sum()) // (sizes - least).sum()
+    held = np.concatenate([order[~needed][::-1], order[needed]])[: sizes.sum()]
+    part = np.zeros(len(facts), dtype=np.int8)
+    part[held] = np.repeat(np.arange(1, len(sizes) + 1), sizes)
+    return [facts[part == index] for index in range(len(sizes) + 1)]
+
+
+def _cover(facts: Facts, order: Ids, spare: int) -> NDArray[np.bool_]:
+    """Marks facts that between them hold every entity and relation, leaving `spare` if it can."""
+    arities = facts.arities
+    # A fact with an entity that occurs once has to stay, so such facts are the first choice.
+    is_single = np.bincount(facts.entities) == 1
+    forced = np.logical_or.reduceat(is_single[facts.entities], facts.offsets[:-1])
+    order = np.concatenate([order[forced[order]], order[~forced[order]]])
+    rank = np.empty(len(facts), dtype=np.int32)
+    rank[order] = np.arange(len(facts))
+
+    needed = np.zeros(len(facts), dtype=bool)
+    for ids, ranks in (facts.entities, np.repeat(rank, arities)), (facts.relations, rank):
+        earliest = np.full(ids.max() + 1, len(facts), dtype=np.int32)
+        np.minimum.at(earliest, ids, ranks)
+        needed[order[earliest[earliest < len(facts)]]] = True
+    if (short := spare - np.count_nonzero(~needed)) > 0:
+        _release(facts, needed, order[(needed & ~forced)[order]], int(short))
+    return needed
+
+
+def _release(facts: Facts, needed: NDArray[np.bool_], candidates: Ids, most: int) -> None:
+    """Unmarks up to `most` candidates whose names all occur in other marked facts."""
+    marked = facts[needed]
+    entity_uses = np.bincount(marked.entities).tolist()
+    relation_uses = np.bincount(marked.relations).tolist()
+    for fact in candidates:
+        relation = facts.relations[fact]
+        entities = facts.entities[facts.offsets[fact] : facts.offsets[fact + 1]].tolist()
+        if relation_uses[relation] > 1 and all(
+            entity_uses[entity] > entities.count(entity) for entity in entities
+        ):
+            needed[fact] = False
+            relation_uses[relation] -= 1
+            for entity in entities:
+                entity_uses[entity] -= 1
+            if (most := most - 1) == 0:
+                return
