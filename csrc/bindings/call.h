@@ -1,0 +1,106 @@
+// One call from Python: checks each tensor against the op's contract, then runs the kernel.
+#pragma once
+
+#include <algorithm>
+#include <initializer_list>
+#include <string>
+#include <vector>
+
+#include "bindings/dispatch.h"
+#include "bindings/tensor.h"
+#include "ops/activation.h"
+
+namespace rhkh {
+
+namespace py = pybind11;
+
+class Call {
+ public:
+  using Shape = std::initializer_list<int64_t>;
+
+  // `allocate` takes a number of bytes and returns a torch tensor of that size on the device.
+  Call(std::string op, int device, std::uintptr_t stream, int threads, py::function allocate)
+      : op_(std::move(op)),
+        device_(device),
+        launch_{std::max(threads, 1), reinterpret_cast<void*>(stream), &Call::scratch, nullptr},
+        allocate_(std::move(allocate)) {}
+
+  void require(bool condition, const std::string& problem) const {
+    if (!condition) throw std::invalid_argument(op_ + ": " + problem);
+  }
+
+  template <class T = float>
+  T* dense(const char* name, const Tensor& tensor, Shape shape) const {
+    T* data = strided<T>(name, tensor, shape);
+    if (!tensor.is_dense()) require(false, name + std::string(" must be contiguous"));
+    return data;
+  }
+
+  template <class T = float>
+  T* dense(const char* name, const OptionalTensor& tensor, Shape shape) const {
+    return tensor ? dense<T>(name, *tensor, shape) : nullptr;
+  }
+
+  Matrix matrix(const char* name, const Tensor& tensor, int64_t rows, int64_t cols) const {
+    const float* data = strided<float>(name, tensor, {rows, cols});
+    return {data, rows, cols, tensor.strides[0], cols == 1 ? 1 : tensor.strides[1]};
+  }
+
+  Activation activation(const std::string& name) const {
+    require(name == "tanh" || name == "relu", "unknown activation " + name);
+    return name == "tanh" ? Activation::kTanh : Activation::kRelu;
+  }
+
+  template <class Op>
+  void run(const Op& op) {
+    launch_.owner = this;
+    const py::gil_scoped_release unlocked;
+    dispatch(op, launch_, device_);
+  }
+
+ private:
+  template <class T>
+  T* strided(const char* name, const Tensor& tensor, Shape shape) const {
+    const bool on_device =
+        device_ < 0 ? tensor.device_type == Tensor::kCpu
+                    : tensor.device_type == Tensor::kCuda && tensor.device_index == device_;
+    if (!on_device) require(false, name + std::string(" is on another device"));
+    if (!tensor.holds<T>()) {
+      throw py::type_error(op_ + ": " + name + " must be " +
+                           (std::is_floating_point_v<T> ? "float" : "int") +
+                           std::to_string(8 * sizeof(T)));
+    }
+    if (!std::equal(shape.begin(), shape.end(), tensor.shape, tensor.shape + tensor.rank)) {
+      require(false, name + (" has shape " + describe(tensor.shape, tensor.rank)) + ", expected " +
+                         describe(shape.begin(), shape.size()));
+    }
+    return reinterpret_cast<T*>(tensor.data + tensor.byte_offset);
+  }
+
+  static std::string describe(const int64_t* shape, size_t rank) {
+    std::string text;
+    for (size_t axis = 0; axis < rank; ++axis) {
+      text += (axis ? ", " : "") + std::to_string(shape[axis]);
+    }
+    return "(" + text + ")";
+  }
+
+  static void* scratch(void* owner, int64_t bytes) {
+    auto& call = *static_cast<Call*>(owner);
+    const py::gil_scoped_acquire locked;
+    const py::object& buffer = call.buffers_.emplace_back(call.allocate_(bytes));
+    return reinterpret_cast<void*>(buffer.attr("data_ptr")().cast<std::uintptr_t>());
+  }
+
+  std::string op_;
+  int device_;
+  Launch launch_;
+  py::function allocate_;
+  std::vector<py::object> buffers_;
+};
+
+inline Precision precision_of(bool bf16) {
+  return bf16 ? Precision::kBfloat16 : Precision::kFloat32;
+}
+
+}  // namespace rhkh

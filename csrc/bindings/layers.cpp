@@ -1,0 +1,118 @@
+// Bindings of the ops that layers and the optimiser are made of.
+#include "bindings/call.h"
+#include "ops/adaptive_step.h"
+#include "ops/conv_features.h"
+#include "ops/leave_one_out.h"
+#include "ops/linear.h"
+#include "ops/norm_activate.h"
+
+namespace rhkh {
+namespace {
+
+NormActivateInputs norm_inputs(Call& call, Tensor x, Tensor gain, Tensor shift,
+                               const std::string& activation, float dropout, OptionalTensor seed) {
+  const int64_t rows = x.size(0), d = x.size(1);
+  call.require(dropout >= 0 && dropout < 1, "dropout must be in [0, 1)");
+  return {rows,
+          d,
+          call.dense("x", x, {rows, d}),
+          call.dense("gain", gain, {d}),
+          call.dense("shift", shift, {d}),
+          call.activation(activation),
+          dropout,
+          call.dense<int64_t>("seed", seed, {1})};
+}
+
+ConvInputs conv_inputs(Call& call, Tensor images, Tensor filters, OptionalTensor channel_scale,
+                       const std::string& activation) {
+  const int64_t count = images.size(0), height = images.size(1), width = images.size(2);
+  const int64_t channels = filters.size(0), size = filters.size(1);
+  call.require(size >= 1 && size <= height && size <= width, "the filters do not fit the images");
+  return {count,
+          height,
+          width,
+          channels,
+          size,
+          call.dense("images", images, {count, height, width}),
+          call.dense("filters", filters, {channels, size, size}),
+          call.dense("channel_scale", channel_scale, {count, channels}),
+          call.activation(activation)};
+}
+
+}  // namespace
+
+void bind_layers(py::module_& module) {
+  module.def("linear", [](Call& call, Tensor x, Tensor weight, OptionalTensor bias, bool bf16,
+                          bool split_sum, Tensor out) {
+    const int64_t rows = x.size(0), depth = x.size(1), cols = weight.size(1);
+    const bool per_row = bias && bias->rank == 2;
+    call.run(Linear{
+        call.matrix("x", x, rows, depth), call.matrix("weight", weight, depth, cols),
+        per_row ? call.dense("bias", bias, {rows, cols}) : call.dense("bias", bias, {cols}),
+        per_row ? cols : 0, precision_of(bf16), split_sum, call.dense("out", out, {rows, cols})});
+  });
+
+  module.def("norm_activate",
+             [](Call& call, Tensor x, Tensor gain, Tensor shift, const std::string& activation,
+                float dropout, OptionalTensor seed, Tensor out) {
+               const auto in = norm_inputs(call, x, gain, shift, activation, dropout, seed);
+               call.run(NormActivate{in, call.dense("out", out, {in.rows, in.d})});
+             });
+
+  module.def("norm_activate_backward",
+             [](Call& call, Tensor grad_out, Tensor x, Tensor gain, Tensor shift,
+                const std::string& activation, float dropout, OptionalTensor seed, Tensor grad_x,
+                Tensor grad_gain, Tensor grad_shift) {
+               const auto in = norm_inputs(call, x, gain, shift, activation, dropout, seed);
+               call.run(NormActivateBackward{in, call.dense("grad_out", grad_out, {in.rows, in.d}),
+                                             call.dense("grad_x", grad_x, {in.rows, in.d}),
+                                             call.dense("grad_gain", grad_gain, {in.d}),
+                                             call.dense("grad_shift", grad_shift, {in.d})});
+             });
+
+  module.def("conv_features",
+             [](Call& call, Tensor images, Tensor filters, Tensor bias,
+                OptionalTensor channel_scale, const std::string& activation, Tensor features) {
+               const auto in = conv_inputs(call, images, filters, channel_scale, activation);
+               call.run(ConvFeatures{
+                   in, call.dense("bias", bias, {in.channels}),
+                   call.dense("features", features, {in.count, in.channels * in.out_area()})});
+             });
+
+  module.def("conv_features_backward",
+             [](Call& call, Tensor grad_features, Tensor features, Tensor images, Tensor filters,
+                OptionalTensor channel_scale, const std::string& activation, Tensor grad_images,
+                Tensor grad_filters, Tensor grad_bias) {
+               const auto in = conv_inputs(call, images, filters, channel_scale, activation);
+               const int64_t width = in.channels * in.out_area();
+               call.run(ConvFeaturesBackward{
+                   in, call.dense("features", features, {in.count, width}),
+                   call.dense("grad_features", grad_features, {in.count, width}),
+                   call.dense("grad_images", grad_images, {in.count, in.height, in.width}),
+                   call.dense("grad_filters", grad_filters, {in.channels, in.size, in.size}),
+                   call.dense("grad_bias", grad_bias, {in.channels})});
+             });
+
+  module.def("leave_one_out", [](Call& call, Tensor x, Tensor offsets, bool product,
+                                 OptionalTensor grad, Tensor out, OptionalTensor grad_x) {
+    const int64_t rows = x.size(0), d = x.size(1), segments = offsets.size(0) - 1;
+    call.require(segments >= 0, "offsets is empty");
+    call.require(grad.has_value() == grad_x.has_value(), "grad and grad_x go together");
+    call.run(LeaveOneOut{rows, segments, d, call.dense("x", x, {rows, d}),
+                         call.dense<int64_t>("offsets", offsets, {segments + 1}), product,
+                         call.dense("grad", grad, {rows, d}), call.dense("out", out, {rows, d}),
+                         call.dense("grad_x", grad_x, {rows, d})});
+  });
+
+  module.def("adaptive_step", [](Call& call, Tensor parameter, Tensor grad, Tensor mean,
+                                 Tensor square, Tensor coefficients) {
+    const int64_t size = parameter.size(0), count = sizeof(StepCoefficients) / sizeof(float);
+    const float* values = call.dense("coefficients", coefficients, {count});
+    call.run(AdaptiveStep{size, call.dense("grad", grad, {size}),
+                          reinterpret_cast<const StepCoefficients*>(values),
+                          call.dense("parameter", parameter, {size}),
+                          call.dense("mean", mean, {size}), call.dense("square", square, {size})});
+  });
+}
+
+}  // namespace rhkh

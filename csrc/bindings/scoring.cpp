@@ -1,0 +1,67 @@
+// Bindings of the ops that score every candidate of a query.
+#include "bindings/call.h"
+#include "ops/rank.h"
+#include "ops/softmax_loss.h"
+#include "ops/topk.h"
+
+namespace rhkh {
+namespace {
+
+TargetScores target_scores(Call& call, Tensor queries, Tensor table, OptionalTensor bias) {
+  const int64_t count = queries.size(0), candidates = table.size(0), d = queries.size(1);
+  call.require(candidates > 0 && d > 0, "the table is empty");
+  call.require(candidates <= INT32_MAX, "the table has 2^31 rows or more");
+  return {count,
+          candidates,
+          d,
+          call.dense("queries", queries, {count, d}),
+          call.dense("table", table, {candidates, d}),
+          call.dense("bias", bias, {candidates})};
+}
+
+Exclusions exclusions(Call& call, int64_t count, OptionalTensor offsets, OptionalTensor ids) {
+  call.require(offsets.has_value() == ids.has_value(), "offsets and ids go together");
+  return {call.dense<int64_t>("offsets", offsets, {count + 1}),
+          call.dense<int64_t>("ids", ids, {ids ? ids->size(0) : 0})};
+}
+
+}  // namespace
+
+void bind_scoring(py::module_& module) {
+  module.def("softmax_loss", [](Call& call, Tensor queries, Tensor table, OptionalTensor bias,
+                                Tensor answers, float smoothing, bool bf16, Tensor losses,
+                                OptionalTensor grad_queries, OptionalTensor grad_table,
+                                OptionalTensor grad_bias) {
+    const auto s = target_scores(call, queries, table, bias);
+    call.require(grad_queries.has_value() == grad_table.has_value() &&
+                     grad_bias.has_value() == (grad_table && bias),
+                 "the gradients go together");
+    call.run(SoftmaxLoss{s, call.dense<int64_t>("answers", answers, {s.count}), smoothing,
+                         precision_of(bf16), call.dense("losses", losses, {s.count}),
+                         call.dense("grad_queries", grad_queries, {s.count, s.d}),
+                         call.dense("grad_table", grad_table, {s.candidates, s.d}),
+                         call.dense("grad_bias", grad_bias, {s.candidates})});
+  });
+
+  module.def("rank",
+             [](Call& call, Tensor queries, Tensor table, OptionalTensor bias, Tensor answers,
+                OptionalTensor offsets, OptionalTensor ids, Tensor best, Tensor worst) {
+               const auto s = target_scores(call, queries, table, bias);
+               call.run(Rank{s, call.dense<int64_t>("answers", answers, {s.count}),
+                             exclusions(call, s.count, offsets, ids),
+                             call.dense<int64_t>("best", best, {s.count}),
+                             call.dense<int64_t>("worst", worst, {s.count})});
+             });
+
+  module.def("topk", [](Call& call, Tensor queries, Tensor table, OptionalTensor bias,
+                        OptionalTensor offsets, OptionalTensor ids, Tensor scores, Tensor top_ids) {
+    const auto s = target_scores(call, queries, table, bias);
+    const int64_t k = scores.size(1);
+    call.require(k >= 1 && k <= s.candidates, "k must be between 1 and the table's length");
+    call.run(Topk{s, exclusions(call, s.count, offsets, ids), k,
+                  call.dense("scores", scores, {s.count, k}),
+                  call.dense<int64_t>("top_ids", top_ids, {s.count, k})});
+  });
+}
+
+}  // namespace rhkh

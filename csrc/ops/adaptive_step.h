@@ -1,0 +1,30 @@
+#pragma once
+
+#include "ops/activation.h"
+
+namespace rhkh {
+
+// One step's coefficients. They live on the device, so that a CUDA graph follows the schedule.
+struct StepCoefficients {
+  float rate, mean_decay, square_decay, square_weight, square_correction, epsilon, shrink;
+};
+
+// Adam, AdamW or Adagrad, in place: they differ only in the coefficients.
+struct AdaptiveStep {
+  int64_t size;
+  const float* grad;
+  const StepCoefficients* coefficients;
+  float *parameter, *mean, *square;
+};
+RHKH_KERNEL(AdaptiveStep)
+
+template <class T>
+RHKH_INLINE void adaptive_step(const StepCoefficients& c, T grad, T& parameter, T& mean,
+                               T& square) {
+  mean = c.mean_decay * mean + (1.0f - c.mean_decay) * grad;
+  square = c.square_decay * square + c.square_weight * grad * grad;
+  const T spread = Math<T>::sqrt(square * c.square_correction) + c.epsilon;
+  parameter = c.shrink * parameter - c.rate * mean / spread;
+}
+
+}  // namespace rhkh

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "ops/kernel.h"
+
+namespace rhkh {
+
+// The orthonormal real Fourier transform of each row, or its inverse. A spectrum is as wide as its
+// signal: the real parts of frequencies 0..d/2, then the imaginary parts of 1..(d-1)/2.
+struct Fourier {
+  int64_t rows, d;
+  const float* x;
+  const float* basis;  // (d, d): the spectrum of x is x times this
+  bool inverse;
+  float* out;
+};
+RHKH_CPU_KERNEL(Fourier)
+
+}  // namespace rhkh
