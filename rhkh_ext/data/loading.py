@@ -1,65 +1,160 @@
-"""From a folder, a benchmark's name or `demo` to a `Dataset`."""
+"""From whatever the user has to a `Dataset`."""
 
 from __future__ import annotations
 
-import logging
 import os
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any, Unpack
 
 import numpy as np
 
+from rhkh_ext.data.catalogue import BENCHMARKS, find_benchmark
 from rhkh_ext.data.dataset import SPLITS, Dataset
-from rhkh_ext.data.facts import Facts, offsets_of
+from rhkh_ext.data.download import fetch
+from rhkh_ext.data.facts import Facts
 from rhkh_ext.data.generated import DEMO_COLUMNS, demo_rows
-from rhkh_ext.data.splitting import hold_out
-from rhkh_ext.data.vocabulary import Vocabulary
+from rhkh_ext.data.hashing import first_occurrences
+from rhkh_ext.data.indexing import index
+from rhkh_ext.data.names import near_matches, show, show_all
+from rhkh_ext.data.options import Notes, ReadOptions, Settings, check_choice
+from rhkh_ext.data.paths import SPLIT_WORDS, find_splits, split_candidates
+from rhkh_ext.data.reader import Reader, settle_empty_cells
+from rhkh_ext.data.splitting import HELD_OUT_SHARE, hold_out, unseen_in_train
+from rhkh_ext.data.statements import Known, Statements
 from rhkh_ext.errors import UserError
 
 
-def load_dataset(source: str | Path, *, seed: int = 0) -> Dataset:
-    """Reads train, valid and test files in the layouts of the published benchmarks."""
-    notes: list[str] = []
-    if source == "demo":
-        parts = [demo_rows()]
-    else:
-        folder = Path(source)
-        if not folder.is_dir():
-            folder = Path(os.environ.get("RHKH_DATA", ".")) / source
-        if not folder.is_dir():
-            raise UserError(f"{source} is not a folder or a benchmark in $RHKH_DATA")
-        parts = [_rows(folder / f"{split}.txt", notes) for split in SPLITS]
-    arities = {row[0]: len(row) - 1 for rows in parts for row in rows}
-    relations = sorted(arities)
-    vocabulary = Vocabulary(
-        sorted({name for rows in parts for row in rows for name in row[1:]}),
-        relations,
-        [arities[name] for name in relations],
-        [DEMO_COLUMNS[name] if source == "demo" else None for name in relations],
+def load_dataset(source: Any, *, seed: int = 0, **options: Unpack[ReadOptions]) -> Dataset:
+    """Reads facts and gives their names ids.
+
+    `source` is a folder with train, valid and test files; a single file; a benchmark's name;
+    "demo"; a data frame; a list of rows; or a mapping from split name to a file, frame or list.
+    A missing valid or test split is a tenth of train, chosen by `seed`.
+    """
+    if isinstance(source, Dataset):
+        return source
+    data = complete(read_dataset(source, **options), seed)
+    asked = find_benchmark(source) if isinstance(source, str) else None
+    if asked and asked.name != data.benchmark:
+        found = f"those of {data.benchmark}" if data.benchmark else "not the published ones"
+        Notes(data.notes).warn(f"the facts found for {asked.name} are {found}")
+    return data
+
+
+def complete(data: Dataset, seed: int) -> Dataset:
+    """Fills empty splits from train, and notes the facts that train leaves a model blind to."""
+    if missing := [split for split in SPLITS[1:] if not len(data.splits[split])]:
+        data = carve(data, dict.fromkeys(missing, HELD_OUT_SHARE), seed)
+    for split, count in unseen_in_train(data)["facts"].items():
+        note = f"{count:,} {split} fact(s) hold an entity or relation absent from train"
+        if count and note not in data.notes:
+            Notes(data.notes).tell(note)
+    return data
+
+
+def carve(data: Dataset, shares: Mapping[str, float], seed: int) -> Dataset:
+    """Moves a share of the training facts into each of the named splits."""
+    train, *parts = hold_out(data.train, list(shares.values()), seed)
+    held = dict(zip(shares, parts, strict=True))
+    counts = " and ".join(f"{len(part):,} for {split}" for split, part in held.items())
+    note = f"of {len(data.train):,} facts, held out {counts} with seed {seed}"
+    if sum(map(len, parts)) < sum(shares.values()) * len(data.train) - 1:
+        note += "; more would have taken entities out of train"
+    Notes(data.notes).tell(note)
+    return replace(
+        data, train=train, valid=held.get("valid", data.valid), test=held.get("test", data.test)
     )
-    facts = [
-        Facts(
-            np.array([vocabulary.relation_ids[row[0]] for row in rows]),
-            offsets_of([len(row) - 1 for row in rows]),
-            np.array([vocabulary.entity_ids[name] for row in rows for name in row[1:]]),
-        )
-        for rows in parts
-    ]
-    train, valid, test = facts if len(facts) == 3 else hold_out(facts[0], [0.1, 0.1], seed)
-    for note in notes:
-        logging.getLogger("rhkh_ext").info(note)
-    return Dataset(vocabulary, train, valid, test, notes)
 
 
-def _rows(path: Path, notes: list[str]) -> list[list[str]]:
-    rows = [line.replace(",", " ").split() for line in path.read_text("utf-8").splitlines()]
-    notes += [f"{path}:{i}: not a fact, skipped" for i, r in enumerate(rows, 1) if len(r) == 1]
-    rows = [row for row in rows if len(row) > 1]
-    if all(row[0].startswith("instance") for row in rows):
-        return [row[1:] for row in rows]
-    if len({row[0] for row in rows}) <= len({row[1] for row in rows}):
-        return rows
-    for row in rows:
-        pairs = sorted(zip(row[3::2], row[4::2], strict=True), key=lambda pair: pair[0])
-        relation = "+".join([row[1], *(key for key, _ in pairs)])
-        row[:] = [relation, row[0], row[2], *(value for _, value in pairs)]
-    return rows
+def read_dataset(source: Any, **options: Unpack[ReadOptions]) -> Dataset:
+    """As `load_dataset`, but a split that the source lacks stays empty."""
+    if isinstance(source, Dataset):
+        return replace(source, notes=list(source.notes))
+    settings, notes = Settings.of(options), Notes()
+    sources = _locate(source)
+    if sources is None:
+        settings = Settings(format="relation-first")
+    reader = Reader(settings, notes)
+    parts: dict[str, Statements] = {}
+    for split, item in (sources or {"train": demo_rows()}).items():
+        label = "demo" if not sources else "the data" if len(sources) == 1 else f"the {split} data"
+        part = parts[split] = settle_empty_cells(reader.read(item, label), settings, notes)
+        if split == "train":
+            read_options = {**asdict(settings), "format": part.format}
+            reader.known = Known(dict(part.shapes()[0]), part.columns, read_options)
+    if sources is None:
+        parts["train"] = replace(parts["train"], columns=DEMO_COLUMNS)
+
+    vocabulary, facts = index(list(parts.values()), settings, notes)
+    splits, duplicates = _drop_duplicates(parts, facts, notes)
+    train, valid, test = (splits.get(split, facts[0][:0]) for split in SPLITS)
+    return Dataset(vocabulary, train, valid, test, notes.lines, read_options, duplicates)
+
+
+def _locate(source: Any) -> dict[str, Any] | None:
+    """Each split's own source, train first; None for the demo."""
+    if isinstance(source, Mapping):
+        for key in source:
+            check_choice("split", str(key).lower(), list(SPLIT_WORDS))
+        found = {SPLIT_WORDS[key.lower()]: item for key, item in source.items()}
+        if "train" not in found or len(found) < len(source):
+            raise UserError("give a 'train' split, and at most one each of 'valid' and 'test'")
+    elif not isinstance(source, str | os.PathLike):
+        found = {"train": source}
+    elif (path := _find_path(os.fspath(source))) is None:
+        return None
+    else:
+        found = find_splits(path) if path.is_dir() else {"train": path}
+    return {split: found[split] for split in SPLITS if found.get(split) is not None}
+
+
+def _find_path(name: str) -> Path | None:
+    if not 0 < len(name) < 4096 or "\n" in name:
+        raise UserError(f"{show(name)} is not a path: give a file, a folder or a data set's name")
+    path, benchmark = Path(name).expanduser(), find_benchmark(name)
+    # A run folder called `demo` must not hide the data set.
+    hides = (name == "demo" or benchmark) and path.is_dir() and not split_candidates(path)
+    if os.path.lexists(path) and not hides:
+        return path
+    if name == "demo":
+        return None
+    if root := os.environ.get("RHKH_DATA"):
+        local = Path(root).expanduser() / (benchmark.name if benchmark else name)
+        if os.path.lexists(local):
+            return local
+    if benchmark:
+        return fetch(benchmark)
+    names = ["demo", *(benchmark.name for benchmark in BENCHMARKS)]
+    close = near_matches(name, names)
+    hint = f"Did you mean {show_all(close)}?" if close else f"Those are {', '.join(names)}"
+    raise UserError(f"{name!r} is not a file, a folder or a known data set. {hint}")
+
+
+def _drop_duplicates(
+    parts: dict[str, Statements], facts: list[Facts], notes: Notes
+) -> tuple[dict[str, Facts], dict[str, int]]:
+    """Repeats within a split go. A fact that is in two splits stays in both, as published."""
+    first = first_occurrences(Facts.concatenate(facts) if len(facts) > 1 else facts[0])
+    splits, duplicates, start = {}, {}, 0
+    for (split, part), own in zip(parts.items(), facts, strict=True):
+        rows, earliest = part.entities, first[start : start + len(own)]
+        keep = earliest == np.arange(start, start + len(own))
+        earlier = np.flatnonzero(earliest < start)
+        shared = np.sort(earlier[np.unique(earliest[earlier], return_index=True)[1]])
+        keep[shared] = True
+        splits[split] = own if keep.all() else own[keep]
+        duplicates[split] = len(own) - len(splits[split])
+        if duplicates[split]:
+            where = rows.origin.at(rows.lines[~keep])
+            notes.warn(f"{where}: {duplicates[split]:,} duplicate fact(s), counted once")
+        in_train = earliest[shared] < len(facts[0])
+        for other, leaked in ("train", shared[in_train]), ("valid", shared[~in_train]):
+            if len(leaked):
+                notes.warn(
+                    f"{rows.origin.at(rows.lines[leaked])}: {len(leaked):,} {split} fact(s) are "
+                    f"also in {other}, which flatters {split} results; `rhkh split` splits afresh"
+                )
+        start += len(own)
+    return splits, duplicates

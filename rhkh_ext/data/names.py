@@ -22,6 +22,11 @@ def normalise(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip(BLANKS))
 
 
+def column_key(name: str) -> str:
+    """A column's name without its case, and with one spelling of the gaps between words."""
+    return "_".join(name.casefold().replace("-", " ").split())
+
+
 def show(name: str) -> str:
     """The name for a message: quoted, cut short, with control characters escaped."""
     return repr(name if len(name) <= _SHOWN_LENGTH else name[:_SHOWN_LENGTH] + "...")
@@ -62,8 +67,8 @@ def _letter_pairs(names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     return letters, letters[:-1].astype(np.uint16) << 8 | letters[1:]
 
 
-def unknown(kind: str, name: str, known: Sequence[str]) -> str:
+def unknown(kind: str, name: str, known: Sequence[str], listed: int = 5) -> str:
     """The message for a name that is not among `known`."""
     if close := near_matches(name, known):
         return f"unknown {kind} {show(name)}; did you mean {show_all(close)}?"
-    return f"unknown {kind} {show(name)}; known ones are {show_all(known, 5)}"
+    return f"unknown {kind} {show(name)}; known ones are {show_all(known, listed)}"

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rhkh_ext.data.dataset import SPLITS, Dataset
 from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.data.hashing import fact_hashes, scramble
 from rhkh_ext.errors import UserError
@@ -75,3 +77,21 @@ def _release(facts: Facts, needed: NDArray[np.bool_], candidates: Ids, most: int
                 entity_uses[entity] -= 1
             if (most := most - 1) == 0:
                 return
+
+
+def unseen_in_train(data: Dataset) -> dict[str, Any]:
+    """How many entities and relations train lacks, and how many facts of each split hold one."""
+    new_entity = np.ones(data.num_entities, dtype=bool)
+    new_entity[data.train.entities] = False
+    new_relation = np.bincount(data.train.relations, minlength=data.num_relations) == 0
+    counts = {}
+    for split in SPLITS[1:]:
+        facts = data.splits[split]
+        is_new = new_relation[facts.relations]
+        is_new[facts.owners[new_entity[facts.entities]]] = True
+        counts[split] = int(is_new.sum())
+    return {
+        "entities": int(new_entity.sum()),
+        "relations": int(new_relation.sum()),
+        "facts": counts,
+    }

@@ -9,6 +9,13 @@ from typing import Any
 from rhkh_ext.data.names import normalise, unknown
 from rhkh_ext.errors import UserError
 
+_ITEM_TYPES: dict[str, set[type]] = {
+    "entities": {str},
+    "relations": {str},
+    "arities": {int},
+    "columns": {list, type(None)},
+}
+
 
 @dataclass(frozen=True)
 class Vocabulary:
@@ -46,8 +53,7 @@ class Vocabulary:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Vocabulary:
-        kinds = {"entities": {str}, "relations": {str}, "arities": {int}}
-        for key, allowed in {**kinds, "columns": {list, type(None)}}.items():
+        for key, allowed in _ITEM_TYPES.items():
             items = saved.get(key) if isinstance(saved, dict) else None
             if not isinstance(items, list) or not set(map(type, items)) <= allowed:
                 raise UserError(f"the saved vocabulary is damaged: it has no valid '{key}'")

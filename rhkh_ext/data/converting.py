@@ -1,0 +1,126 @@
+"""`split` and `convert`: reading facts and writing them out again."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from rhkh_ext.data import paths, writing
+from rhkh_ext.data.binarising import reify, star_to_clique
+from rhkh_ext.data.dataset import Dataset
+from rhkh_ext.data.facts import Facts
+from rhkh_ext.data.hashing import distinct
+from rhkh_ext.data.loading import carve, complete, read_dataset
+from rhkh_ext.data.options import TARGETS, Notes, ReadOptions, check_choice
+from rhkh_ext.data.splitting import HELD_OUT_SHARE, unseen_in_train
+from rhkh_ext.errors import UserError
+
+_BINARISERS = {"reified": reify, "clique": star_to_clique}
+
+
+def split(
+    source: Any,
+    out: str | os.PathLike[str],
+    *,
+    valid: float = HELD_OUT_SHARE,
+    test: float = HELD_OUT_SHARE,
+    seed: int = 0,
+    to: str | None = None,
+    overwrite: bool = False,
+    **options: Unpack[ReadOptions],
+) -> dict[str, Any]:
+    """Pools the distinct facts of `source` and writes train, valid and test into a folder.
+
+    `valid` and `test` are shares of the facts. `to` is one of `TARGETS`; by default it is the
+    format that was read. Returns what `convert` does.
+    """
+    if not (valid > 0 and test > 0 and valid + test < 1):
+        raise UserError(
+            f"--valid and --test are shares such as 0.1: each above 0, and below 1 together; "
+            f"got {valid} and {test}"
+        )
+    data = _pooled(read_dataset(source, **options))
+    data = carve(data, {"valid": valid, "test": test}, seed)
+    if unseen := unseen_in_train(data)["entities"]:
+        Notes(data.notes).warn(f"{unseen:,} entities could not be kept in train")
+    if to is None:
+        to = data.read_options.get("format", "relation-first")
+        if to == "id-column" or (to == "triples" and max(data.arities) > 2):
+            to = "relation-first"
+    return _write(data, Path(out).expanduser(), to, overwrite, one_file=False)
+
+
+def convert(
+    source: Any,
+    out: str | os.PathLike[str],
+    *,
+    to: str | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    **options: Unpack[ReadOptions],
+) -> dict[str, Any]:
+    """Writes the facts of `source` in the format `to`, one of `TARGETS`.
+
+    If `out` has a data file's suffix, all facts go into that one file, and the suffix suggests the
+    format. Otherwise it is a folder, and missing splits are made as `load_dataset` makes them.
+    Returns `format`, `splits` (name to count), `files` (name to path) and `notes`.
+    """
+    out = Path(out).expanduser()
+    suffix = paths.suffix_of(out)
+    one_file = suffix in paths.SUFFIXES and not out.is_dir()
+    if to is None:
+        usual = (format for format, own in writing.SUFFIXES.items() if own[0] == suffix)
+        fallback = "role-value" if "json" in suffix else "table"
+        to = next(usual, fallback) if one_file else "relation-first"
+    check_choice("--to", to, TARGETS)
+    data = read_dataset(source, **options)
+    if one_file and len(data.valid) + len(data.test):
+        Notes(data.notes).warn(f"{out} joins all splits; give a folder to keep them apart")
+    return _write(_pooled(data) if one_file else complete(data, seed), out, to, overwrite, one_file)
+
+
+def _pooled(data: Dataset) -> Dataset:
+    if not len(data.valid) + len(data.test):
+        return data
+    facts = distinct(Facts.concatenate(list(data.splits.values())))
+    return replace(data, train=facts, valid=facts[:0], test=facts[:0])
+
+
+def _write(data: Dataset, out: Path, to: str, overwrite: bool, one_file: bool) -> dict[str, Any]:
+    check_choice("--to", to, TARGETS)
+    format = "table" if to == "parquet" else "triples" if to in _BINARISERS else to
+    suffixes = (".parquet",) if to == "parquet" else writing.SUFFIXES[format]
+    if one_file and paths.suffix_of(out) not in suffixes:
+        raise UserError(f"--to {to} writes {' or '.join(suffixes)} files, not {out.name}")
+    if one_file and out.suffix.lower() != ".parquet" == paths.suffix_of(out):
+        raise UserError(f"Parquet is compressed already: leave {out.suffix} off {out.name}")
+    files = {"train": out} if one_file else {s: out / (s + suffixes[0]) for s in data.splits}
+    _check_free(list(files.values()), overwrite, one_file)
+
+    if to in _BINARISERS:
+        data = _BINARISERS[to](data)
+    with paths.replacing(list(files.values())) as drafts:
+        for name, draft in zip(files, drafts, strict=True):
+            writing.write_facts(draft, data.splits[name], data.vocabulary, format)
+    labels = {name: "all" if one_file else name for name in files}
+    return {
+        "format": to,
+        "splits": {label: len(data.splits[name]) for name, label in labels.items()},
+        "files": {label: str(files[name]) for name, label in labels.items()},
+        "notes": data.notes,
+    }
+
+
+def _check_free(files: list[Path], overwrite: bool, one_file: bool) -> None:
+    folder = files[0].parent
+    if not one_file and folder.is_dir():
+        # Files of another format would be left beside the new ones, and are not ours to delete.
+        for found in paths.split_candidates(folder).values():
+            if others := [path for path in found if path not in files]:
+                raise UserError(
+                    f"{others[0]} is a split already: remove it or choose another folder"
+                )
+    if not overwrite and (taken := [path for path in files if os.path.lexists(path)]):
+        raise UserError(f"{taken[0]} exists: choose another place, or pass --overwrite")

@@ -1,0 +1,122 @@
+"""Text with one row a line, into `Rows`."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rhkh_ext.data.limits import MAX_LINE_LENGTH
+from rhkh_ext.data.options import SEPARATORS
+from rhkh_ext.data.rows import TEXT, Batch, Origin, Rows, batches_of, matching
+
+BLOCK = 1 << 20  # characters split at a time
+_SAMPLE_LINES = 200
+_QUOTED = r'^"(?:[^"]|"")*"$'
+
+Block = tuple[int, str, pa.Array]  # first line's number, text, lines
+
+
+def read_delimited(origin: Origin, start: str, file: TextIO, separator: str | None) -> Rows:
+    """`start` is the text already read from `file`."""
+    separator = separator or _find_separator(start)
+    rows = Rows.from_batches(origin, _split(origin, _blocks(origin, start, file), separator))
+    name = next((f"{word}s" for word, mark in SEPARATORS.items() if mark == separator), None)
+    return replace(rows, form=f"separated by {name or repr(separator)}")
+
+
+def has_quoted_cells(rows: Rows, expected: bool) -> bool:
+    """Whether a tab-separated file's quotes are a writer's, rather than part of its names.
+
+    They are if each one belongs to a whole quoted cell, and some are doubled or most cells have
+    them. `expected` stands in for that last sign.
+    """
+    names = rows.names.filter(pc.match_substring(rows.names, '"'))
+    if not len(names) or not matching(names, _QUOTED).all():
+        return False
+    if expected or matching(names, '.""|"".').any():
+        return True
+    return bool(matching(rows.names, '^"')[rows.cells].mean() >= 0.5)
+
+
+def unquote(names: pa.Array) -> pa.Array:
+    inside = pc.replace_substring(pc.utf8_slice_codeunits(names, 1, -1), '""', '"')
+    return pc.if_else(pc.match_substring_regex(names, _QUOTED), inside, names)
+
+
+def _find_separator(text: str) -> str:
+    """The mark that most lines hold, and hold twice; the rarer in names wins a tie."""
+    lines = [line for line in text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()]
+    lines = [line.rstrip() for line in lines if not line.startswith("# ")]
+    unquoted = [re.sub(r'"[^"\t]*"', "", line) for line in lines]
+
+    def support(mark: str) -> int:
+        counts = [line.count(mark) for line in (lines if mark == "\t" else unquoted)]
+        holders = np.count_nonzero(counts)
+        common = holders and (mark == "\t" or 2 * holders > len(lines) or not spaced)
+        return sum(min(count, 2) for count in counts) if common else 0
+
+    # Titles hold spaces too, so spaces separate only where the last rows need them to.
+    spaced = not all(re.search(r"[\t;,|]\S*[\t;,|]|^\S+$", line) for line in unquoted[-2:])
+    best = max("\t;,|", key=support)
+    return best if 4 * support(best) > min(len(lines), 8) else " "
+
+
+def _blocks(origin: Origin, text: str, file: TextIO) -> Iterator[Block]:
+    number = 1
+    while text:
+        text = (text + file.readline(MAX_LINE_LENGTH + 1)).removesuffix("\n")
+        lines = pc.split_pattern(pa.array([text], TEXT), "\n").flatten()
+        too_long = np.flatnonzero(pc.utf8_length(lines).to_numpy() > MAX_LINE_LENGTH)
+        if len(too_long):
+            origin.refuse(
+                number + too_long[0],
+                f"longer than the limit of {MAX_LINE_LENGTH:,} characters; put one fact on a line",
+            )
+        yield number, text, lines
+        number += len(lines)
+        text = file.read(BLOCK)
+
+
+def _split(origin: Origin, blocks: Iterator[Block], separator: str) -> Iterator[Batch]:
+    for block in blocks:
+        number, text, lines = block
+        if separator != "\t" and '"' in text:
+            # A quoted cell may run over lines and blocks, so the rest goes to the csv module.
+            texts = (text for _, text, _ in chain([block], blocks))
+            yield from batches_of(origin, _parse_quoted(origin, number, texts, separator))
+            return
+        if separator == " ":
+            rows = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
+        else:
+            rows = pc.split_pattern(lines, separator)
+        yield rows.flatten(), np.diff(rows.offsets.to_numpy()), number + np.arange(len(lines))
+
+
+def _parse_quoted(
+    origin: Origin, first: int, texts: Iterator[str], separator: str
+) -> Iterator[tuple[int, list[str]]]:
+    if separator != " ":
+        padding = re.compile(rf'"(?<!"")[ \t\xa0]+(?={re.escape(separator)}|$)', re.MULTILINE)
+        texts = (padding.sub('"', text) for text in texts)
+    lines = chain.from_iterable(io.StringIO(text + "\n") for text in texts)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    number = first
+    try:
+        for row in reader:
+            yield number, row
+            number = first + reader.line_num
+    except csv.Error as error:
+        origin.refuse(
+            number,
+            f"a quoted cell does not end properly ({error}). Close the quote, and write a quote "
+            'inside a name twice: "12"" single"',
+        )

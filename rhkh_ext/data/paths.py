@@ -1,0 +1,97 @@
+"""Finding, opening and replacing data files."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import lzma
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from rhkh_ext.data.names import show_all
+from rhkh_ext.errors import UserError
+
+SUFFIXES = (".txt", ".tsv", ".csv", ".json", ".jsonl", ".ndjson", ".parquet")
+_COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("valid", "validation", "val", "dev"), "valid"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def _uncompressed(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path
+
+
+def suffix_of(path: Path) -> str:
+    """`.csv` for both `a.csv` and `a.CSV.gz`."""
+    return _uncompressed(path).suffix.lower()
+
+
+def open_text(path: Path, mode: str, encoding: str = "utf-8") -> TextIO:
+    """Compressed if the suffix says so. Any line end is read; line feeds are written."""
+    opener = _COMPRESSED.get(path.suffix.lower(), open)
+    return opener(path, mode + "t", encoding=encoding, newline=None if mode == "r" else "")
+
+
+def data_files(folder: Path) -> list[Path]:
+    try:
+        return sorted(
+            path
+            for path in folder.iterdir()
+            if path.is_file()
+            and not path.name.startswith((".", "~"))
+            and (suffix_of(path) in SUFFIXES or _uncompressed(path).name.lower() in SPLIT_WORDS)
+        )
+    except OSError as error:
+        raise UserError(f"cannot read {folder}: {error.strerror}") from None
+
+
+def split_candidates(folder: Path) -> dict[str, list[Path]]:
+    """The files named after each split. `train.txt` hides the likes of `n-ary_train.json`."""
+    exact: dict[str, list[Path]] = {}
+    loose: dict[str, list[Path]] = {}
+    for path in data_files(folder):
+        words = re.split(r"[\W_]+", _uncompressed(path).stem.lower())
+        splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+        if len(splits) == 1:
+            (exact if len(words) == 1 else loose).setdefault(splits.pop(), []).append(path)
+    return loose | exact
+
+
+def find_splits(folder: Path) -> dict[str, Path]:
+    found = split_candidates(folder)
+    for split, paths in found.items():
+        if len(paths) > 1:
+            names = show_all([path.name for path in paths])
+            raise UserError(f"{folder} has more than one {split} file ({names}): keep one")
+    if "train" in found:
+        return {split: paths[0] for split, paths in found.items()}
+    files = data_files(folder)
+    if len(files) == 1 and not found:
+        return {"train": files[0]}
+    holds = f"; it holds {show_all([path.name for path in files])}" if files else ""
+    raise UserError(
+        f"{folder} has no train file such as train.txt or train.csv{holds}. Give a folder with "
+        "one, or a single file"
+    )
+
+
+@contextmanager
+def replacing(paths: Sequence[Path]) -> Iterator[list[Path]]:
+    """Drafts to write in place of files of one folder. They take over once all are complete."""
+    folder = paths[0].parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
+            drafts = [Path(scratch, path.name) for path in paths]
+            yield drafts
+            for draft, path in zip(drafts, paths, strict=True):
+                draft.replace(path)
+    except OSError as error:
+        raise UserError(f"cannot write to {folder}: {error.strerror or error}") from None

@@ -1,0 +1,228 @@
+"""JSON, Python lists and data frames, into `Rows` or straight into `Statements`."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rhkh_ext.data.facts import offsets_of
+from rhkh_ext.data.headers import RELATION_HEADERS
+from rhkh_ext.data.limits import MAX_ARITY, MAX_COLUMNS
+from rhkh_ext.data.names import column_key, normalise, show, show_all
+from rhkh_ext.data.options import Settings
+from rhkh_ext.data.qualifiers import Signature, qualified
+from rhkh_ext.data.rows import TEXT, Origin, Rows, encode
+from rhkh_ext.data.statements import Statements
+from rhkh_ext.errors import UserError
+
+Numbered = Iterator[tuple[int, Any]]
+
+JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[{\["\]])')
+_GRAN_KEYS = ("relation", "subject", "object")
+_SPACE = re.compile(r"\s*")
+_SEQUENCES = (list, tuple, np.ndarray)
+
+
+def read_json(origin: Origin, text: str, settings: Settings) -> Rows | Statements:
+    """JSON lines, or one array of what would be the lines."""
+    values = _json_values(origin, text)
+    first = next(values, None)
+    if first and isinstance(first[1], list) and all(isinstance(v, list | dict) for v in first[1]):
+        records = chain(first[1], (value for _, value in values))
+        return read_records(Origin(origin.name, "record"), enumerate(records, 1), settings)
+    return read_records(origin, chain([first] if first else [], values), settings)
+
+
+def _json_values(origin: Origin, text: str) -> Numbered:
+    # Numbers stay as they are spelt: 1e3 and 1000 are different names.
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+    line, counted, end = 1, 0, 0
+    while (space := _SPACE.match(text, end)) and (start := space.end()) < len(text):
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            origin.refuse(error.lineno, f"not valid JSON ({error.msg}, column {error.colno})")
+        except RecursionError:
+            origin.refuse(line, "the JSON is nested too deeply to be a fact")
+        yield line, value
+
+
+def read_records(origin: Origin, records: Numbered, settings: Settings) -> Rows | Statements:
+    """Lists of names, or mappings; the first record decides which."""
+    first = next(records, None)
+    if first is None:
+        return Rows.from_lists(origin, [])
+    records = chain([first], records)
+    if not isinstance(first[1], Mapping):
+        return Rows.from_lists(origin, ((n, _row(origin, n, row)) for n, row in records))
+    keys = [normalise(str(key)) for key in first[1]]
+    format = settings.format or _format_of(keys, settings)
+    fields = ((n, _fields(origin, n, record)) for n, record in records)
+    if format == "table":
+        return _table(origin, fields)
+    if format not in ("role-value", "gran"):
+        raise UserError(f"{origin.name} holds JSON objects: leave out --format {format}")
+    return _role_values(origin, fields, format)
+
+
+def _format_of(keys: list[str], settings: Settings) -> str:
+    if settings.wants_table:
+        return "table"
+    if set(_GRAN_KEYS) <= set(keys):
+        return "gran"
+    names_relation = "N" not in keys and any(column_key(key) in RELATION_HEADERS for key in keys)
+    return "table" if names_relation else "role-value"
+
+
+def _name(origin: Origin, line: int, value: Any) -> str:
+    if isinstance(value, (*_SEQUENCES, Mapping, set, bytes)):
+        origin.refuse(line, f"expected a name, found {show(str(value))}")
+    if isinstance(value, bool):
+        return str(value).lower()
+    missing = value is None or (isinstance(value, float) and np.isnan(value))
+    return "" if missing else str(value)
+
+
+def _names(origin: Origin, line: int, value: Any) -> list[str]:
+    """One name, or a list of them."""
+    if type(value) is str:
+        return [value]
+    items = value if isinstance(value, _SEQUENCES) else [value]
+    return [item if type(item) is str else _name(origin, line, item) for item in items]
+
+
+def _row(origin: Origin, line: int, row: Any) -> list[str]:
+    """`[relation, a, b]`, or `[relation, [a, b]]`."""
+    if not isinstance(row, _SEQUENCES):
+        origin.refuse(line, f"expected a list of names, found {show(str(row))}")
+    return [name for value in row for name in _names(origin, line, value)]
+
+
+def _fields(origin: Origin, line: int, record: Any) -> dict[str, list[str]]:
+    if not isinstance(record, Mapping):
+        origin.refuse(line, f"expected an object like those before it, found {show(str(record))}")
+    return {str(key): _names(origin, line, value) for key, value in record.items()}
+
+
+def _table(origin: Origin, records: Numbered) -> Rows:
+    """Keys are columns, in order of first appearance. A list fills several."""
+    slots: dict[tuple[str, int], int] = {}
+
+    def rows() -> Iterator[tuple[int, list[str]]]:
+        for line, fields in records:
+            cells = {
+                slots.setdefault((key, i), len(slots)): name
+                for key, names in fields.items()
+                for i, name in enumerate(names)
+            }
+            if len(slots) > MAX_COLUMNS:
+                origin.refuse(line, f"more than the limit of {MAX_COLUMNS:,} different keys")
+            yield line, [cells.get(slot, "") for slot in range(len(slots))]
+
+    table = Rows.from_lists(origin, rows())
+    header = [f"{key}_{i + 1}" if (key, 1) in slots else key for key, i in slots]
+    return replace(table, header=list(map(normalise, header)))
+
+
+def _role_values(origin: Origin, records: Numbered, format: str) -> Statements:
+    columns: dict[str, list[str]] = {}
+
+    def rows() -> Iterator[tuple[int, list[str]]]:
+        for line, fields in records:
+            fields.pop("N", None)
+            if format == "gran":
+                if missing := [key for key in _GRAN_KEYS if len(fields.get(key, ())) != 1]:
+                    origin.refuse(line, f"a GRAN fact needs one name under {show_all(missing)}")
+                (predicate,) = fields.pop("relation")
+                fields = {key: fields.pop(key) for key in _GRAN_KEYS[1:]} | fields
+            roles = tuple(key for key, names in fields.items() for _ in names)
+            if not 2 <= len(roles) <= MAX_ARITY:
+                origin.refuse(line, f"a fact has 2 to {MAX_ARITY:,} values, not {len(roles):,}")
+            if format == "gran":
+                signature = qualified(normalise(predicate), tuple(map(normalise, roles[2:])))
+            else:
+                signature = _role_signature(roles)
+            columns[signature.relation] = signature.columns
+            values = [name for names in fields.values() for name in names]
+            yield line, [signature.relation, *(values[i] for i in signature.order), "end"]
+
+    # The last cell only keeps an empty final value from being trimmed away.
+    table = Rows.from_lists(origin, rows())
+    is_last = np.zeros(len(table.cells), dtype=bool)
+    is_last[table.offsets[1:] - 1] = True
+    statements = Statements.with_relation_in(table.without_cells(is_last), 0, format)
+    return replace(statements, columns=columns)
+
+
+@lru_cache(maxsize=1 << 14)
+def _role_signature(roles: tuple[str, ...]) -> Signature:
+    roles = tuple(map(normalise, roles))
+    heads = sorted(r[:-2] for r in roles if r.endswith("_h") and r[:-2] + "_t" in roles)
+    if heads:
+        main = [roles.index(heads[0] + "_h"), roles.index(heads[0] + "_t")]
+        written = main + [i for i in range(len(roles)) if i not in main]
+        relation, columns, order = qualified(heads[0], tuple(roles[i] for i in written[2:]))
+        return Signature(relation, columns, [written[i] for i in order])
+
+    # NaLP numbers the roles of a plain relation: studied0, studied1, ...
+    order = sorted(range(len(roles)), key=lambda i: (len(roles[i]), roles[i]))
+    stem = roles[order[0]][:-1]
+    for start in 0, 1:
+        if stem and all(roles[i] == f"{stem}{n}" for n, i in enumerate(order, start)):
+            return Signature(stem.removesuffix("_") or stem, [roles[i] for i in order], order)
+    order = sorted(range(len(roles)), key=roles.__getitem__)
+    return Signature("+".join(sorted(roles)), sorted(roles), order)
+
+
+def read_frame(origin: Origin, frame: Any, settings: Settings) -> Rows | Statements:
+    """A pandas data frame, or any table that Arrow can import."""
+    table = _from_pandas(origin, frame) if hasattr(frame, "iloc") else pa.table(frame)
+    if settings.columns:  # the others may hold anything
+        wanted = {*map(column_key, [*settings.columns, settings.relation_column or ""])}
+        keys = enumerate(map(column_key, table.column_names))
+        if wanted - {""} <= {*map(column_key, table.column_names)}:
+            table = table.select([i for i, key in keys if key in wanted | RELATION_HEADERS])
+    if any(pa.types.is_nested(column.type) for column in table.columns):
+        records: Iterable[Any] = chain.from_iterable(b.to_pylist() for b in table.to_batches())
+        return read_records(origin, enumerate(records, 1), settings)
+
+    height, width = table.shape
+    chunks = []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        try:
+            chunks += column.cast(TEXT).fill_null("").chunks
+        except pa.ArrowException:
+            raise UserError(
+                f"{origin.name}: column {show(name)} holds {column.type}, which cannot be a "
+                "name; choose the others with --columns"
+            ) from None
+    names, codes = encode(chunks)
+    cells = codes.reshape(width, height).T.ravel()
+    rows = Rows(origin, names, cells, offsets_of(np.full(height, width)), np.arange(height) + 1)
+    header = list(map(normalise, table.column_names))
+    unnamed = header in ([f"{stem}{i}" for i in range(width)] for stem in ("", "column_", "f"))
+    return replace(rows.renamed(names), header=None if unnamed else header)
+
+
+def _from_pandas(origin: Origin, frame: Any) -> pa.Table:
+    if frame.ndim != 2:
+        raise UserError("expected a data frame with a column for each position, not a series")
+    if any(name is not None for name in frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    columns = []
+    for _, series in frame.items():
+        try:
+            columns.append(pa.array(series, from_pandas=True))
+        except (pa.ArrowException, OverflowError):  # numbers and text in one column
+            cells = enumerate(series.where(series.notna(), None), 1)
+            columns.append(pa.array([_name(origin, row, value) for row, value in cells], TEXT))
+    return pa.table(columns, names=list(map(str, frame.columns)))

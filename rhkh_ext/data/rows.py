@@ -1,0 +1,185 @@
+"""Rows of text cells, held as integer codes so that later steps never touch a string."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from typing import NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from rhkh_ext.data.facts import Ids, offsets_of, ranges
+from rhkh_ext.data.names import BLANKS
+from rhkh_ext.errors import UserError
+
+Codes = NDArray[np.int32]
+Mask = NDArray[np.bool_]
+Batch = tuple[pa.Array, NDArray[np.integer], NDArray[np.integer]]  # cells, widths, line numbers
+
+EMPTY = 0  # the code of an empty cell
+TEXT = pa.large_string()
+_BATCH_ROWS = 1 << 14
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where rows came from, for messages."""
+
+    name: str
+    unit: str = "line"
+
+    def at(self, lines: Sequence[int] | NDArray[np.integer]) -> str:
+        if len(lines) == 1:
+            return f"{self.name}, {self.unit} {lines[0]}"
+        more = f" and {len(lines) - 3:,} more" if len(lines) > 3 else ""
+        return f"{self.name}, {self.unit}s {', '.join(map(str, lines[:3]))}{more}"
+
+    def refuse(self, line: int, problem: str) -> NoReturn:
+        raise UserError(f"{self.at([line])}: {problem}")
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Row `i` is `names[cells[offsets[i]:offsets[i + 1]]]`. No row ends in an empty cell."""
+
+    origin: Origin
+    names: pa.Array  # distinct and normalised; the first is ""
+    cells: Codes
+    offsets: Ids
+    lines: Ids
+    header: list[str] | None = None  # where the source keeps it apart from the rows
+    form: str = ""  # for notes, as in "separated by tabs"
+
+    @classmethod
+    def from_batches(cls, origin: Origin, batches: Iterable[Batch]) -> Rows:
+        nothing = np.empty(0, dtype=np.int64)
+        texts, widths, lines = zip((pa.array([], TEXT), nothing, nothing), *batches, strict=True)
+        names, cells = encode(texts)
+        offsets = offsets_of(np.concatenate(widths))
+        return cls(origin, names, cells, offsets, np.concatenate(lines)).renamed(names)
+
+    @classmethod
+    def from_lists(cls, origin: Origin, rows: Iterable[tuple[int, Sequence[str]]]) -> Rows:
+        return cls.from_batches(origin, batches_of(origin, rows))
+
+    def renamed(self, names: pa.Array) -> Rows:
+        """With `names` in place of the present ones, normalised, and blank rows dropped."""
+        names, recode = encode([pa.array([""], TEXT), _normalise_all(names)])
+        return replace(self, names=names, cells=recode[1:][self.cells])._trimmed()
+
+    def _trimmed(self) -> Rows:
+        rows = self.without_cells(trailing_empties(self.cells, self.offsets))
+        return rows.select(rows.widths > 0)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @cached_property
+    def widths(self) -> Ids:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def filled(self) -> Ids:
+        """How many cells of each row are not empty."""
+        return self.widths - count_per_row(self.cells == EMPTY, self.offsets)
+
+    def codes(self, row: int) -> Codes:
+        return self.cells[self.offsets[row] : self.offsets[row + 1]]
+
+    def text(self, row: int) -> list[str]:
+        return self.spell(self.codes(row))
+
+    def spell(self, codes: NDArray[np.integer]) -> list[str]:
+        return self.names.take(codes).to_pylist()
+
+    def column(self, index: int) -> Codes:
+        """Each row's cell at `index`; empty where the row is shorter."""
+        cells = self.cells.take(self.offsets[:-1] + index, mode="clip")
+        cells[self.widths <= index] = EMPTY
+        return cells
+
+    def columns(self) -> Ids:
+        """The column that each cell stands in."""
+        return ranges(np.zeros(len(self), dtype=np.int64), self.widths)
+
+    def select(self, keep: Mask) -> Rows:
+        if keep.all():
+            return self
+        cells = self.cells[np.repeat(keep, self.widths)]
+        return replace(
+            self, cells=cells, offsets=offsets_of(self.widths[keep]), lines=self.lines[keep]
+        )
+
+    def without_cells(self, drop: Mask) -> Rows:
+        if not drop.any():
+            return self
+        widths = self.widths - count_per_row(drop, self.offsets)
+        return replace(self, cells=self.cells[~drop], offsets=offsets_of(widths))
+
+    def without_column(self, index: int) -> Rows:
+        """Every row must reach that column."""
+        keep = np.ones(len(self.cells), dtype=bool)
+        keep[self.offsets[:-1] + index] = False
+        offsets = self.offsets - np.arange(len(self.offsets))
+        return replace(self, cells=self.cells[keep], offsets=offsets)
+
+    def refuse(self, row: int | np.integer, problem: str) -> NoReturn:
+        self.origin.refuse(self.lines[row], problem)
+
+
+def batches_of(origin: Origin, rows: Iterable[tuple[int, Sequence[str]]]) -> Iterator[Batch]:
+    """Packs numbered rows of Python strings."""
+    rows = iter(rows)
+    while batch := list(islice(rows, _BATCH_ROWS)):
+        try:
+            cells = pa.array([cell for _, row in batch for cell in row], TEXT)
+        except UnicodeError as error:
+            raise UserError(f"{origin.name} holds a name that is not valid text: {error}") from None
+        yield cells, np.array([len(row) for _, row in batch]), np.array([n for n, _ in batch])
+
+
+def encode(texts: Sequence[pa.Array]) -> tuple[pa.Array, Codes]:
+    """The distinct strings in order of first appearance, and each string's index among them."""
+    chunks = pa.chunked_array(texts, TEXT).dictionary_encode().chunks
+    if not chunks:
+        return pa.array([], TEXT), np.empty(0, dtype=np.int32)
+    return chunks[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
+
+
+def matching(names: pa.Array, pattern: str) -> Mask:
+    return pc.match_substring_regex(names, pattern).to_numpy(zero_copy_only=False)
+
+
+def occurring(codes: NDArray[np.integer], size: int) -> Mask:
+    """Which of the codes below `size` are among `codes`."""
+    seen = np.zeros(size, dtype=bool)
+    seen[codes] = True
+    return seen
+
+
+def count_per_row(marked: Mask, offsets: Ids) -> Ids:
+    return np.diff(np.searchsorted(np.flatnonzero(marked), offsets))
+
+
+def trailing_empties(cells: Codes, offsets: Ids) -> Mask:
+    """Marks the empty cells that no filled cell follows in their row."""
+    marked = cells == EMPTY
+    empties = np.flatnonzero(marked)
+    ends = offsets[np.searchsorted(offsets, empties, side="right")]
+    empties_to_end = np.searchsorted(empties, ends) - np.arange(len(empties))
+    marked[empties] = empties_to_end == ends - empties
+    return marked
+
+
+def _normalise_all(names: pa.Array) -> pa.Array:
+    """`names.normalise` over an array. Arrow's own NFC leaves accents decomposed."""
+    names = pc.utf8_trim(names, BLANKS)
+    accented = pc.invert(pc.string_is_ascii(names))
+    composed = [unicodedata.normalize("NFC", name) for name in names.filter(accented).to_pylist()]
+    return pc.replace_with_mask(names, accented, pa.array(composed, TEXT)) if composed else names

@@ -1,0 +1,138 @@
+"""Rows under a header: the columns name the positions."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+
+from rhkh_ext.data.headers import needs_relation, relation_column
+from rhkh_ext.data.limits import MAX_COLUMNS
+from rhkh_ext.data.names import column_key, show, show_all, unknown
+from rhkh_ext.data.options import Notes, Settings
+from rhkh_ext.data.rows import EMPTY, Rows, occurring, trailing_empties
+from rhkh_ext.data.statements import Known, Statements, group_by, pick_cells
+from rhkh_ext.errors import UserError
+
+ID_HEADERS = {
+    *("", "#", "id", "index", "no", "no.", "row", "row_id", "fact_id", "instance"),
+    *("unnamed:_0", "__index_level_0__"),
+}
+_MANY_ROWS = 100
+
+Slot = tuple[str, int]  # a column's key, and how many columns before it have the same
+
+
+def read_table(
+    rows: Rows, header: list[str], settings: Settings, known: Known | None, notes: Notes
+) -> Statements:
+    _check_width(rows, header)
+    source = rows.origin.name
+    column = None if settings.relation else relation_column(header, settings)
+    if column is not None:
+        names, relations = group_by(rows, rows.column(column))
+    elif settings.relation_column:
+        raise UserError(f"{source}: {unknown('column', settings.relation_column, header)}")
+    else:
+        names = [settings.relation or _implied_relation(source, header, known)]
+        relations = np.zeros(len(rows), dtype=np.int64)
+
+    candidates = [index for index in range(len(header)) if index != column]
+    slots = dict(zip(_slots([header[index] for index in candidates]), candidates, strict=True))
+    expected = {name: _slots(known.columns[name]) for name in known.columns} if known else {}
+    named = {slots[slot] for wanted in expected.values() for slot in wanted if slot in slots}
+    if settings.columns:
+        chosen = _find(source, settings.columns, slots, header)
+    elif len(named) >= 2 and all(name in expected for name in names):
+        chosen = sorted(named)
+    else:
+        chosen = [i for i in candidates if i in named or not _numbers_rows(rows, header, i, column)]
+    if left_out := [header[i] for i in candidates if i not in chosen and rows.column(i).any()]:
+        notes.tell(f"{source}: left out the column(s) {show_all(left_out)}; see --columns")
+
+    # A relation's positions are the columns that it ever fills.
+    fills = np.zeros((len(names), len(chosen)), dtype=bool)
+    for place, index in enumerate(chosen):
+        fills[relations[rows.column(index) != EMPTY], place] = True
+    picks = []
+    for name, filled in zip(names, fills, strict=True):
+        pick = [chosen[place] for place in np.flatnonzero(filled)]
+        if known and name in expected and len(named) >= 2 and not settings.columns:
+            wanted = _find(source, known.columns[name], slots, header)
+            pick = wanted + [index for index in pick if index not in wanted]
+        elif known and len(pick) < known.arities.get(name, 0):
+            pick = sorted({*chosen[: known.arities[name]], *pick}, key=chosen.index)
+        picks.append(pick)
+    if not known and not settings.columns:
+        _warn_of_unique_columns(rows, header, chosen, notes)
+
+    entities = pick_cells(rows, relations, picks)
+    if settings.mixed_arity == "split":
+        entities = entities.without_cells(trailing_empties(entities.cells, entities.offsets))
+    columns = {name: [header[i] for i in pick] for name, pick in zip(names, picks, strict=True)}
+    return Statements("table", names, relations, entities, columns)
+
+
+def _check_width(rows: Rows, header: list[str]) -> None:
+    if len(header) > MAX_COLUMNS:
+        raise UserError(f"{rows.origin.name} has more than the limit of {MAX_COLUMNS:,} columns")
+    if len(wide := np.flatnonzero(rows.widths > len(header))):
+        rows.refuse(
+            wide[0],
+            f"{rows.widths[wide[0]]} cells under a header of {len(header)}. Put quotes round a "
+            "name that holds the separator, or name every column",
+        )
+
+
+def _slots(names: list[str]) -> list[Slot]:
+    seen: Counter[str] = Counter()
+    slots = []
+    for key in map(column_key, names):
+        slots.append((key, seen[key]))
+        seen[key] += 1
+    return slots
+
+
+def _find(source: str, wanted: list[str], slots: dict[Slot, int], header: list[str]) -> list[int]:
+    for name, slot in zip(wanted, _slots(wanted), strict=True):
+        if slot not in slots:
+            raise UserError(f"{source} needs a column {show(name)}; it has {show_all(header, 20)}")
+    return [slots[slot] for slot in _slots(wanted)]
+
+
+def _implied_relation(source: str, header: list[str], known: Known | None) -> str:
+    """The one known relation that a table with these columns can be about."""
+    if known:
+        slots = set(_slots(header))
+        fitting = [name for name, columns in known.columns.items() if {*_slots(columns)} <= slots]
+        if len(fitting) == 1:
+            return fitting[0]
+        if len(known.arities) == 1:
+            return next(iter(known.arities))
+    raise UserError(f"{source}: {needs_relation(header)}")
+
+
+def _is_unique(rows: Rows, index: int) -> bool:
+    return bool(occurring(rows.column(index), len(rows.names))[1:].sum() == len(rows))
+
+
+def _numbers_rows(rows: Rows, header: list[str], index: int, relations: int | None) -> bool:
+    key = column_key(header[index])
+    if key not in ID_HEADERS or len(header) - (relations is not None) < 3:
+        return False
+    if key == "id" and relations is None:
+        # In `id,manager,team` the ids are entities: they occur in another column too.
+        uses = np.bincount(rows.cells, minlength=len(rows.names))[rows.column(index)]
+        return bool((uses == 1).all())
+    return _is_unique(rows, index)
+
+
+def _warn_of_unique_columns(rows: Rows, header: list[str], chosen: list[int], notes: Notes) -> None:
+    if len(rows) < _MANY_ROWS:
+        return
+    once = np.bincount(rows.cells) == 1
+    if unique := [header[index] for index in chosen if once[rows.column(index)].all()]:
+        notes.warn(
+            f"{rows.origin.name}: no value in {show_all(unique)} occurs twice, so nothing can be "
+            "learnt about them. Choose the other columns with --columns"
+        )
