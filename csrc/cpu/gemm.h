@@ -1,0 +1,82 @@
+// The matrix product under every dense kernel, on one thread and on blocks that fit the cache.
+//
+// Operands are made of 32-bit words: a float, or two bf16 that are neighbours along the sum. With
+// that, one tile and one set of layouts serve both precisions.
+#pragma once
+
+#include "cpu/simd.h"
+
+namespace rhkh::RHKH_ISA {
+
+using Word = float;
+
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = kLanes == 16 ? 4 : 2;  // what the registers hold
+
+// Without the instruction, bf16 would only lose accuracy.
+RHKH_INLINE bool uses_bf16([[maybe_unused]] Precision precision) {
+#ifdef __AVX512BF16__
+  return precision == Precision::kBfloat16;
+#else
+  return false;
+#endif
+}
+
+RHKH_INLINE int64_t words_for(Precision precision, int64_t depth) {
+  return uses_bf16(precision) ? divide_up(depth, 2) : depth;
+}
+
+// A row length of an odd number of cache lines, so that a column spreads over all cache sets.
+RHKH_INLINE int64_t padded(int64_t length) { return (divide_up(length, 16) | 1) * 16; }
+
+// Its words are broadcast one by one, so any strides will do.
+struct Left {
+  const Word* data;
+  int64_t rows, words, row_stride, word_stride;
+};
+
+// (words, cols), each row readable up to a whole number of vectors.
+struct Right {
+  const Word* data;
+  int64_t cols, stride;
+  Precision precision;
+};
+
+struct Output {
+  float* data;
+  int64_t stride;
+  const float* addend = nullptr;  // may be `data`, to accumulate
+  int64_t addend_stride = 0;
+};
+
+RHKH_INLINE Output accumulating(float* data, int64_t stride, bool accumulate) {
+  return {data, stride, accumulate ? data : nullptr, stride};
+}
+
+// Words of buffer that hold a matrix as either operand, transposed or not.
+RHKH_INLINE int64_t packed_size(Precision precision, int64_t rows, int64_t cols) {
+  return greater(padded(rows) * round_up(words_for(precision, cols), kLanes),
+                 padded(cols) * round_up(words_for(precision, rows), kLanes));
+}
+
+// Float32 rows are used where they lie; anything else is copied into `buffer`.
+Left pack_left(Precision precision, const Matrix& matrix, Word* buffer);
+Right pack_right(Precision precision, const Matrix& matrix, Word* buffer);
+
+// Writes the transpose of `matrix` as rows that lie `stride` apart.
+void transpose(const Matrix& matrix, float* out, int64_t stride);
+
+// out = left right + addend. Every element is summed in the same order, wherever it lies.
+void multiply(const Left& left, const Right& right, const Output& out);
+
+#ifdef __AVX512BF16__
+// 32 floats, rounded to bf16 in order.
+RHKH_INLINE Vec narrow(Vec low, Vec high) { return (Vec)_mm512_cvtne2ps_pbh(high, low); }
+
+// Each lane holds that lane of `first` and of `second`.
+RHKH_INLINE Vec pair_up(Vec first, Vec second) {
+  return narrow(zip_low(first, second), zip_high(first, second));
+}
+#endif
+
+}  // namespace rhkh::RHKH_ISA

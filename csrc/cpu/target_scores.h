@@ -1,0 +1,140 @@
+// Streams the float32 scores of a block of queries past `rank` or `topk`, a cached chunk at a time.
+#pragma once
+
+#include "cpu/gemm.h"
+#include "cpu/parallel.h"
+#include "ops/target_scores.h"
+
+namespace rhkh::RHKH_ISA {
+
+// One query to a lane, so that everything done with a score is lane by lane.
+constexpr int64_t kQueryBlock = 256;
+
+class ScoreStream {
+ public:
+  ScoreStream(const TargetScores& in, const Exclusions& exclude, const Launch& launch)
+      : in_(in),
+        exclude_(exclude),
+        threads_(launch.threads),
+        block_(round_up(lesser(kQueryBlock, divide_up(greater(in.count, 1), threads_)), kLanes)),
+        workers_(lesser(threads_, divide_up(in.count, block_))),
+        chunks_(divide_up(in.candidates, kChunk)),
+        queries_(launch, workers_, packed_size(Precision::kFloat32, in.d, block_)),
+        scores_(launch, workers_, kChunk * padded(block_)),
+        bucket_ends_(launch, workers_, chunks_ + 1),
+        buckets_(launch, workers_, most_exclusions()) {}
+
+  // A worker's view of queries [first, first + count).
+  class Block {
+   public:
+    const int64_t first, count;
+    Vec probes[kQueryBlock / kLanes] = {};  // NaN in the lanes that met a NaN or an infinity
+
+    bool is_finite(int64_t lane) const { return probes[lane / kLanes][lane % kLanes] == 0; }
+
+    // One candidate's score for the vector of queries at `lane`, rounded just as `scan` rounds it.
+    Vec score(int64_t candidate, int64_t lane) const {
+      Vec scores;
+      const Right some{queries_.data + lane, kLanes, queries_.stride, Precision::kFloat32};
+      multiply(rows(candidate, 1), some, {reinterpret_cast<float*>(&scores), kLanes});
+      return stream_.in_.bias ? scores + stream_.in_.bias[candidate] : scores;
+    }
+
+    // Calls visit(lane, first candidate, rows, scores, stride) for each chunk and each vector of
+    // queries, in the order of the candidates. Excluded scores are -inf.
+    template <class Visit>
+    void scan(const Visit& visit) {
+      const TargetScores& in = stream_.in_;
+      const int64_t stride = queries_.stride;
+      float* scores = stream_.scores_[worker_];
+      const int64_t* ends = bucket_exclusions();
+      for (int64_t chunk = 0; chunk < stream_.chunks_; ++chunk) {
+        const int64_t start = chunk * kChunk, height = lesser(kChunk, in.candidates - start);
+        multiply(rows(start, height), queries_, {scores, stride});
+        for (int64_t row = 0; row < height; ++row) {
+          for (int64_t lane = 0; lane < count; lane += kLanes) {
+            Vec score = load(scores + row * stride + lane);
+            if (in.bias) store(scores + row * stride + lane, score += in.bias[start + row]);
+            probes[lane / kLanes] += score - score;
+          }
+        }
+        for (int64_t i = chunk ? ends[chunk - 1] : 0; i < ends[chunk]; ++i) {
+          scores[stream_.buckets_[worker_][i]] = -kInfinity;
+        }
+        for (int64_t lane = 0; lane < count; lane += kLanes) {
+          visit(lane, start, height, scores + lane, stride);
+        }
+      }
+    }
+
+   private:
+    friend class ScoreStream;
+
+    Block(const ScoreStream& stream, int64_t begin, int64_t end, int worker)
+        : first(begin), count(end - begin), stream_(stream), worker_(worker) {
+      const int64_t d = stream.in_.d;
+      const Matrix columns{stream.in_.queries + first * d, d, count, 1, d};
+      queries_ = pack_right(Precision::kFloat32, columns, stream.queries_[worker]);
+      queries_.cols = round_up(count, kLanes);
+    }
+
+    Left rows(int64_t start, int64_t height) const {
+      const int64_t d = stream_.in_.d;
+      return {stream_.in_.table + start * d, height, d, d, 1};
+    }
+
+    // Sorts the block's exclusions by chunk, as places in the chunk's scores. Returns their ends.
+    const int64_t* bucket_exclusions() const {
+      const auto [offsets, ids] = stream_.exclude_;
+      int64_t* cursors = stream_.bucket_ends_[worker_];
+      for (int64_t chunk = 0; chunk <= stream_.chunks_; ++chunk) cursors[chunk] = 0;
+      if (!offsets) return cursors;
+      for (int64_t i = offsets[first]; i < offsets[first + count]; ++i)
+        ++cursors[ids[i] / kChunk + 1];
+      for (int64_t chunk = 0; chunk < stream_.chunks_; ++chunk)
+        cursors[chunk + 1] += cursors[chunk];
+      uint16_t* places = stream_.buckets_[worker_];
+      for (int64_t lane = 0; lane < count; ++lane) {
+        for (int64_t i = offsets[first + lane]; i < offsets[first + lane + 1]; ++i) {
+          places[cursors[ids[i] / kChunk]++] = ids[i] % kChunk * queries_.stride + lane;
+        }
+      }
+      return cursors;
+    }
+
+    const ScoreStream& stream_;
+    const int worker_;
+    Right queries_;
+  };
+
+  template <class Body>
+  void each_block(const Body& body) const {
+    parallel_ranges(in_.count, block_, workers_, [&](int64_t begin, int64_t end, int worker) {
+      Block block(*this, begin, end, worker);
+      body(block);
+    });
+  }
+
+ private:
+  static constexpr int64_t kChunk = 192;
+  static_assert(kChunk * (kQueryBlock + 16) <= UINT16_MAX);
+
+  int64_t most_exclusions() const {
+    int64_t most = 0;
+    for (int64_t first = 0; exclude_.offsets && first < in_.count; first += block_) {
+      const int64_t end = lesser(first + block_, in_.count);
+      most = greater(most, exclude_.offsets[end] - exclude_.offsets[first]);
+    }
+    return most;
+  }
+
+  const TargetScores in_;
+  const Exclusions exclude_;
+  const int threads_;
+  const int64_t block_, workers_, chunks_;
+  const Slices<> queries_, scores_;
+  const Slices<int64_t> bucket_ends_;
+  const Slices<uint16_t> buckets_;
+};
+
+}  // namespace rhkh::RHKH_ISA
