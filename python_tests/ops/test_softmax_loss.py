@@ -1,0 +1,74 @@
+import pytest
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from python_tests.ops.oracle import assert_matches_twin, normal, widths
+from rhkh_ext import ops
+
+
+def some_answers(count, candidates, device):
+    answers = torch.arange(count, device=device) * 7919 % candidates
+    answers[3::4] = -1
+    return answers
+
+
+@given(
+    count=st.integers(0, 70),
+    candidates=st.integers(1, 450),
+    d=widths,
+    smoothing=st.sampled_from([0.0, 0.2]),
+    biased=st.booleans(),
+    bf16=st.booleans(),
+)
+@example(count=300, candidates=401, d=24, smoothing=0.1, biased=True, bf16=False)
+@example(count=300, candidates=401, d=24, smoothing=0.1, biased=True, bf16=True)
+def test_matches_twin(device, count, candidates, d, smoothing, biased, bf16):
+    answers = some_answers(count, candidates, device)
+
+    def loss(queries, table, bias=None):
+        return ops.softmax_loss(queries, table, answers, bias=bias, label_smoothing=smoothing)
+
+    inputs = [
+        normal(count, d, device=device) / d**0.5,
+        normal(candidates, d, seed=1, device=device),
+    ]
+    assert_matches_twin(loss, *inputs, *[normal(candidates, device=device)] * biased, bf16=bf16)
+
+
+def test_survives_huge_scores(device):
+    answers = some_answers(20, 300, device)
+    queries, table = normal(20, 8, device=device) * 300, normal(300, 8, device=device)
+    assert_matches_twin(lambda q, t: ops.softmax_loss(q, t, answers), queries, table)
+
+
+def test_a_bias_of_minus_infinity_removes_candidates(device):
+    queries, table = normal(5, 8, device=device), normal(400, 8, device=device)
+    answers = torch.arange(5, device=device)
+    bias = torch.zeros(400, device=device)
+    bias[10:] = -torch.inf
+    torch.testing.assert_close(
+        ops.softmax_loss(queries, table, answers, bias=bias),
+        ops.softmax_loss(queries, table[:10], answers),
+    )
+
+
+def test_a_nan_reaches_the_loss(device):
+    table = normal(300, 8, device=device)
+    table[250, 3] = torch.nan
+    assert ops.softmax_loss(table[:4], table, torch.arange(4, device=device)).isnan()
+
+
+def test_log_probabilities(device):
+    queries, table = normal(9, 8, device=device), normal(30, 8, device=device)
+    answers = torch.arange(9, device=device)
+    expected = (queries @ table.T).log_softmax(1).diagonal()
+    torch.testing.assert_close(ops.log_probabilities(queries, table, answers), expected)
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+@pytest.mark.parametrize("answer", [-2, 6, 2**40])
+def test_refuses_an_answer_out_of_range(device, backend, answer):
+    table = normal(6, 4, device=device)
+    with ops.use_backend(backend), pytest.raises(IndexError, match=f"holds {answer}"):
+        ops.softmax_loss(table[:1], table, torch.tensor([answer], device=device))

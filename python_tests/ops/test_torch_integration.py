@@ -1,0 +1,162 @@
+"""What every op owes torch: gradcheck, opcheck, compilation, autocast, odd layouts, threads."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from python_tests.ops.oracle import normal, random_exclusions, random_graph, with_gradients
+from rhkh_ext import ops
+
+DIFFERENTIABLE = [
+    "circular_correlation",
+    "conv_features",
+    "fourier",
+    "leave_one_out",
+    "linear",
+    "norm_activate",
+    "rhnn_aggregate",
+    "softmax_loss",
+]
+ALL = [*DIFFERENTIABLE, "rank", "topk"]
+
+
+def case(name, device, rows=6):
+    """A call of the op on floating-point tensors alone, and those tensors."""
+    graph = random_graph([2, 3, 9], 2 * rows, rows, device=device)
+    answers = torch.arange(rows, device=device) % 7 - 1
+    offsets = torch.tensor([0, 2, rows], device=device)
+    exclude = random_exclusions(rows, 7, device)
+    scoring = [(rows, 5), (7, 5), (7,)]
+    function, shapes = {
+        "circular_correlation": (ops.circular_correlation, [(rows, 5), (rows, 5)]),
+        "conv_features": (ops.conv_features, [(rows, 3, 4), (2, 2, 2), (2,)]),
+        "fourier": (ops.fourier, [(rows, 5)]),
+        "leave_one_out": (lambda x: ops.leave_one_out(x, offsets, rows < 9), [(rows, 5)]),
+        "linear": (ops.linear, [(rows, 5), (5, 3), (3,)]),
+        "norm_activate": (ops.norm_activate, [(rows, 5), (5,), (5,)]),
+        "rhnn_aggregate": (lambda e, r: ops.rhnn_aggregate(e, r, graph), [(rows, 5), (14, 5)]),
+        "softmax_loss": (lambda q, t, b: ops.softmax_loss(q, t, answers, bias=b), scoring),
+        "rank": (lambda q, t, b: ops.rank(q, t, answers, bias=b, exclude=exclude), scoring),
+        "topk": (lambda q, t, b: ops.topk(q, t, 3, bias=b, exclude=exclude), scoring),
+    }[name]
+    return function, [normal(*shape, seed=i, device=device) for i, shape in enumerate(shapes)]
+
+
+class Recorder(TorchDispatchMode):
+    """Collects the calls that reach our operators."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op.namespace == "rhkh":
+            self.calls.append((op, args))
+        return op(*args, **(kwargs or {}))
+
+
+@pytest.mark.filterwarnings("ignore:Input #. requires gradient and is not a double")
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_gradcheck(hardware, name):
+    function, inputs = case(name, hardware)
+    with ops.use_backend("torch"):
+        assert torch.autograd.gradcheck(function, [x.double().requires_grad_() for x in inputs])
+    leaves = [x.requires_grad_() for x in inputs]  # the kernels are float32: take long steps
+    assert torch.autograd.gradcheck(function, leaves, eps=1e-2, atol=5e-3, rtol=1e-2)
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_opcheck(hardware, name):
+    if hardware.type == "cuda" and name in ("fourier", "linear"):
+        pytest.skip("these are torch's own on CUDA")
+    function, inputs = case(name, hardware)
+    with Recorder() as recorder:
+        function(*(x.requires_grad_(name in DIFFERENTIABLE) for x in inputs))
+    op, arguments = next(call for call in recorder.calls if call[0].name() == f"rhkh::{name}")
+    leaves = [
+        x.detach().requires_grad_(name in DIFFERENTIABLE and x.is_floating_point())
+        if isinstance(x, torch.Tensor)
+        else x
+        for x in arguments
+    ]
+    assert set(torch.library.opcheck(op, leaves).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_compiles_as_one_graph(hardware, name):
+    function, inputs = case(name, hardware)
+    torch.compiler.reset()
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    if name in DIFFERENTIABLE:
+        got, expected = (with_gradients(f, inputs, torch.float32) for f in (compiled, function))
+    else:
+        got, expected = compiled(*inputs), function(*inputs)
+    torch.testing.assert_close(got, expected)
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_autocast_takes_bf16_and_returns_float32(hardware, name):
+    function, inputs = case(name, hardware)
+    inputs[0] = inputs[0].bfloat16()
+    expected = function(*(x.float() for x in inputs))
+    with torch.autocast(hardware.type, torch.bfloat16):
+        torch.testing.assert_close(function(*inputs), expected, atol=0.05, rtol=0.02)
+
+
+LAYOUTS = {
+    "transposed": lambda x: x.transpose(0, -1).contiguous().transpose(0, -1),
+    "sliced": lambda x: torch.stack([x, x + 1], -1)[..., 0],
+    "misaligned": lambda x: torch.cat([x.new_zeros(1), x.flatten()])[1:].view(x.shape),
+    "negated": lambda x: torch.complex(x, -x).conj().imag,
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("name", ALL)
+def test_layout_does_not_matter(hardware, name, layout):
+    function, inputs = case(name, hardware)
+    torch.testing.assert_close(function(*map(LAYOUTS[layout], inputs)), function(*inputs))
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_takes_an_expanded_gradient(hardware, name):
+    function, inputs = case(name, hardware)
+    out = function(*(x.requires_grad_() for x in inputs))
+    expanded = torch.autograd.grad(out.sum(), inputs, retain_graph=True)
+    torch.testing.assert_close(expanded, torch.autograd.grad(out, inputs, torch.ones_like(out)))
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_bad_inputs_raise(hardware, name):
+    function, inputs = case(name, hardware)
+    for spoil in (torch.Tensor.long, lambda x: x.flatten()[0]):
+        for index in range(len(inputs)):
+            with pytest.raises((TypeError, ValueError)):
+                function(*(spoil(x) if i == index else x for i, x in enumerate(inputs)))
+    if len(inputs) > 1:
+        with pytest.raises(ValueError, match="meta"):
+            function(inputs[0], *(x.to("meta") for x in inputs[1:]))
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_threads_repeat_exactly_and_agree_with_one(hardware, threads, name):
+    function, inputs = case(name, hardware, rows=9000)
+    results = []
+    for count in (1, 3, 3):
+        threads(count)
+        results.append(with_gradients(function, inputs, torch.float32))
+    torch.testing.assert_close(results[1], results[2], rtol=0, atol=0)
+    torch.testing.assert_close(results[0], results[1], rtol=1e-4, atol=1e-3)
+
+
+def test_a_second_derivative_is_refused_not_wrong():
+    function, inputs = case("softmax_loss", "cpu")
+    loss = function(*(x.requires_grad_() for x in inputs))
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(loss, inputs, create_graph=True)
+
+
+def test_the_native_backend_refuses_what_has_no_kernel():
+    x = normal(2, 4).double()
+    with ops.use_backend("native"), pytest.raises(ValueError, match="no kernels for"):
+        ops.circular_correlation(x, x)

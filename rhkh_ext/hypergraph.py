@@ -1,0 +1,192 @@
+"""The training facts as a graph, with the sparse plans that the aggregation kernel follows."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from rhkh_ext.data.facts import Facts, offsets_of
+
+# Up to this arity every pair of positions is an entry. Pairs grow as arity squared, so a longer
+# fact sends each entity the sum of its messages less the entity's own.
+MAX_PAIRED_ARITY = 8
+MAX_IDS = 2**31 - 1  # plans hold 32-bit ids
+
+
+class Plans(NamedTuple):
+    """`out[row] = Σ weight · left[i] · right[j]`, with the transposes that give its gradients.
+
+    Each plan is three tensors: row offsets, `(i, j)` pairs sorted by `j` within a row, and weights.
+    """
+
+    forward: list[Tensor]
+    left_gradient: list[Tensor]
+    right_gradient: list[Tensor]
+
+    @classmethod
+    def build(
+        cls, rows: Tensor, left: Tensor, right: Tensor, weights: Tensor, sizes: tuple[int, int, int]
+    ) -> Plans:
+        """`sizes` are the numbers of output, left and right rows."""
+
+        def plan(row: Tensor, i: Tensor, j: Tensor, num_rows: int, num_j: int) -> list[Tensor]:
+            order = torch.argsort(row * num_j + j, stable=True)
+            offsets = torch.bincount(row + 1, minlength=num_rows + 1).cumsum(0)
+            return [offsets, torch.stack([i.int()[order], j.int()[order]], 1), weights[order]]
+
+        return cls(
+            plan(rows, left, right, sizes[0], sizes[2]),
+            plan(left, rows, right, sizes[1], sizes[2]),
+            plan(right, rows, left, sizes[2], sizes[1]),
+        )
+
+    def to(self, device: torch.device) -> Plans:
+        return Plans(*([tensor.to(device) for tensor in plan] for plan in self))
+
+
+class Hypergraph:
+    """Facts over `num_entities` entities.
+
+    `facts` is a `Facts`, or an integer tensor of rows `(relation, e_1, ...)` padded with -1.
+    `arities` is needed only to cover relations that have no fact here. Slots are numbered relation
+    by relation: the arities of the relations before it, plus the position.
+
+    `lazy` puts off building the plans until they are needed, which `torch.compile` cannot trace.
+    """
+
+    def __init__(
+        self,
+        facts: Facts | Tensor | ArrayLike,
+        num_entities: int,
+        arities: Sequence[int] | Tensor | None = None,
+        *,
+        lazy: bool = False,
+    ) -> None:
+        device = facts.device if isinstance(facts, Tensor) else torch.device("cpu")
+        if not isinstance(facts, Facts):
+            facts = Facts.from_padded(facts.cpu() if isinstance(facts, Tensor) else facts)
+        _check_range("entity", facts.entities, num_entities)
+        self.facts = facts
+        self.num_entities = num_entities
+        self.arities = _arities_of(facts, arities)
+        self.num_relations = len(self.arities)
+        self.slot_starts = offsets_of(self.arities)  # (relations + 1,)
+        self.num_slots = int(self.slot_starts[-1])
+        if max(num_entities, self.num_slots, len(facts)) > MAX_IDS:
+            raise ValueError(f"a graph holds at most {MAX_IDS:,} entities, slots and facts")
+
+        # One value for each position of each fact.
+        self.entities = torch.tensor(facts.entities, device=device)
+        self.owners = torch.tensor(facts.owners, device=device)
+        self.slots = torch.tensor(self.slots_of(facts), device=device)
+
+        memberships = torch.unique(self.owners * num_entities + self.entities)
+        self.degrees = torch.bincount(memberships % max(num_entities, 1), minlength=num_entities)
+        self._plans = None if lazy else self._build_plans()
+
+    @property
+    def device(self) -> torch.device:
+        return self.entities.device
+
+    def to(self, device: torch.device | str) -> Hypergraph:
+        """The same graph on `device`; this one stays where it is."""
+        entities = self.entities.to(device)
+        if entities is self.entities:
+            return self
+        moved = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor):
+                setattr(moved, name, value.to(device))
+        moved._plans = self._plans and [plans.to(moved.device) for plans in self._plans]
+        return moved
+
+    def slots_of(self, facts: Facts) -> np.ndarray:
+        """The slot of each position of `facts`."""
+        return np.repeat(self.slot_starts[facts.relations], facts.arities) + facts.positions
+
+    def degree_scale(self, dtype: torch.dtype = torch.float32) -> Tensor:
+        """`deg(e)^-1/2`, where an entity in no fact counts as degree 1."""
+        return self.degrees.clamp(min=1).to(dtype).rsqrt()
+
+    @property
+    def plans(self) -> list[Plans]:
+        """The plans of messages between entities; then, if there are long facts, those that sum
+        each one's messages and those that hand the sums out."""
+        if self._plans is None:
+            self._plans = self._build_plans()
+        return self._plans
+
+    def _build_plans(self) -> list[Plans]:
+        arities = torch.from_numpy(self.facts.arities).to(self.device)
+        is_long = arities > MAX_PAIRED_ARITY
+        plans = [self._message_plans(arities[self.owners])]
+        if is_long.any():
+            inside = is_long[self.owners]
+            facts = (is_long.cumsum(0) - 1)[self.owners[inside]]
+            entities, count = self.entities[inside], int(is_long.sum())
+            scale, total = self.degree_scale()[entities], self.num_entities
+            plans += [
+                Plans.build(
+                    facts, entities, self.slots[inside], scale, (count, total, self.num_slots)
+                ),
+                Plans.build(entities, torch.zeros_like(facts), facts, scale, (total, 1, count)),
+            ]
+        return plans
+
+    def _message_plans(self, arity: Tensor) -> Plans:
+        total = max(self.num_entities, 1)
+        distinct, message = torch.unique(self.slots * total + self.entities, return_inverse=True)
+        width = max(len(distinct), 1)
+        position = torch.from_numpy(self.facts.positions).to(self.device)
+
+        # A key is (receiver, message, whether it is taken away), so that equal entries merge.
+        own = torch.nonzero(arity > MAX_PAIRED_ARITY)[:, 0]
+        keys = [(self.entities[own] * width + message[own]) * 2 + 1]
+        receivers = torch.nonzero(arity <= MAX_PAIRED_ARITY)[:, 0]
+        for step in range(1, MAX_PAIRED_ARITY):
+            receivers = receivers[arity[receivers] > step]
+            at = position[receivers]
+            senders = receivers - at + (at + step) % arity[receivers]
+            keys.append((self.entities[receivers] * width + message[senders]) * 2)
+        key, count = torch.unique(torch.cat(keys), return_counts=True)
+
+        rows, sent = key // (2 * width), distinct[key // 2 % width]
+        sources, scale = sent % total, self.degree_scale()
+        weights = count * (1 - key % 2 * 2) * scale[rows] * scale[sources]
+        sizes = (self.num_entities, self.num_entities, self.num_slots)
+        return Plans.build(rows, sources, sent // total, weights, sizes)
+
+
+def _check_range(kind: str, ids: np.ndarray, size: int) -> None:
+    outside = (ids < 0) | (ids >= size)
+    if outside.any():
+        raise ValueError(f"{kind} id {ids[outside][0]} is outside 0..{size - 1}")
+
+
+def _arities_of(facts: Facts, given: Sequence[int] | Tensor | None) -> list[int]:
+    if given is None:
+        _check_range("relation", facts.relations, MAX_IDS)
+        present, first = np.unique(facts.relations, return_index=True)
+        missing = np.flatnonzero(present != np.arange(len(present)))
+        if len(missing):
+            raise ValueError(f"relation {missing[0]} has no fact: pass arities=[...]")
+        arities = facts.arities[first]
+    else:
+        arities = np.array([int(arity) for arity in given], dtype=np.int64)
+        _check_range("relation", facts.relations, len(arities))
+    if (arities < 2).any():
+        raise ValueError(f"relation {np.argmax(arities < 2)} has an arity below 2")
+    wrong = np.flatnonzero(facts.arities != arities[facts.relations])
+    if len(wrong):
+        fact, relation = wrong[0], facts.relations[wrong[0]]
+        raise ValueError(
+            f"fact {fact} has {facts.arities[fact]} entities, "
+            f"but relation {relation} has arity {arities[relation]}"
+        )
+    return arities.tolist()

@@ -1,0 +1,39 @@
+"""Fused operators with autograd. Each runs a native kernel where it has one, else its twin.
+
+A module here holds one op: the public function, its pure-PyTorch `twin`, and the registration of
+the kernel of the same name in `csrc/`.
+"""
+
+from rhkh_ext.ops.adaptive_step import adaptive_step
+from rhkh_ext.ops.backend import active_isa, available_isas, use_backend, use_isa
+from rhkh_ext.ops.circular_correlation import circular_correlation
+from rhkh_ext.ops.conv_features import conv_features
+from rhkh_ext.ops.fourier import fourier
+from rhkh_ext.ops.gather import gather
+from rhkh_ext.ops.leave_one_out import leave_one_out
+from rhkh_ext.ops.linear import linear
+from rhkh_ext.ops.norm_activate import norm_activate
+from rhkh_ext.ops.rank import rank
+from rhkh_ext.ops.rhnn_aggregate import rhnn_aggregate
+from rhkh_ext.ops.softmax_loss import log_probabilities, softmax_loss
+from rhkh_ext.ops.topk import topk
+
+__all__ = [
+    "active_isa",
+    "adaptive_step",
+    "available_isas",
+    "circular_correlation",
+    "conv_features",
+    "fourier",
+    "gather",
+    "leave_one_out",
+    "linear",
+    "log_probabilities",
+    "norm_activate",
+    "rank",
+    "rhnn_aggregate",
+    "softmax_loss",
+    "topk",
+    "use_backend",
+    "use_isa",
+]

@@ -1,0 +1,119 @@
+"""Decides whether a call runs a native kernel or its PyTorch twin, and at what precision."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import overload
+
+import torch  # isort: skip  (first, so that the kernels share its OpenMP threads)
+import _rhkh_native as native
+from torch import Tensor
+
+from rhkh_ext.errors import UserError
+
+BACKENDS = ("auto", "native", "torch")
+CUDA_COMPILED: bool = native.cuda_compiled
+_NO_CUDA_BUILD = (
+    "rhkh_ext was built without its CUDA kernels. To build them, install the CUDA toolkit and run "
+    "`RHKH_CUDA=ON pip install --force-reinstall --no-deps .` in the checkout."
+)
+
+_backend = "auto"
+_warned_of_slow_path = False
+
+
+@contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Within the block, ops run on `name`, in every thread.
+
+    `auto` takes a kernel where there is one and the twin elsewhere, `torch` always takes the twin,
+    and `native` refuses a device or dtype that has no kernels.
+    """
+    global _backend
+    if name not in BACKENDS:
+        raise UserError(f"unknown backend {name!r}: choose from {', '.join(BACKENDS)}")
+    previous, _backend = _backend, name
+    try:
+        yield
+    finally:
+        _backend = previous
+
+
+@contextmanager
+def use_isa(name: str) -> Iterator[None]:
+    """Within the block, CPU kernels use the instruction set `name`, one of `available_isas()`."""
+    previous = active_isa()
+    native.select_isa(name)
+    try:
+        yield
+    finally:
+        native.select_isa(previous)
+
+
+def available_isas() -> list[str]:
+    """The instruction sets that this CPU can run, narrowest first."""
+    return native.available_isas()
+
+
+def active_isa() -> str:
+    return native.active_isa()
+
+
+def has_kernels(device: torch.device, dtype: torch.dtype = torch.float32) -> bool:
+    """Whether, on the active backend, tensors like these go to native kernels."""
+    if _backend == "torch":
+        return False
+    lacks_build = device.type == "cuda" and not CUDA_COMPILED
+    if dtype == torch.float32 and device.type in ("cpu", "cuda") and not lacks_build:
+        return True
+    if _backend == "native":
+        raise UserError(
+            _NO_CUDA_BUILD if lacks_build else f"there are no kernels for {dtype} on {device.type}"
+        )
+    if lacks_build and not torch.compiler.is_compiling():
+        _warn_of_slow_path()
+    return False
+
+
+def _warn_of_slow_path() -> None:
+    global _warned_of_slow_path
+    if not _warned_of_slow_path:
+        _warned_of_slow_path = True
+        logging.getLogger("rhkh_ext").warning("Using the slower PyTorch path: %s", _NO_CUDA_BUILD)
+
+
+def use_kernel(op: str, first: Tensor, *others: Tensor | None) -> bool:
+    """`has_kernels` for an op's floating-point inputs, which must agree in dtype and device."""
+    if not first.is_floating_point():
+        raise TypeError(f"{op}: expected floating-point tensors, got {first.dtype}")
+    for other in others:
+        if other is not None and other.dtype != first.dtype:
+            raise TypeError(f"{op}: got both {first.dtype} and {other.dtype}")
+        if other is not None and other.device != first.device:
+            raise ValueError(f"{op}: got tensors on both {first.device} and {other.device}")
+    return has_kernels(first.device, first.dtype)
+
+
+@overload
+def widen(tensor: Tensor) -> Tensor: ...
+@overload
+def widen(tensor: None) -> None: ...
+def widen(tensor: Tensor | None) -> Tensor | None:
+    """Under autocast, ops take and return float32; only their matrix products are narrower."""
+    if tensor is None or tensor.dtype not in (torch.bfloat16, torch.float16):
+        return tensor
+    return tensor.float() if torch.is_autocast_enabled(tensor.device.type) else tensor
+
+
+def wants_bf16(tensor: Tensor) -> bool:
+    kind = tensor.device.type
+    return torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.bfloat16
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """Whether the hardware multiplies bf16 itself."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and active_isa() == "avx512_bf16"

@@ -1,0 +1,49 @@
+"""Argument checks that an op's kernel and its twin share."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+
+def check_shape(op: str, name: str, tensor: Tensor | None, *shape: int | None) -> None:
+    """`None` in `shape` allows any size."""
+    if tensor is None:
+        return
+    if tensor.dim() != len(shape) or any(
+        want is not None and want != got for want, got in zip(shape, tensor.shape, strict=True)
+    ):
+        wanted = ", ".join("any" if size is None else str(size) for size in shape)
+        raise ValueError(f"{op}: {name} has shape {tuple(tensor.shape)}, expected ({wanted})")
+
+
+def as_ids(op: str, name: str, ids: Tensor, device: torch.device, *shape: int | None) -> Tensor:
+    """`ids` as int64, once its dtype, device and shape are right."""
+    if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
+        raise TypeError(f"{op}: {name} must hold integers, got {ids.dtype}")
+    if ids.device != device:
+        raise ValueError(f"{op}: {name} is on {ids.device}, expected {device}")
+    check_shape(op, name, ids, *shape)
+    return ids.long()
+
+
+def can_read(tensor: Tensor) -> bool:
+    """Whether values can be looked at: not while compiling, or recording a CUDA graph."""
+    if torch.compiler.is_compiling():
+        return False
+    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def check_range(op: str, name: str, ids: Tensor, low: int, end: int) -> None:
+    if can_read(ids) and ids.numel():
+        least, most = (int(bound) for bound in torch.aminmax(ids))
+        if least < low or most >= end:
+            found = least if least < low else most
+            raise IndexError(f"{op}: {name} holds {found}, outside {low}..{end - 1}")
+
+
+def check_offsets(op: str, offsets: Tensor, total: int) -> None:
+    if can_read(offsets) and (
+        len(offsets) == 0 or offsets[0] != 0 or offsets[-1] != total or (offsets.diff() < 0).any()
+    ):
+        raise ValueError(f"{op}: offsets must rise from 0 to {total}")

@@ -1,0 +1,68 @@
+"""The orthonormal real Fourier transform, in which correlation is elementwise.
+
+A spectrum is as wide as its signal: the real parts of frequencies `0..d//2`, then the imaginary
+parts of `1..(d-1)//2`.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rhkh_ext.ops.backend import use_kernel, widen
+from rhkh_ext.ops.binding import gradient_of, launch, operator
+from rhkh_ext.ops.checks import check_shape
+from rhkh_ext.ops.circular_correlation import MAX_DIRECT_WIDTH
+
+
+def fourier(x: Tensor, inverse: bool = False) -> Tensor:
+    """The spectrum of each row of `x`, `(rows, d)`, or with `inverse` the signal of each."""
+    x = widen(x)
+    check_shape("fourier", "x", x, None, None)
+    if use_kernel("fourier", x) and x.is_cpu and 0 < x.shape[1] <= MAX_DIRECT_WIDTH:
+        return _fourier(x, inverse)
+    return twin(x, inverse)
+
+
+def spectrum_scale(like: Tensor) -> Tensor:
+    """What turns an orthonormal spectrum as wide as `like` into a plain DFT."""
+    d = like.shape[-1]
+    index = torch.arange(d, device=like.device)
+    is_real = (index == 0) | (2 * index == d)
+    return ((is_real.to(like.dtype) + 1) * (d / 2)).sqrt()
+
+
+def twin(x: Tensor, inverse: bool = False) -> Tensor:
+    if x.numel() == 0:
+        return x.clone()
+    d, dtype = x.shape[1], x.dtype
+    x = x.to(torch.promote_types(dtype, torch.float32))
+    if inverse:
+        real, imaginary = (x * spectrum_scale(x)).tensor_split([d // 2 + 1], dim=1)
+        imaginary = torch.nn.functional.pad(imaginary, (1, 1 - d % 2))
+        return torch.fft.irfft(torch.complex(real, imaginary), n=d).to(dtype)
+    plain = torch.fft.rfft(x)
+    parts = torch.cat([plain.real, plain.imag[:, 1 : (d + 1) // 2]], dim=1)
+    return (parts / spectrum_scale(x)).to(dtype)
+
+
+@functools.lru_cache(maxsize=16)
+def _basis(d: int) -> Tensor:
+    return twin(torch.eye(d, dtype=torch.float64, device="cpu")).float()
+
+
+def _run(x: Tensor, inverse: bool, out: Tensor) -> None:
+    launch("fourier", x, _basis(x.shape[1]), inverse, out)
+
+
+@operator("fourier(Tensor x, bool inverse) -> Tensor", _run)
+def _fourier(x: Tensor, inverse: bool) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+@gradient_of(_fourier, lambda inputs, output: inputs[1:])
+def _(needed: tuple[bool, ...], grad: Tensor, inverse: bool) -> Any:
+    return (_fourier(grad, not inverse),)  # orthonormal: the transpose is the inverse

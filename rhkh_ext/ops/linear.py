@@ -1,0 +1,58 @@
+"""A matrix product that takes and returns float32, whatever precision it multiplies in."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rhkh_ext.ops.backend import use_kernel, wants_bf16, widen
+from rhkh_ext.ops.binding import gradient_of, launch, operator
+from rhkh_ext.ops.checks import check_shape
+
+
+def linear(
+    x: Tensor,  # (rows, inputs)
+    weight: Tensor,  # (inputs, outputs)
+    bias: Tensor | None = None,  # (outputs,) or (rows, outputs)
+) -> Tensor:
+    """`x @ weight + bias`. On the CPU a row's result does not depend on the other rows."""
+    x, weight, bias = widen(x), widen(weight), widen(bias)
+    check_shape("linear", "x", x, None, None)
+    check_shape("linear", "weight", weight, x.shape[1], None)
+    if bias is not None:
+        check_shape("linear", "bias", bias, *(x.shape[0], weight.shape[1])[-max(bias.dim(), 1) :])
+    if use_kernel("linear", x, weight, bias) and x.is_cpu:  # cuBLAS needs no help
+        return _linear(x, weight, None if bias is None else bias.contiguous(), wants_bf16(x), False)
+    return twin(x, weight, bias)
+
+
+def twin(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    product = torch.mm(x, weight).to(x.dtype)
+    return product if bias is None else product + bias
+
+
+def _run(*arguments: object) -> None:
+    launch("linear", *arguments, strided=True)
+
+
+@operator("linear(Tensor x, Tensor weight, Tensor? bias, bool bf16, bool split) -> Tensor", _run)
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, bf16: bool, split: bool) -> Tensor:
+    return x.new_empty(x.shape[0], weight.shape[1])
+
+
+def _keep(inputs: tuple[Any, ...], output: Tensor) -> tuple[Any, ...]:
+    x, weight, bias, bf16, _ = inputs
+    return x, weight, bias is not None and bias.dim() == 1, bf16
+
+
+@gradient_of(_linear, _keep)
+def _(
+    needed: tuple[bool, ...], grad: Tensor, x: Tensor, weight: Tensor, one_row: bool, bf16: bool
+) -> Any:
+    return (
+        _linear(grad, weight.t(), None, bf16, False) if needed[0] else None,
+        _linear(x.t(), grad, None, bf16, True) if needed[1] else None,
+        (grad.sum(0) if one_row else grad) if needed[2] else None,
+    )

@@ -1,0 +1,92 @@
+"""RHNN's message passing, eq. 2-5: correlation, role gather and scatter in one kernel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rhkh_ext.hypergraph import Hypergraph, Plans
+from rhkh_ext.ops.backend import use_kernel, widen
+from rhkh_ext.ops.binding import gradient_of, keep_inputs, launch, operator
+from rhkh_ext.ops.checks import check_shape
+from rhkh_ext.ops.circular_correlation import twin as correlation_twin
+from rhkh_ext.ops.fourier import fourier, spectrum_scale
+
+
+def rhnn_aggregate(
+    entities: Tensor,  # (N, d)
+    roles: Tensor,  # (num_slots, d)
+    graph: Hypergraph,
+    *,
+    spectral: bool = False,
+) -> Tensor:  # (N, d)
+    """`agg(e) = deg(e)^-½ Σ deg(e_p)^-½ (e_p ⋆ r_p)` over the other positions of `e`'s facts.
+
+    With `spectral`, `entities` and the result are spectra (see `ops.fourier`), which saves
+    transforming the whole table twice.
+    """
+    entities, roles = widen(entities), widen(roles)
+    check_shape("rhnn_aggregate", "entities", entities, graph.num_entities, None)
+    check_shape("rhnn_aggregate", "roles", roles, graph.num_slots, entities.shape[1])
+    if graph.device != entities.device:
+        raise ValueError(
+            f"rhnn_aggregate: the graph is on {graph.device}, the entities on {entities.device}"
+        )
+    if not use_kernel("rhnn_aggregate", entities, roles):
+        if spectral:
+            return fourier(twin(fourier(entities, inverse=True), roles, graph))
+        return twin(entities, roles, graph)
+
+    spectra = entities if spectral else fourier(entities)
+    role_spectra = fourier(roles) * spectrum_scale(roles)
+    plans = graph.plans
+    out = sum_products(spectra, role_spectra, plans[0])
+    if len(plans) > 1:
+        d = entities.shape[1]
+        one = (torch.arange(d, device=entities.device) <= d // 2).to(entities.dtype)
+        out = out + sum_products(one[None], sum_products(spectra, role_spectra, plans[1]), plans[2])
+    return out if spectral else fourier(out, inverse=True)
+
+
+def twin(entities: Tensor, roles: Tensor, graph: Hypergraph) -> Tensor:
+    scale = graph.degree_scale(entities.dtype)[:, None]
+    senders = (entities * scale).index_select(0, graph.entities)
+    messages = correlation_twin(senders, roles.index_select(0, graph.slots))
+    totals = messages.new_zeros(len(graph.facts), entities.shape[1])
+    totals = totals.index_add(0, graph.owners, messages)
+    from_others = totals.index_select(0, graph.owners) - messages
+    return torch.zeros_like(entities).index_add(0, graph.entities, from_others) * scale
+
+
+def sum_products(left: Tensor, right: Tensor, plans: Plans) -> Tensor:
+    """`Σ weight · conj(left[i]) · right[j]` for each row of `plans`, on spectra."""
+    return _aggregate(left, right, plans.forward + plans.left_gradient + plans.right_gradient, True)
+
+
+def _run(left: Tensor, right: Tensor, plans: list[Tensor], conjugate: bool, out: Tensor) -> None:
+    launch("rhnn_aggregate", left, right, *plans[:3], conjugate, out)
+
+
+@operator(
+    "rhnn_aggregate(Tensor left, Tensor right, Tensor[] plans, bool conjugate) -> Tensor", _run
+)
+def _aggregate(left: Tensor, right: Tensor, plans: list[Tensor], conjugate: bool) -> Tensor:
+    return left.new_empty(plans[0].shape[0] - 1, left.shape[1])
+
+
+@gradient_of(_aggregate, keep_inputs)
+def _(
+    needed: tuple[bool, ...],
+    grad: Tensor,
+    left: Tensor,
+    right: Tensor,
+    plans: list[Tensor],
+    _: bool,
+) -> Any:
+    grad = grad.contiguous()
+    return (
+        _aggregate(grad, right, plans[3:6], True) if needed[0] else None,
+        _aggregate(grad, left, plans[6:], False) if needed[1] else None,
+    )
