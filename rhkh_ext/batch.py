@@ -1,0 +1,77 @@
+"""Facts on a device, as one flat list of positions."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rhkh_ext.data.facts import Facts, offsets_of
+from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.ops import gather, leave_one_out
+
+
+class Batch(NamedTuple):
+    """Fact `i` is the positions `offsets[i]:offsets[i + 1]`. Each position is also a query.
+
+    A batch that is padded to a fixed size ends in a dummy fact whose answers are all -1.
+    """
+
+    offsets: Tensor  # (facts + 1,)
+    entities: Tensor  # (positions,); 0 where the entity is unknown
+    answers: Tensor  # (positions,): the entity, or -1 where it is unknown
+    relations: Tensor  # (positions,)
+    positions: Tensor  # (positions,): the place within the fact
+    slots: Tensor  # (positions,)
+    owners: Tensor  # (positions,): the fact
+    asked: Tensor | None = None  # (queries,): the positions to make queries of, if not all
+
+    @classmethod
+    def of(cls, facts: Facts, graph: Hypergraph) -> Batch:
+        """All of `facts`, on the graph's device."""
+        ids = torch.arange(len(facts), device=graph.device)
+        return FactTable(facts, graph).batch(ids, len(facts.entities), padded=False)
+
+    def pick(self, rows: Tensor) -> Tensor:
+        """Of one row for each position, those of the queries."""
+        return rows if self.asked is None else gather(rows, self.asked)
+
+    def mean_by_fact(self, values: Tensor) -> Tensor:
+        """Of one value for each position, the mean of each fact's; 0 for an empty fact."""
+        totals = values + leave_one_out(values[:, None], self.offsets)[:, 0]
+        arities = self.offsets.diff()
+        firsts = gather(torch.nn.functional.pad(totals, (0, 1)), self.offsets[:-1])
+        return firsts * (arities > 0) / arities.clamp(min=1)
+
+
+class FactTable:
+    """Keeps facts on the graph's device and cuts batches from them without asking the host."""
+
+    def __init__(self, facts: Facts, graph: Hypergraph) -> None:
+        def on_device(array: np.ndarray) -> Tensor:
+            return torch.tensor(array, device=graph.device)
+
+        # One more fact, which is empty, stands in for padding.
+        self.padding = len(facts)
+        self._arities = on_device(np.append(facts.arities, 0))
+        self._starts = on_device(offsets_of(facts.arities))
+        self._relations = on_device(np.append(facts.relations, 0))
+        self._entities = on_device(np.append(facts.entities, -1))
+        self._slot_starts = on_device(graph.slot_starts)
+
+    def batch(self, ids: Tensor, size: int, *, padded: bool) -> Batch:
+        """The facts `ids` as `size` positions: exactly their number or, if `padded`, no fewer."""
+        offsets = torch.nn.functional.pad(self._arities[ids].cumsum(0), (1, 0))
+        index = torch.arange(size, device=ids.device)
+        owners = torch.searchsorted(offsets, index, right=True) - 1
+        positions = index - offsets[owners]
+        if padded:
+            positions = positions * (owners < len(ids))
+            ids = torch.nn.functional.pad(ids, (0, 1), value=self.padding)
+            offsets = torch.nn.functional.pad(offsets, (0, 1), value=size)
+        facts = ids[owners]
+        answers, relations = self._entities[self._starts[facts] + positions], self._relations[facts]
+        slots = self._slot_starts[relations] + positions
+        return Batch(offsets, answers.clamp(min=0), answers, relations, positions, slots, owners)

@@ -1,0 +1,88 @@
+"""What a model provides, to be trained, evaluated and asked for predictions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rhkh_ext.batch import Batch
+from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.nn import RHNNLayer, role_table, xavier_table
+from rhkh_ext.settings import Settings
+
+
+class Targets(NamedTuple):
+    """Queries that share their candidates. They score `queries @ candidates.T + bias`."""
+
+    rows: Tensor | slice  # which of the batch's queries these are
+    queries: Tensor
+    candidates: Tensor
+    bias: Tensor | None
+
+
+class Model(nn.Module):
+    """An entity table, `settings.layers` RHNN layers over it, and a subclass's scorer.
+
+    A subclass defines `scores` and `queries`. Both take `table`, the result of `encode`.
+    """
+
+    # Changes to the default settings, by preset; "paper/JF17K" refines "paper" on that benchmark.
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    # What a row of a parameter stands for: "entity", "relation" or "slot". A warm start matches
+    # these rows by name.
+    rows: ClassVar[Mapping[str, str]] = {
+        "entities": "entity",
+        "entity_bias": "entity",
+        "roles": "slot",
+        "relations": "relation",
+    }
+
+    # True lets a step be a CUDA graph: no shape depends on a value, and the host reads none.
+    static_shapes: ClassVar[bool] = False
+
+    def __init__(self, graph: Hypergraph, settings: Settings) -> None:
+        super().__init__()
+        self._graph, self.settings = graph, settings
+        dim = settings.dim
+        self.entities = xavier_table(graph.num_entities, dim)  # spectra, if there are layers
+        self.entity_bias = (
+            nn.Parameter(torch.zeros(graph.num_entities)) if settings.entity_bias else None
+        )
+        if settings.layers:
+            self.roles = role_table(graph.num_slots, dim)
+        dropouts = {"dropout": settings.dropout, "inner_dropout": settings.inner_dropout}
+        self.layers = nn.ModuleList(
+            RHNNLayer(dim, dim, spectral=depth == 0, **dropouts) for depth in range(settings.layers)
+        )
+
+    @property
+    def graph(self) -> Hypergraph:
+        """The training facts, on the model's device."""
+        self._graph = self._graph.to(self.entities.device)
+        return self._graph
+
+    def encode(self) -> Tensor:
+        """Every entity's vector, `(N, dim)`."""
+        table: Tensor = self.entities
+        for layer in self.layers:
+            table = layer(table, self.roles, self.graph)
+        return table
+
+    def scores(self, table: Tensor, batch: Batch) -> Tensor:
+        """Each fact's score, `(facts,)`."""
+        raise NotImplementedError
+
+    def queries(self, table: Tensor, batch: Batch) -> Tensor:
+        """For each query, a vector that scores a candidate by its product with it.
+
+        It must not depend on the entity at the query's own position. `batch.pick` narrows a tensor
+        with a row for each position to the queries.
+        """
+        raise NotImplementedError
+
+    def targets(self, table: Tensor, batch: Batch) -> Iterator[Targets]:
+        """The batch's queries, in one group unless the candidates depend on the slot."""
+        yield Targets(slice(None), self.queries(table, batch), table, self.entity_bias)

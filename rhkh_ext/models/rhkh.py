@@ -1,0 +1,46 @@
+"""RHKH: the N-ConvE scorer over the RHNN encoder."""
+
+from __future__ import annotations
+
+from torch import Tensor
+from torch.nn import functional
+
+from rhkh_ext import ops
+from rhkh_ext.batch import Batch
+from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.models.base import Model
+from rhkh_ext.nn import NConvE, role_table, xavier_table
+from rhkh_ext.settings import Settings
+
+
+class RHKH(Model):
+    static_shapes = True
+
+    def __init__(self, graph: Hypergraph, settings: Settings) -> None:
+        super().__init__(graph, settings)
+        if not self.layers:
+            self.roles = role_table(graph.num_slots, settings.dim)
+        self.relations = xavier_table(graph.num_relations, settings.dim)
+        self.scorer = NConvE(
+            settings.dim,
+            max(graph.arities),
+            filters=settings.filters,
+            kernel_size=settings.kernel_size,
+            activation=settings.activation,
+            feature_dropout=settings.feature_dropout,
+            hidden_dropout=settings.hidden_dropout,
+        )
+
+    def scores(self, table: Tensor, batch: Batch) -> Tensor:
+        return self.scorer(*self._vectors(table, batch), batch)
+
+    def queries(self, table: Tensor, batch: Batch) -> Tensor:
+        return self.scorer.queries(*self._vectors(table, batch), batch)
+
+    def _vectors(self, table: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        entities = ops.gather(table, batch.entities)
+        return (
+            functional.dropout(entities, self.settings.input_dropout, self.training),
+            ops.gather(self.roles, batch.slots),
+            ops.gather(self.relations, batch.relations),
+        )

@@ -1,0 +1,7 @@
+"""RHKH's two parts, as ordinary modules."""
+
+from rhkh_ext.nn.nconve import NConvE
+from rhkh_ext.nn.parameters import role_table, xavier_table
+from rhkh_ext.nn.rhnn import RHNNLayer
+
+__all__ = ["NConvE", "RHNNLayer", "role_table", "xavier_table"]

@@ -1,0 +1,101 @@
+"""Every setting of a model and its training, with the values that each may take."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rhkh_ext.errors import UserError
+
+
+def _number(default: float, low: float, high: float = math.inf) -> Any:
+    return dataclasses.field(default=default, metadata={"range": (low, high)})
+
+
+def _choice(*choices: str) -> Any:
+    return dataclasses.field(default=choices[0], metadata={"choices": choices})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """docs/settings.md explains each. `presets.choose_settings` fits them to a model and data."""
+
+    dim: int = _number(200, 1, 8192)
+    entity_bias: bool = False
+
+    # The RHNN encoder.
+    layers: int = _number(1, 0, 16)
+    inner_dropout: float = _number(0.0, 0, 0.99)
+    dropout: float = _number(0.3, 0, 0.99)
+
+    # The scorer.
+    filters: int = _number(8, 1, 1024)
+    kernel_size: int = _number(3, 1, 64)
+    activation: str = _choice("tanh", "relu")
+    input_dropout: float = _number(0.0, 0, 0.99)
+    feature_dropout: float = _number(0.3, 0, 0.99)
+    hidden_dropout: float = _number(0.0, 0, 0.99)
+
+    # The loss.
+    loss: str = _choice("softmax")
+    label_smoothing: float = _number(0.1, 0, 1)
+
+    # The optimiser.
+    optimizer: str = _choice("adam", "adagrad")
+    learning_rate: float = _number(0.003, 0)
+    schedule: str = _choice("one-cycle", "constant")
+    weight_decay: float = _number(0.0, 0)
+    batch_size: int = _number(256, 1)
+    epochs: int = _number(25, 1, 100_000)
+
+    # Choosing the best epoch.
+    validate_every: int = _number(1, 1)
+    valid_facts: int = _number(5000, 1)
+    patience: int = _number(15, 1)
+
+    seed: int = _number(0, 0, 2**63 - 1)
+    precision: str = _choice("auto", "float32", "bf16")
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
+
+    def replace(self, changes: Mapping[str, Any]) -> Settings:
+        """These settings with `changes`, whose values may be text as typed on a command line."""
+        names = [field.name for field in dataclasses.fields(self)]
+        for name in changes:
+            if name not in names:
+                near = difflib.get_close_matches(name, names) or names
+                raise UserError(f"there is no setting {name!r}: try {', '.join(near)}")
+        return dataclasses.replace(self, **changes)
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+def _checked(field: dataclasses.Field[Any], given: Any) -> Any:
+    kind: Any = type(field.default)
+    if kind is str:
+        choices = field.metadata["choices"]
+        if given not in choices:
+            raise UserError(f"{field.name} is {given!r}: choose from {', '.join(choices)}")
+        return given
+    try:
+        value = given.item() if hasattr(given, "item") else given  # NumPy's numbers
+        if isinstance(value, str):
+            value = json.loads(value.lower()) if kind is bool else kind(value)
+        if kind(value) != value or isinstance(value, bool) != (kind is bool) or math.isinf(value):
+            raise ValueError
+    except (TypeError, ValueError, OverflowError):
+        wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
+        raise UserError(f"{field.name} is {given!r}: it must be {wanted}") from None
+    low, high = field.metadata.get("range", (False, True))
+    if not low <= value <= high:
+        limits = f"at least {low}" if high == math.inf else f"between {low} and {high}"
+        raise UserError(f"{field.name} is {given!r}: it must be {limits}")
+    return kind(value)

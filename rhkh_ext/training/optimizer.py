@@ -1,0 +1,45 @@
+"""Adam or Adagrad on a schedule, with all of its state on the device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rhkh_ext import ops
+from rhkh_ext.settings import Settings
+
+WARM_UP = 0.05  # of a one-cycle schedule's steps
+
+
+def coefficients(settings: Settings, steps: Tensor, total: int) -> Tensor:
+    """What `ops.adaptive_step` needs at each of `steps`, which count from 1 up to `total`."""
+    steps = steps.double()
+    rate = torch.full_like(steps, settings.learning_rate)
+    if settings.schedule == "one-cycle":
+        progress = (steps - 0.5) / total
+        falling = (1 + torch.cos(math.pi * (progress - WARM_UP) / (1 - WARM_UP))) / 2
+        rate = rate * torch.where(progress < WARM_UP, progress / WARM_UP, falling)
+    shrink = 1 - rate * settings.weight_decay
+    columns: list[Tensor | float]
+    if settings.optimizer == "adam":
+        columns = [rate / (1 - 0.9**steps), 0.9, 0.999, 0.001, 1 / (1 - 0.999**steps), 1e-8, shrink]
+    else:
+        columns = [rate, 0.0, 1.0, 1.0, 1.0, 1e-10, shrink]
+    return torch.stack([torch.zeros_like(steps) + column for column in columns], 1).float()
+
+
+class Optimizer:
+    def __init__(self, model: nn.Module) -> None:
+        named = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        self.parameters = list(named.values())
+        self.means = {name: torch.zeros_like(p) for name, p in named.items()}
+        self.squares = {name: torch.zeros_like(p) for name, p in named.items()}
+
+    def step(self, grads: Sequence[Tensor | None], coefficients: Tensor) -> None:
+        state = zip(self.parameters, grads, self.means.values(), self.squares.values(), strict=True)
+        for parameter, grad, mean, square in state:
+            if grad is not None:
+                ops.adaptive_step(parameter, grad, mean, square, coefficients)

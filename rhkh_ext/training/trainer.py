@@ -1,0 +1,149 @@
+"""Epochs, validation, early stopping, and the state that a checkpoint holds."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rhkh_ext.data import Dataset, Facts
+from rhkh_ext.errors import UserError
+from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
+from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.models import Model
+from rhkh_ext.settings import Settings
+from rhkh_ext.training.optimizer import Optimizer, coefficients
+from rhkh_ext.training.step import Step
+
+Record = dict[str, Any]  # of one epoch: epoch, loss, seconds and, if it was validated, valid_mrr
+PADDING_MULTIPLE = 256  # few distinct batch sizes, so few CUDA graphs
+
+
+class Trainer:
+    """Builds a model on the training facts and fits it.
+
+    An epoch's randomness comes from the seed and the epoch's number alone, and torch's global
+    generators are left as they were. So the weights, the optimiser and `history` resume a run.
+    """
+
+    def __init__(
+        self, model: type[Model], data: Dataset, settings: Settings, device: torch.device
+    ) -> None:
+        self.settings, self.device, self.train_facts = settings, device, data.train
+        graph = Hypergraph(data.train, data.num_entities, data.arities, lazy=True)
+        with self._seeded(0) as random:
+            self.model = model(graph, settings).to(device)
+            self.valid_facts = data.valid[
+                random.permutation(len(data.valid))[: settings.valid_facts]
+            ]
+        self.optimizer = Optimizer(self.model)
+        self.step = Step(self.model, self.optimizer)
+        self.steps_per_epoch = math.ceil(len(data.train) / settings.batch_size)
+        self.history: list[Record] = []
+        self.best_weights: dict[str, Tensor] = {}
+        splits = [data.train, data.valid, data.test]
+        self.known = KnownAnswers(Facts.concatenate(splits), self.model.graph)  # filters ranks only
+
+    @property
+    def best_epoch(self) -> int:
+        """The first epoch with the highest validation MRR; without validation, the last one."""
+        validated = [record for record in self.history if "valid_mrr" in record]
+        best = max(validated, key=lambda record: record["valid_mrr"], default=None)
+        return best["epoch"] if best else len(self.history)
+
+    @property
+    def train_seconds(self) -> float:
+        return sum(record["seconds"] for record in self.history)
+
+    @property
+    def finished(self) -> bool:
+        stale = (len(self.history) - self.best_epoch) // self.settings.validate_every
+        return len(self.history) >= self.settings.epochs or stale >= self.settings.patience
+
+    def fit(self, on_step: Callable[[], object] | None = None) -> Iterator[Record]:
+        """Yields each epoch's record. Afterwards, call `restore_best`."""
+        while not self.finished:
+            epoch, start = len(self.history) + 1, time.perf_counter()
+            loss = self.train_epoch(epoch, on_step)
+            record = {"epoch": epoch, "loss": loss, "seconds": time.perf_counter() - start}
+            is_due = epoch % self.settings.validate_every == 0 or epoch == self.settings.epochs
+            if is_due and len(self.valid_facts):
+                metrics = evaluate(Ranker(self.model), self.valid_facts, self.known)
+                record["valid_mrr"] = metrics["mrr"]
+            self.history.append(record)
+            if self.best_epoch == epoch:
+                self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
+            yield record
+
+    def restore_best(self) -> None:
+        self.model.load_state_dict(self.best_weights)
+        self.model.eval()
+
+    def train_epoch(self, epoch: int, on_step: Callable[[], object] | None = None) -> float:
+        """One pass over the training facts, with `epoch` counted from 1. Gives the mean loss."""
+        count = self.steps_per_epoch
+        steps = (epoch - 1) * count + torch.arange(1, count + 1)
+        schedule = coefficients(self.settings, steps, self.settings.epochs * count).to(self.device)
+        total = torch.zeros((), device=self.device)
+        self.model.train()
+        with self._seeded(epoch) as random:
+            for (ids, size), step_coefficients in zip(self._batches(random), schedule, strict=True):
+                total += self.step(ids, size, step_coefficients)
+                if on_step:
+                    on_step()
+        extremes = [
+            torch.stack(p.detach().aminmax()) for p in self.optimizer.parameters if p.numel()
+        ]
+        if not torch.cat([total[None], *extremes]).isfinite().all():
+            raise UserError(f"training diverged in epoch {epoch}: lower learning_rate")
+        return float(total) / count
+
+    def state(self) -> dict[str, Tensor]:
+        """The tensors of a checkpoint, not copied."""
+        groups = {**self._live_state(), "best": self.best_weights}
+        return {f"{group}/{k}": v for group, tensors in groups.items() for k, v in tensors.items()}
+
+    def load_state(self, tensors: Mapping[str, Tensor], history: list[Record]) -> None:
+        for group, live in self._live_state().items():
+            for name, tensor in live.items():
+                tensor.copy_(tensors[f"{group}/{name}"])
+        self.best_weights = {
+            k: tensors[f"best/{k}"].to(self.device) for k in self.model.state_dict()
+        }
+        self.history = list(history)
+
+    def _live_state(self) -> dict[str, dict[str, Tensor]]:
+        return {
+            "model": self.model.state_dict(),
+            "mean": self.optimizer.means,
+            "square": self.optimizer.squares,
+        }
+
+    def _batches(self, random: np.random.Generator) -> Iterator[tuple[Tensor, int]]:
+        """Each step's fact ids, and how many positions to make room for."""
+        order = random.permutation(len(self.train_facts))
+        batch_size = min(self.settings.batch_size, len(order))
+        starts = np.arange(0, len(order), batch_size)
+        sizes = np.add.reduceat(self.train_facts.arities[order], starts)
+        if self.step.padded:
+            sizes[:] = math.ceil(sizes.max() / PADDING_MULTIPLE) * PADDING_MULTIPLE
+            order = np.append(order, np.full(-len(order) % batch_size, self.step.facts.padding))
+        ids = torch.from_numpy(order).to(self.device).split(batch_size)
+        return zip(ids, sizes.tolist(), strict=True)
+
+    @contextmanager
+    def _seeded(self, epoch: int) -> Iterator[np.random.Generator]:
+        random = np.random.default_rng([self.settings.seed, epoch])
+        seed, gpus = int(random.integers(2**63)), [self.device] * (self.device.type == "cuda")
+        with torch.random.fork_rng(gpus, device_type="cuda"):
+            torch.default_generator.manual_seed(seed)
+            for gpu in gpus:
+                with torch.cuda.device(gpu):
+                    torch.cuda.manual_seed(seed)
+            yield random
