@@ -42,7 +42,8 @@ class Settings:
     hidden_dropout: float = _number(0.0, 0, 0.99)
 
     # The loss.
-    loss: str = _choice("softmax")
+    loss: str = _choice("softmax", "sampled", "bce", "contrastive")
+    negatives: int = _number(0, 0, 1 << 16)  # per position, or per batch if sampled; 0 is automatic
     label_smoothing: float = _number(0.1, 0, 1)
 
     # The optimiser.

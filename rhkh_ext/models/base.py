@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from rhkh_ext import ops
 from rhkh_ext.batch import Batch
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.nn import RHNNLayer, role_table, xavier_table
@@ -21,6 +22,11 @@ class Targets(NamedTuple):
     queries: Tensor
     candidates: Tensor
     bias: Tensor | None
+
+    def scores_of(self, ids: Tensor) -> Tensor:
+        """The scores of a list of candidates for each query, `(queries, K)` like `ids`."""
+        scores = (ops.gather(self.candidates, ids) * self.queries[:, None]).sum(2)
+        return scores if self.bias is None else scores + ops.gather(self.bias, ids)
 
 
 class Model(nn.Module):
@@ -86,3 +92,13 @@ class Model(nn.Module):
     def targets(self, table: Tensor, batch: Batch) -> Iterator[Targets]:
         """The batch's queries, in one group unless the candidates depend on the slot."""
         yield Targets(slice(None), self.queries(table, batch), table, self.entity_bias)
+
+    def candidate_scores(self, table: Tensor, batch: Batch, candidates: Tensor) -> Tensor:
+        """The whole fact's score with each query's position given to each of its `candidates`.
+
+        Both are `(queries, K)`. A model whose `scores` are not its target scores overrides this.
+        """
+        scores = table.new_zeros(candidates.shape)
+        for targets in self.targets(table, batch):
+            scores[targets.rows] = targets.scores_of(candidates[targets.rows])
+        return scores

@@ -6,10 +6,14 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rhkh_ext import ops
 from rhkh_ext.batch import Batch
 from rhkh_ext.models import Model
+from rhkh_ext.training import negatives
+
+_ABSENT = -1e30  # a score with no weight; -inf would give a row of them a NaN gradient
 
 
 def softmax(model: Model, table: Tensor, batch: Batch) -> Tensor:
@@ -23,4 +27,61 @@ def softmax(model: Model, table: Tensor, batch: Batch) -> Tensor:
     return torch.stack(terms).sum()
 
 
-LOSSES: dict[str, Callable[[Model, Tensor, Batch], Tensor]] = {"softmax": softmax}
+def sampled(model: Model, table: Tensor, batch: Batch) -> Tensor:
+    """`softmax` over each query's answer and negatives that the batch shares."""
+    smoothing, count = model.settings.label_smoothing, model.settings.negatives
+    ids, is_answer = negatives.shared_negatives(
+        batch.entities, model.graph.num_entities, count or negatives.PER_BATCH
+    )
+    terms = []
+    for targets in model.targets(table, batch):
+        rows, queries, candidates, bias = targets
+        own, skipped = targets.scores_of(batch.entities[rows, None]), is_answer[rows]
+        rivals = ops.linear(
+            queries, ops.gather(candidates, ids).T, None if bias is None else ops.gather(bias, ids)
+        )
+        margins = rivals - own
+        log_sum = functional.softplus(margins.masked_fill(skipped, _ABSENT).logsumexp(1))
+        mean = margins.masked_fill(skipped, 0).sum(1) / (1 + len(ids) - skipped.sum(1))
+        terms.append(((log_sum - smoothing * mean) * (batch.answers[rows] >= 0)).sum())
+    return torch.stack(terms).sum() / (batch.answers >= 0).sum()
+
+
+def bce(model: Model, table: Tensor, batch: Batch) -> Tensor:
+    """Eq. 13: the logistic loss of a fact and its negatives, averaged within the fact."""
+    own, rivals = _own_and_rival_scores(model, table, batch)
+    arities = batch.offsets.diff()
+    total = batch.mean_by_fact(functional.softplus(-own[:, 0]))
+    total = total + batch.mean_by_fact(functional.softplus(rivals).sum(1)) * arities
+    return _mean_over_facts(total / (1 + rivals.shape[1] * arities), batch)
+
+
+def contrastive(model: Model, table: Tensor, batch: Batch) -> Tensor:
+    """Cross-entropy of a fact's score among those of all its negatives."""
+    own, rivals = _own_and_rival_scores(model, table, batch)
+    margins, arities = (rivals - own).logsumexp(1), batch.offsets.diff()
+    peaks = margins.new_zeros(len(arities))  # the fact's own margin is 0
+    peaks = peaks.scatter_reduce(0, batch.owners, margins.detach(), "amax")
+    masses = batch.mean_by_fact((margins - peaks[batch.owners]).exp()) * arities
+    return _mean_over_facts(peaks + ((-peaks).exp() + masses).log(), batch)
+
+
+def _own_and_rival_scores(model: Model, table: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    """For each position, its fact's score and those of the negatives that replace it."""
+    count = model.settings.negatives or negatives.PER_QUERY
+    candidates = negatives.answer_and_negatives(batch.entities, model.graph.num_entities, count)
+    scores = model.candidate_scores(table, batch, candidates)
+    return scores[:, :1], scores[:, 1:]
+
+
+def _mean_over_facts(losses: Tensor, batch: Batch) -> Tensor:
+    is_real = batch.mean_by_fact((batch.answers >= 0).to(losses.dtype)) > 0
+    return (losses * is_real).sum() / is_real.sum()
+
+
+LOSSES: dict[str, Callable[[Model, Tensor, Batch], Tensor]] = {
+    "softmax": softmax,
+    "sampled": sampled,
+    "bce": bce,
+    "contrastive": contrastive,
+}
