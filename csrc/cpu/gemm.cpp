@@ -54,15 +54,33 @@ RHKH_INLINE void tile(const Left& left, const Right& right, const Output& out, i
   }
 }
 
+class Prefetcher {
+ public:
+  Prefetcher(Upcoming memory, int64_t tiles)
+      : next_(memory.data), end_(next_ + memory.count), share_(divide_up(memory.count, tiles)) {}
+
+  RHKH_INLINE void fetch_share() {
+    const float* stop = next_ + lesser(share_, end_ - next_);
+    for (; next_ < stop; next_ += 16) __builtin_prefetch(next_, 0, 2);
+  }
+
+ private:
+  const float *next_, *end_;
+  int64_t share_;
+};
+
 // A panel of columns stays in L1 while all the rows pass over it. The operands are copies, so the
 // compiler knows that no store changes them.
 template <bool kBf16, int kVectors>
-void panel(const Left left, const Right right, const Output out, int64_t col, int64_t vectors) {
+void panel(const Left left, const Right right, const Output out, int64_t col, int64_t vectors,
+           Prefetcher (&ahead)[2]) {
   if constexpr (kVectors > 1) {
-    if (vectors < kVectors) return panel<kBf16, kVectors - 1>(left, right, out, col, vectors);
+    if (vectors < kVectors)
+      return panel<kBf16, kVectors - 1>(left, right, out, col, vectors, ahead);
   }
   int64_t row = 0;
   for (; row + kTileRows <= left.rows; row += kTileRows) {
+    for (Prefetcher& prefetcher : ahead) prefetcher.fetch_share();
     tile<kBf16, kTileRows, kVectors>(left, right, out, row, col);
   }
   for (; row + 2 <= left.rows; row += 2) tile<kBf16, 2, kVectors>(left, right, out, row, col);
@@ -156,15 +174,18 @@ Left pack_left(Precision precision, const Matrix& given, Word* buffer) {
   return {buffer, matrix.rows, words, stride, 1};
 }
 
-void multiply(const Left& left, const Right& right, const Output& out) {
+void multiply(const Left& left, const Right& right, const Output& out, Upcoming first,
+              Upcoming second) {
   // Panels of nearly equal width: a last one of a single vector would leave the units idle.
   int64_t vectors = divide_up(right.cols, kLanes);
+  const int64_t tiles = greater(1, left.rows / kTileRows * divide_up(vectors, kTileVectors));
+  Prefetcher ahead[2] = {{first, tiles}, {second, tiles}};
   for (int64_t col = 0; vectors > 0;) {
     const int64_t width = divide_up(vectors, divide_up(vectors, kTileVectors));
     if (uses_bf16(right.precision)) {
-      panel<true, kTileVectors>(left, right, out, col, width);
+      panel<true, kTileVectors>(left, right, out, col, width, ahead);
     } else {
-      panel<false, kTileVectors>(left, right, out, col, width);
+      panel<false, kTileVectors>(left, right, out, col, width, ahead);
     }
     col += width * kLanes;
     vectors -= width;

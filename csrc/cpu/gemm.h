@@ -66,8 +66,23 @@ Right pack_right(Precision precision, const Matrix& matrix, Word* buffer);
 // Writes the transpose of `matrix` as rows that lie `stride` apart.
 void transpose(const Matrix& matrix, float* out, int64_t stride);
 
+// Memory that the caller will read next. A product leaves the memory bus idle, so it fetches this
+// a few lines for each tile.
+struct Upcoming {
+  const float* data = nullptr;
+  int64_t count = 0;
+};
+
+// The span of a matrix, unless most of that span belongs to other blocks.
+RHKH_INLINE Upcoming upcoming(const Matrix& m) {
+  const int64_t span = (m.rows - 1) * m.row_stride + (m.cols - 1) * m.col_stride + 1;
+  return m.rows > 0 && m.cols > 0 && span <= 2 * m.rows * m.cols ? Upcoming{m.data, span}
+                                                                 : Upcoming{};
+}
+
 // out = left right + addend. Every element is summed in the same order, wherever it lies.
-void multiply(const Left& left, const Right& right, const Output& out);
+void multiply(const Left& left, const Right& right, const Output& out, Upcoming first = {},
+              Upcoming second = {});
 
 #ifdef __AVX512BF16__
 // 32 floats, rounded to bf16 in order.

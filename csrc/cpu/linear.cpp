@@ -17,22 +17,45 @@ struct Buffers {
               packed_size(op.precision, kDepthBlock, lesser(op.weight.cols, kColBlock))) {}
 };
 
+// What follows `size` items from `start`, up to the same number again.
+int64_t next_size(int64_t start, int64_t size, int64_t total) {
+  return greater(0, lesser(size, total - start - size));
+}
+
+// The piece of `whole` that the product of `rows` rows from `row`, out of `total`, should fetch.
+Upcoming share_of(Upcoming whole, int64_t row, int64_t rows, int64_t total) {
+  return {whole.data + whole.count * row / total, whole.count * rows / total};
+}
+
 void multiply_blocks(Precision precision, const Matrix& x, const Matrix& weight, const Output& out,
                      Word* left_buffer, Word* right_buffer) {
+  // Blocks of equal depth. An empty sum takes one round too, which writes the addend.
+  const int64_t total = greater(x.cols, 1);
+  const int64_t step = round_up(divide_up(total, divide_up(total, kDepthBlock)), 2);
   for (int64_t col = 0; col < weight.cols; col += kColBlock) {
-    // An empty sum takes one round too, which writes the addend.
-    for (int64_t from = 0; from < greater(x.cols, 1); from += kDepthBlock) {
-      const int64_t depth = lesser(kDepthBlock, x.cols - from);
-      const Matrix block = weight.block(from, col, depth, lesser(kColBlock, weight.cols - col));
-      const Right right = pack_right(precision, block, right_buffer);
+    const int64_t cols = lesser(kColBlock, weight.cols - col);
+    for (int64_t from = 0; from < total; from += step) {
+      const int64_t depth = lesser(step, x.cols - from), next_depth = next_size(from, step, x.cols);
+      const Right right = pack_right(precision, weight.block(from, col, depth, cols), right_buffer);
+      const Upcoming next_weight = upcoming(weight.block(from + depth, col, next_depth, cols));
+      const Upcoming next_x = upcoming(x.block(0, from + depth, x.rows, next_depth));
       for (int64_t row = 0; row < x.rows; row += kRowBlock) {
-        const Matrix rows = x.block(row, from, lesser(kRowBlock, x.rows - row), depth);
+        const int64_t rows = lesser(kRowBlock, x.rows - row);
+        const int64_t next_rows = next_size(row, kRowBlock, x.rows);
         Output target = accumulating(out.data + row * out.stride + col, out.stride, from > 0);
+        Upcoming first = upcoming(x.block(row + rows, from, next_rows, depth));
+        Upcoming second = share_of(next_weight, row, rows, x.rows);
+        if (next_x.count) first = share_of(next_x, row, rows, x.rows);
         if (from == 0 && out.addend) {
           target.addend = out.addend + row * out.addend_stride + col;
           target.addend_stride = out.addend_stride;
+          if (out.addend_stride) {
+            second = upcoming(
+                {target.addend + rows * out.addend_stride, next_rows, cols, out.addend_stride, 1});
+          }
         }
-        multiply(pack_left(precision, rows, left_buffer), right, target);
+        multiply(pack_left(precision, x.block(row, from, rows, depth), left_buffer), right, target,
+                 first, second);
       }
     }
   }

@@ -5,13 +5,10 @@
 // computed twice. The store is kQueryBlock values a candidate, however many queries there are.
 #include "ops/softmax_loss.h"
 
-#include "cpu/gemm.h"
-#include "cpu/parallel.h"
+#include "cpu/target_scores.h"
 
 namespace rhkh::RHKH_ISA {
 namespace {
-
-constexpr int64_t kQueryBlock = 256, kChunk = 192;
 
 // Two rows of exponentials are stored as two vectors, or as one of bf16 pairs.
 struct RowPair {
@@ -93,6 +90,16 @@ class Kernel {
 
   int64_t rows_in(int64_t chunk) const { return lesser(kChunk, in_.candidates - chunk * kChunk); }
 
+  // A chunk's part of a matrix shaped like the table, or its slice of scratch.
+  Upcoming of_table(const float* table, int64_t chunk) const {
+    if (chunk == chunks_) return {};
+    return {table + chunk * kChunk * in_.d, rows_in(chunk) * in_.d};
+  }
+  Upcoming of_slice(const Slices<>& slices, int64_t chunk) const {
+    if (chunk == chunks_) return {};
+    return {slices[chunk], slices[chunk + 1] - slices[chunk]};
+  }
+
   // The row of the chunk that holds a lane's answer, or -1.
   int64_t answer_row(int64_t chunk, int64_t lane) const {
     const int64_t row = answers_[lane] - chunk * kChunk;
@@ -119,15 +126,11 @@ class Kernel {
     const bool bf16 = bf16_, learns = learns_;
     Right queries = query_columns_;
     queries.cols = round_up(count_, kLanes);
-    multiply(chunk_operands_[chunk].rows, queries, {scores, stride});
-    if (in_.bias) {
-      for (int64_t row = 0; row < rows; ++row) {
-        const float bias = in_.bias[chunk * kChunk + row];
-        for (int64_t lane = 0; lane < count_; lane += kLanes) {
-          store(scores + row * stride + lane, load(scores + row * stride + lane) + bias);
-        }
-      }
-    }
+    const bool must_pack = first_ == 0 || !bf16;
+    multiply(chunk_operands_[chunk].rows, queries, {scores, stride},
+             must_pack ? of_table(in_.table, chunk + 1) : of_slice(packed_rows_, chunk + 1),
+             learns ? of_slice(exponentials_, chunk) : Upcoming{});
+    if (in_.bias) add_bias(in_.bias + chunk * kChunk, rows, count_, scores, stride);
     for (int64_t lane = 0; lane < count_; ++lane) {
       const int64_t row = answer_row(chunk, lane);
       if (row >= 0) answer_scores_[lane] = scores[row * stride + lane];
@@ -218,11 +221,13 @@ class Kernel {
     }
     const Matrix matrix{grads, rows, count_, stride, 1};
     multiply(pack_left(op_.precision, matrix, packed_grads_[part]), query_rows_,
-             accumulating(op_.grad_table + chunk * kChunk * d, d, first_ > 0));
+             accumulating(op_.grad_table + chunk * kChunk * d, d, first_ > 0),
+             bf16 ? of_slice(packed_columns_, chunk) : of_table(in_.table, chunk));
     const Right columns = bf16 ? pack_right(op_.precision, matrix, packed_grads_[part])
                                : Right{grads, count_, stride, op_.precision};
     multiply(chunk_operands_[chunk].columns, columns,
-             accumulating(grad_queries_[part], stride, part_has_begun));
+             accumulating(grad_queries_[part], stride, part_has_begun),
+             of_slice(exponentials_, chunk + 1), of_table(op_.grad_table, chunk + 1));
   }
 
   // The parts hold them transposed.

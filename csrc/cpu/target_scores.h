@@ -9,6 +9,17 @@ namespace rhkh::RHKH_ISA {
 
 // One query to a lane, so that everything done with a score is lane by lane.
 constexpr int64_t kQueryBlock = 256;
+constexpr int64_t kChunk = 192;  // candidates
+
+// Scores are laid out with a row for each candidate.
+inline void add_bias(const float* bias, int64_t rows, int64_t count, float* scores,
+                     int64_t stride) {
+  for (int64_t row = 0; row < rows; ++row, scores += stride) {
+    const Vec shift = splat(bias[row]);
+    for (int64_t lane = 0; lane < count; lane += kLanes)
+      store(scores + lane, load(scores + lane) + shift);
+  }
+}
 
 class ScoreStream {
  public:
@@ -28,9 +39,9 @@ class ScoreStream {
   class Block {
    public:
     const int64_t first, count;
-    Vec probes[kQueryBlock / kLanes] = {};  // NaN in the lanes that met a NaN or an infinity
+    Bits faults[kQueryBlock / kLanes] = {};
 
-    bool is_finite(int64_t lane) const { return probes[lane / kLanes][lane % kLanes] == 0; }
+    bool is_finite(int64_t lane) const { return faults[lane / kLanes][lane % kLanes] == 0; }
 
     // One candidate's score for the vector of queries at `lane`, rounded just as `scan` rounds it.
     Vec score(int64_t candidate, int64_t lane) const {
@@ -50,13 +61,17 @@ class ScoreStream {
       const int64_t* ends = bucket_exclusions();
       for (int64_t chunk = 0; chunk < stream_.chunks_; ++chunk) {
         const int64_t start = chunk * kChunk, height = lesser(kChunk, in.candidates - start);
-        multiply(rows(start, height), queries_, {scores, stride});
-        for (int64_t row = 0; row < height; ++row) {
-          for (int64_t lane = 0; lane < count; lane += kLanes) {
-            Vec score = load(scores + row * stride + lane);
-            if (in.bias) store(scores + row * stride + lane, score += in.bias[start + row]);
-            probes[lane / kLanes] += score - score;
+        const int64_t end = start + height, next = lesser(kChunk, in.candidates - end);
+        multiply(rows(start, height), queries_, {scores, stride},
+                 {in.table + end * in.d, next * in.d});
+        if (in.bias) add_bias(in.bias + start, height, count, scores, stride);
+        for (int64_t lane = 0; lane < count; lane += kLanes) {
+          Bits met{};  // x - x is 0, unless x is not finite
+          for (int64_t row = 0; row < height; ++row) {
+            const Vec score = load(scores + row * stride + lane);
+            met |= (Bits)(score - score);
           }
+          faults[lane / kLanes] |= met;
         }
         for (int64_t i = chunk ? ends[chunk - 1] : 0; i < ends[chunk]; ++i) {
           scores[stream_.buckets_[worker_][i]] = -kInfinity;
@@ -116,7 +131,6 @@ class ScoreStream {
   }
 
  private:
-  static constexpr int64_t kChunk = 192;
   static_assert(kChunk * (kQueryBlock + 16) <= UINT16_MAX);
 
   int64_t most_exclusions() const {

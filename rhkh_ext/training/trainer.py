@@ -18,6 +18,7 @@ from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.models import Model
 from rhkh_ext.settings import Settings
+from rhkh_ext.training.memory import keep_freed_memory
 from rhkh_ext.training.optimizer import Optimizer, coefficients
 from rhkh_ext.training.step import Step
 
@@ -36,6 +37,7 @@ class Trainer:
         self, model: type[Model], data: Dataset, settings: Settings, device: torch.device
     ) -> None:
         self.settings, self.device, self.train_facts = settings, device, data.train
+        keep_freed_memory()
         graph = Hypergraph(data.train, data.num_entities, data.arities, lazy=True)
         with self._seeded(0) as random:
             self.model = model(graph, settings).to(device)
