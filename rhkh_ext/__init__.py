@@ -1,1 +1,60 @@
-"""Link prediction on n-ary facts."""
+"""Link prediction on n-ary facts. docs/python.md is the guide."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rhkh_ext import data, nn, ops
+    from rhkh_ext.batch import Batch
+    from rhkh_ext.data import Dataset, Facts, load_dataset
+    from rhkh_ext.errors import UserError
+    from rhkh_ext.hypergraph import Hypergraph
+    from rhkh_ext.models import Model
+    from rhkh_ext.runs import Run, load_run, train
+    from rhkh_ext.settings import Settings
+
+# Each name is imported at its first use: torch takes seconds, and `rhkh --help` needs none of it.
+_HOMES = {
+    "Batch": "batch",
+    "Dataset": "data",
+    "Facts": "data",
+    "Hypergraph": "hypergraph",
+    "Model": "models",
+    "Run": "runs",
+    "Settings": "settings",
+    "UserError": "errors",
+    "load_dataset": "data",
+    "load_run": "runs",
+    "train": "runs",
+}
+
+__all__ = [
+    "Batch",
+    "Dataset",
+    "Facts",
+    "Hypergraph",
+    "Model",
+    "Run",
+    "Settings",
+    "UserError",
+    "data",
+    "load_dataset",
+    "load_run",
+    "nn",
+    "ops",
+    "train",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return import_module("importlib.metadata").version(__name__)
+        if name in _HOMES:
+            return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        if name in __all__:
+            return import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

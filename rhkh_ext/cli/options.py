@@ -1,0 +1,59 @@
+"""The arguments and options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from rhkh_ext.data.options import EMPTY_CELLS, FORMATS, MIXED_ARITY, ReadOptions
+
+DATA_HELP = "A folder with train, valid and test files; one file; a benchmark's name; or demo."
+Data = Annotated[str, Argument(metavar="DATA", help=DATA_HELP)]
+RunPath = Annotated[str, Argument(metavar="RUN", help="The folder that `rhkh train` wrote.")]
+
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Device = Annotated[str, Option(metavar="auto|cpu|cuda[:N]", help="Where to compute.")]
+Backend = Annotated[
+    str, Option(metavar="auto|native|torch", help="The fused kernels, or plain PyTorch.")
+]
+Scoring = Annotated[
+    str | None, Option(metavar="target|full", help="By default, the way the model was trained.")
+]
+Seed = Annotated[int, Option(metavar="N", min=0, max=2**63 - 1, help="Decides the split.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is there.")]
+SkipUnknown = Annotated[
+    bool, Option("--skip-unknown", help="Leave out rows with a name that the run does not know.")
+]
+
+_READING = {
+    "format": ("NAME", f"{', '.join(FORMATS)}. By default the data decides."),
+    "encoding": ("NAME", "Such as cp1252 or utf-16. By default UTF-8."),
+    "separator": ("NAME", "tab, comma, semicolon, pipe, space, or one character."),
+    "relation": ("NAME", "The relation of a table that has no column for it."),
+    "relation_column": ("NAME", "The table's column of relations."),
+    "columns": ("A,B,...", "The table's columns to use, in order."),
+    "empty_cells": ("|".join(EMPTY_CELLS), "What an empty cell inside a fact does."),
+    "mixed_arity": ("|".join(MIXED_ARITY), "What a relation with two arities does."),
+}
+
+
+def reads_facts(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the reader's options. It takes those that were used as `**reading`."""
+    signature = inspect.signature(command)
+    parameters = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
+    for name in ReadOptions.__annotations__:
+        metavar, text = _READING.get(name, ("TEXT", ""))
+        option = Annotated[str | None, Option(metavar=metavar, help=text)]
+        kind = inspect.Parameter.KEYWORD_ONLY
+        parameters.append(inspect.Parameter(name, kind, default=None, annotation=option))
+
+    @functools.wraps(command)
+    def with_options(**given: Any) -> None:
+        unused = {name for name in ReadOptions.__annotations__ if given[name] is None}
+        command(**{name: value for name, value in given.items() if name not in unused})
+
+    with_options.__dict__["__signature__"] = signature.replace(parameters=parameters)
+    with_options.__annotations__ = {p.name: p.annotation for p in parameters}
+    return with_options

@@ -1,0 +1,123 @@
+"""`train` and `evaluate`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import rhkh_ext
+from rhkh_ext.cli import options
+from rhkh_ext.cli.terminal import print_json, print_table, progress_bar
+from rhkh_ext.data.options import check_choice
+from rhkh_ext.errors import UserError
+from rhkh_ext.settings import Settings
+
+_BREAKDOWNS = ("arity", "position", "relation")
+
+
+@options.reads_facts
+def train(
+    data: Annotated[str | None, Argument(metavar="DATA", help=options.DATA_HELP)] = None,
+    *,
+    out: Annotated[str, Option(metavar="RUN", help="The folder to keep the run in.")],
+    model: Annotated[str | None, Option(metavar="NAME", help="By default rhkh.")] = None,
+    preset: Annotated[str | None, Option(metavar="default|paper|best", help="Settings.")] = None,
+    config: Annotated[str | None, Option(metavar="FILE", help="Settings, TOML or JSON.")] = None,
+    changes: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting; may repeat.")
+    ] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="The most epochs to train.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Repeats a run exactly.")] = None,
+    precision: Annotated[
+        str | None, Option(metavar="auto|float32|bf16", help="Of training's matrix products.")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue RUN; DATA may be left out.")] = False,
+    overwrite: options.Overwrite = False,
+    warm_start: Annotated[
+        str | None, Option(metavar="RUN", help="Start from an older run's weights and settings.")
+    ] = None,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Log to RUN/tensorboard.")] = False,
+    device: options.Device = "auto",
+    backend: options.Backend = "auto",
+    as_json: options.Json = False,
+    **reading: Any,
+) -> None:
+    """Train a model, keep its best epoch on valid, and rank test."""
+    settings: dict[str, Any] = {}
+    for change in changes or []:
+        name, equals, value = change.partition("=")
+        if not equals:
+            raise UserError(f"--set takes KEY=VALUE, such as dim=100, not {change!r}")
+        settings[name.strip().replace("-", "_")] = value.strip()
+    shortcuts = {"epochs": epochs, "seed": seed, "precision": precision}
+    settings |= {name: value for name, value in shortcuts.items() if value is not None}
+    Settings().replace(settings)  # a key such as `out` must not pass for an argument
+    with progress_bar() as on_step:
+        run = rhkh_ext.train(
+            data,
+            model,
+            out=out,
+            preset=preset,
+            config=config,
+            device=device,
+            backend=backend,
+            resume=resume,
+            overwrite=overwrite,
+            warm_start=warm_start,
+            on_step=on_step,
+            tensorboard=tensorboard,
+            **settings,
+            **reading,
+        )
+    metrics = run.metrics
+    if as_json:
+        return print_json(metrics)
+    _print_metrics({split: metrics[split] for split in ("valid", "test") if metrics.get(split)})
+    print(f"Kept epoch {metrics['best_epoch']} of {metrics['epochs']} in {run.path}")
+
+
+@options.reads_facts
+def evaluate(
+    run: options.RunPath,
+    facts: Annotated[str | None, Option(metavar="FILE", help="Rank these facts.")] = None,
+    split: Annotated[
+        str | None, Option(metavar="train|valid|test", help="By default test.")
+    ] = None,
+    scoring: options.Scoring = None,
+    ties: Annotated[
+        str, Option(metavar="realistic|optimistic|pessimistic", help="The rank among ties.")
+    ] = "realistic",
+    limit: Annotated[int | None, Option(metavar="N", help="Take the first N facts.")] = None,
+    by: Annotated[str, Option(metavar="|".join(_BREAKDOWNS), help="The table's rows.")] = "arity",
+    skip_unknown: options.SkipUnknown = False,
+    device: options.Device = "auto",
+    backend: options.Backend = "auto",
+    as_json: options.Json = False,
+    **reading: Any,
+) -> None:
+    """Rank every position of held-out facts: filtered MRR and hits."""
+    check_choice("--by", by, _BREAKDOWNS)
+    result = rhkh_ext.load_run(run, device=device, backend=backend).evaluate(
+        facts,
+        split=split,
+        scoring=scoring,
+        ties=ties,
+        limit=limit,
+        skip_unknown=skip_unknown,
+        **reading,
+    )
+    if as_json:
+        return print_json(result)
+    _print_metrics({"all": result} | {f"{by} {key}": v for key, v in result[f"by_{by}"].items()})
+    print(
+        f"{result['facts']:,} facts, {result['facts_with_unseen_entities']:,} with an entity "
+        f"absent from train; {result['scoring']} scoring, {ties} ties, {result['seconds']:.2f} s"
+    )
+
+
+def _print_metrics(results: Mapping[str, Mapping[str, Any]]) -> None:
+    rows = [["", "MRR", "Hits@1", "Hits@3", "Hits@10", "Mean rank", "Queries"]]
+    for label, result in results.items():
+        shares = [f"{result[key]:.4f}" for key in ("mrr", "hits@1", "hits@3", "hits@10")]
+        rows.append([label, *shares, f"{result['mean_rank']:,.1f}", f"{result['queries']:,}"])
+    print_table(rows, "<>>>>>>")

@@ -1,0 +1,143 @@
+"""What this installation can do, and whether each kernel agrees with its twin here."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rhkh_ext import ops
+from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.ops.backend import CUDA_COMPILED, has_fast_bf16
+
+# Relative to the float64 twin. Rounding stays well below these, and a wrong kernel far above.
+TOLERANCES = {"float32": 1e-4, "bf16": 3e-2}
+_WIDTH, _ROWS, _ENTITIES = 37, 21, 300  # none a multiple of a vector's length
+
+Case = tuple[Callable[..., Any], list[tuple[int, ...]]]  # an op's call, and its inputs' shapes
+_NARROWED = ("linear", "softmax_loss")  # the ops whose products autocast turns to bf16
+
+
+def diagnose() -> dict[str, Any]:
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    checks = [
+        {"device": label, **check}
+        for label, device, selected in _targets(len(gpus))
+        for check in _check_all(device, selected)
+    ]
+    advice = []
+    if gpus and not CUDA_COMPILED:
+        advice.append(
+            "There is a GPU, but no CUDA kernels, so it takes the slower PyTorch path. Install the "
+            "CUDA toolkit and reinstall with RHKH_CUDA=ON."
+        )
+    if not all(check["ok"] for check in checks):
+        advice.append("A kernel failed. Reinstall; until then, pass --backend torch.")
+    return {
+        "ok": all(check["ok"] for check in checks),
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "threads": torch.get_num_threads(),
+        "cpu_isa": ops.active_isa(),
+        "cpu_bf16": has_fast_bf16(torch.device("cpu")),
+        "cuda_compiled": CUDA_COMPILED,
+        "cuda_available": bool(gpus),
+        "torch_cuda": torch.version.cuda,
+        "gpus": [torch.cuda.get_device_name(index) for index in gpus],
+        "checks": checks,
+        "advice": advice,
+    }
+
+
+def _targets(gpus: int) -> Iterator[tuple[str, torch.device, AbstractContextManager[None]]]:
+    for isa in ops.available_isas():
+        yield f"cpu ({isa})", torch.device("cpu"), ops.use_isa(isa)
+    for index in range(gpus if CUDA_COMPILED else 0):
+        yield f"cuda:{index}", torch.device("cuda", index), nullcontext()
+
+
+def _check_all(device: torch.device, selected: AbstractContextManager[None]) -> list[dict]:
+    with selected:
+        cases = _cases(device)
+        checks = [_check(name, case, device, "float32") for name, case in cases.items()]
+        if has_fast_bf16(device):
+            checks += [_check(name, cases[name], device, "bf16") for name in _NARROWED]
+    return checks
+
+
+def _check(name: str, case: Case, device: torch.device, precision: str) -> dict[str, Any]:
+    result = {"op": name, "precision": precision}
+    try:
+        with ops.use_backend("torch"):
+            expected = _outputs(case, device, torch.float64, bf16=False)
+        with ops.use_backend("native"):
+            got = _outputs(case, device, torch.float32, bf16=precision == "bf16")
+        errors = [(a - b).norm() / b.norm() for a, b in zip(got, expected, strict=True)]
+        error = float(torch.stack(errors).max().nan_to_num(nan=1.0, posinf=1.0))
+    except Exception as failure:  # such as a GPU that the build has no code for
+        return result | {"ok": False, "error": None, "failure": str(failure)}
+    return result | {"ok": error <= TOLERANCES[precision], "error": error}
+
+
+def _outputs(case: Case, device: torch.device, dtype: torch.dtype, bf16: bool) -> list[Tensor]:
+    """The op's results and, if it has any, its gradients."""
+    function, shapes = case
+    random = torch.Generator().manual_seed(0)
+
+    def normal(shape: tuple[int, ...]) -> Tensor:
+        return torch.randn(shape, generator=random).to(device, dtype)
+
+    inputs = [normal(shape).requires_grad_() for shape in shapes]
+    with torch.enable_grad():
+        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+            results = function(*inputs)
+        if isinstance(results, Tensor):
+            results = [results, *torch.autograd.grad(results, inputs, normal(results.shape))]
+    return [result.detach().double() for result in results]
+
+
+def _cases(device: torch.device) -> dict[str, Case]:
+    random = torch.Generator().manual_seed(0)
+    arities = [2, 3, 11]  # the longest takes the kernel's other path
+    facts = torch.randint(_ENTITIES, (200, 1 + max(arities)), generator=random)
+    facts[:, 0] %= len(arities)
+    facts[:, 1:][torch.arange(max(arities)) >= torch.tensor(arities)[facts[:, :1]]] = -1
+    graph = Hypergraph(facts, _ENTITIES, arities).to(device)
+    answers = torch.randint(_ENTITIES, (_ROWS,), generator=random).to(device)
+    exclude = torch.arange(_ROWS + 1, device=device), answers.flip(0)
+    segments = torch.tensor([0, 2, 5, _ROWS], device=device)
+    rows, table, vector = (_ROWS, _WIDTH), (_ENTITIES, _WIDTH), (_WIDTH,)
+
+    def adam(*state: Tensor) -> list[Tensor]:
+        parameter, grad, mean, square = (tensor.detach() for tensor in state)
+        coefficients = grad.new_tensor([0.1, 0.9, 0.999, 0.001, 1, 1e-8, 0.99])
+        ops.adaptive_step(parameter, grad, mean, square.abs_(), coefficients)
+        return [parameter, mean, square]
+
+    # Whole numbers multiply exactly, so that both sides find the same order and the same ties.
+    return {
+        "adaptive_step": (adam, [rows] * 4),
+        "circular_correlation": (ops.circular_correlation, [rows, rows]),
+        "conv_features": (ops.conv_features, [(_ROWS, 9, 19), (3, 3, 3), (3,)]),
+        "fourier": (ops.fourier, [rows]),
+        "leave_one_out": (lambda x: ops.leave_one_out(x, segments), [rows]),
+        "linear": (ops.linear, [table, (_WIDTH, _WIDTH), vector]),
+        "norm_activate": (ops.norm_activate, [rows, vector, vector]),
+        "rank": (
+            lambda q, t: ops.rank(q.round(), t.round(), answers, exclude=exclude),
+            [rows, table],
+        ),
+        "rhnn_aggregate": (
+            lambda entities, roles: ops.rhnn_aggregate(entities, roles, graph),
+            [table, (graph.num_slots, _WIDTH)],
+        ),
+        "softmax_loss": (
+            lambda q, t: ops.softmax_loss(q / 4, t, answers, label_smoothing=0.1),
+            [rows, table],
+        ),
+        "topk": (lambda q, t: ops.topk(q.round(), t.round(), 5, exclude=exclude), [rows, table]),
+    }
