@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from rhkh_ext.runs import Run, load_run, train
     from rhkh_ext.settings import Settings
 
+    __version__: str
+
 # Each name is imported at its first use: torch takes seconds, and `rhkh --help` needs none of it.
 _HOMES = {
     "Batch": "batch",

@@ -9,7 +9,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from rhkh_ext.cli import data, doctor, predicting, training
+import rhkh_ext
+from rhkh_ext.cli import data, doctor, predicting, sharing, training
 from rhkh_ext.cli.terminal import messages, printable
 from rhkh_ext.errors import UserError
 
@@ -25,6 +26,9 @@ COMMANDS = (
     training.train,
     training.evaluate,
     predicting.predict,
+    predicting.score,
+    sharing.export,
+    sharing.report,
     data.inspect,
     data.split,
     data.convert,
@@ -36,8 +40,6 @@ for command in COMMANDS:
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        import rhkh_ext
-
         print(f"rhkh_ext {rhkh_ext.__version__}")
         raise typer.Exit
 
@@ -52,7 +54,7 @@ def _root(
 
     \b
     Try it:  rhkh train demo --out run
-             rhkh predict run knows ada_berg '?'
+             rhkh predict run skilled_in '?' piano
     """
 
 
@@ -70,7 +72,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except OSError as error:
         # Python flushes once more as it exits, and would complain again.
         if error.filename is None and sys.stdout is sys.__stdout__:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         if isinstance(error, BrokenPipeError):  # as after `| head`
             sys.exit(1)
         _fail(f"{error.filename or 'cannot write the output'}: {error.strerror or error}")

@@ -1,24 +1,113 @@
 """`predict` and `score`."""
 
-from typing import Annotated
+import logging
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import rhkh_ext
 from rhkh_ext.cli import options
-from rhkh_ext.cli.terminal import print_json, print_table
+from rhkh_ext.cli.terminal import print_json, print_table, printable, rows_stream
+from rhkh_ext.errors import UserError
+
+log = logging.getLogger("rhkh_ext")
+
+Out = Annotated[str | None, Option(metavar="FILE", help="By default, standard output.")]
+To = Annotated[
+    str | None,
+    Option(metavar="csv|tsv|jsonl|json|parquet", help="By default --out's suffix, or csv."),
+]
 
 
+@options.reads_facts
 def predict(
     run: options.RunPath,
-    query: Annotated[list[str], Argument(metavar="RELATION A ? C")],
-    top: Annotated[int, Option(metavar="K", help="How many to give.")] = 10,
+    query: Annotated[
+        list[str] | None,
+        Argument(metavar="RELATION A ? C", help="A fact, with '?' where the answer goes."),
+    ] = None,
+    top: Annotated[int, Option(metavar="K", help="How many to give for each query.")] = 10,
+    include_known: Annotated[
+        bool, Option("--include-known", help="Also give entities that make a known fact.")
+    ] = False,
+    queries: Annotated[str | None, Option(metavar="FILE", help="A query in each row.")] = None,
+    out: Out = None,
+    to: To = None,
+    overwrite: options.Overwrite = False,
+    scoring: options.Scoring = None,
     device: options.Device = "auto",
     backend: options.Backend = "auto",
     as_json: options.Json = False,
+    **reading: Any,
 ) -> None:
-    """Name the best new completions of a fact."""
-    best = rhkh_ext.load_run(run, device=device, backend=backend).predict(query[0], query[1:], top)
+    """Name the best new completions of a fact, or of a file of them."""
+    if bool(query) == (queries is not None):
+        raise UserError("give one query, as RELATION A '?' C, or else a file, as --queries FILE")
+    if query and (unused := [k for k, v in {"out": out, "to": to, **reading}.items() if v]):
+        raise UserError(f"--{unused[0].replace('_', '-')} goes with --queries FILE")
+    loaded = rhkh_ext.load_run(run, device=device, backend=backend)
+    choices: dict[str, Any] = {"include_known": include_known, "scoring": scoring}
+    if not query:
+        choices |= {"top": top, "overwrite": overwrite, **reading}
+        return _deliver(loaded.predict_many, queries, out, to, as_json, choices)
+
+    from rhkh_ext.prediction import named_query
+
+    best = loaded.predict(query[0], query[1:], top, **choices)
+    vocabulary = loaded.data.vocabulary
+    asked = named_query(vocabulary, query[0], query[1:])
+    relation, columns = (
+        vocabulary.relations[asked.relations[0]],
+        vocabulary.columns[asked.relations[0]],
+    )
+    names = [vocabulary.entities[i] if i >= 0 else None for i in asked.entities]
     if as_json:
-        return print_json({"predictions": [prediction._asdict() for prediction in best]})
-    print_table([(name, f"{score:.3f}") for name, score in best], "<>")
+        about = {"relation": relation, "entities": names, "columns": columns}
+        return print_json(about | {"predictions": [prediction._asdict() for prediction in best]})
+    labels = [f"{column}=" for column in columns] if columns else [""] * len(names)
+    cells = (label + (name or "?") for label, name in zip(labels, names, strict=True))
+    print(printable(f"{relation}({', '.join(cells)})"))
+    rows = [(rank, f"{p.score:.3f}", p.entity) for rank, p in enumerate(best, 1)]
+    heading = columns[names.index(None)] if columns else "entity"
+    print_table([("rank", "score", heading), *rows], ">><")
+
+
+@options.reads_facts
+def score(
+    run: options.RunPath,
+    file: Annotated[str, Argument(metavar="FILE", help="A fact in each row.")],
+    sort: Annotated[bool, Option("--sort", help="Put the least plausible first.")] = False,
+    skip_unknown: options.SkipUnknown = False,
+    out: Out = None,
+    to: To = None,
+    overwrite: options.Overwrite = False,
+    scoring: options.Scoring = None,
+    device: options.Device = "auto",
+    backend: options.Backend = "auto",
+    as_json: options.Json = False,
+    **reading: Any,
+) -> None:
+    """Score whole facts, to find the suspect ones."""
+    loaded = rhkh_ext.load_run(run, device=device, backend=backend)
+    choices = {
+        "sort": sort,
+        "scoring": scoring,
+        "skip_unknown": skip_unknown,
+        "overwrite": overwrite,
+    }
+    _deliver(loaded.score, file, out, to, as_json, choices | reading)
+
+
+def _deliver(
+    method: Any, source: Any, out: str | None, to: str | None, as_json: bool, choices: dict
+) -> None:
+    if out is None and as_json and to not in (None, "json"):
+        raise UserError(f"give --json or --to {to}, not both")
+    if out is None:
+        with rows_stream() as stream:
+            method(source, out=stream, to="json" if as_json else to, **choices)
+        return
+    method(source, out=out, to=to, **choices)
+    log.info("wrote %s", out)
+    if as_json:
+        print_json({"files": [out]})

@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TextIO
 
 from rich.cells import cell_len
 
@@ -28,7 +28,7 @@ def print_json(value: Any) -> None:
 
 
 def print_table(rows: Iterable[Sequence[object]], align: str) -> None:
-    """`align` has a < or a > for each column. Rows are never wrapped or cut, so they can be piped."""
+    """`align` has a < or a > for each column. No row is wrapped or cut, so pipes get it whole."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [min(max(map(cell_len, c)), _WIDEST_PADDING) for c in zip(*cells, strict=True)]
     for row in cells:
@@ -37,6 +37,24 @@ def print_table(rows: Iterable[Sequence[object]], align: str) -> None:
             gap = " " * (width - cell_len(cell))
             padded.append(cell + gap if side == "<" else gap + cell)
         print("  ".join(padded).rstrip())
+
+
+class _Terminal(io.TextIOWrapper):
+    def write(self, text: str) -> int:
+        return super().write(printable(text, keep="\t\n"))
+
+
+@contextmanager
+def rows_stream() -> Iterator[TextIO]:
+    """Standard output, for rows. A pipe or a file gets names as they are, and a terminal safely."""
+    if not sys.stdout.isatty():
+        yield sys.stdout
+        return
+    terminal = _Terminal(sys.stdout.buffer, sys.stdout.encoding, "backslashreplace")
+    try:
+        yield terminal
+    finally:
+        terminal.detach()
 
 
 class _Handler(logging.Handler):

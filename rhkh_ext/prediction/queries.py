@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from rhkh_ext.data import Facts, Vocabulary
 from rhkh_ext.data.names import column_key, normalise, show, unknown
@@ -45,7 +45,7 @@ def named_query(
             f"{show(name)} takes {arity} entities{which}, not {len(cells)}: "
             "give each one, with '?' where the answer goes"
         )
-    gaps = [place for place, cell in enumerate(cells) if cell is None]
+    gaps = [place for place, cell in enumerate(cells) if cell is None or _is_nan(cell)]
     gaps = gaps or [place for place, cell in enumerate(cells) if normalise(str(cell)) == OPEN]
     if len(gaps) != 1:
         raise UserError(
@@ -56,13 +56,9 @@ def named_query(
     return Facts(np.array([relation_id]), np.array([0, arity]), np.array(ids))
 
 
-def predictions_of(vocabulary: Vocabulary, scores: Tensor, ids: Tensor) -> list[list[Prediction]]:
-    """`Ranker.topk`'s result by name, without the places that no candidate was left for."""
-    names = vocabulary.entities
-    return [
-        [Prediction(names[i], score) for i, score in zip(*row, strict=True) if i >= 0]
-        for row in zip(ids.tolist(), scores.tolist(), strict=True)
-    ]
+def _is_nan(cell: Any) -> bool:
+    """A data frame's empty cell, which must not be taken for an entity called `nan`."""
+    return isinstance(cell, float) and math.isnan(cell)
 
 
 def _relation_id(vocabulary: Vocabulary, name: str, arity: int) -> int:

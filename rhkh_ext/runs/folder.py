@@ -121,7 +121,17 @@ class RunFolder:
 
     def history(self) -> list[Record]:
         with files.reading(self.file(HISTORY)):
-            return [dict(json.loads(line)) for line in self.file(HISTORY).read_bytes().splitlines()]
+            history = [json.loads(line) for line in self.file(HISTORY).read_bytes().splitlines()]
+            if not history or [r["epoch"] for r in history] != [*range(1, len(history) + 1)]:
+                raise ValueError("epochs are missing")
+            return history
+
+    def metrics(self) -> dict[str, Any]:
+        metrics = files.read_json(self.file(METRICS))
+        with files.reading(self.file(METRICS)):
+            if not 1 <= metrics["best_epoch"] <= metrics["epochs"]:
+                raise ValueError("its best epoch is none of its epochs")
+        return metrics
 
     # Writing
 

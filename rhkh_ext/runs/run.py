@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, TextIO, Unpack
 
 import torch
+from torch import Tensor
 
 from rhkh_ext import data as datasets
+from rhkh_ext import outputs
 from rhkh_ext.data import SPLITS, Dataset, Facts, ReadOptions
 from rhkh_ext.data.options import check_choice
 from rhkh_ext.errors import UserError
@@ -20,8 +22,10 @@ from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
 from rhkh_ext.hardware import choose_device, on_backend
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.models import Model
-from rhkh_ext.prediction import Prediction, check_count, named_query, predictions_of
+from rhkh_ext.prediction import Prediction, check_count, named_query
+from rhkh_ext.report import render
 from rhkh_ext.runs import files
+from rhkh_ext.runs.embeddings import KINDS, Embeddings, export, parameter_rows
 from rhkh_ext.runs.folder import CHECKPOINT, METRICS, WEIGHTS, RunFolder
 from rhkh_ext.runs.recipe import Recipe, model_class, name_of
 from rhkh_ext.settings import Settings
@@ -117,11 +121,111 @@ class Run:
         `entities` is a list, or a mapping from the table's column names. Entities that complete a
         fact of train, valid or test are left out unless `include_known`.
         """
-        check_count("--top", top)
         query = named_query(self.data.vocabulary, relation, entities)
+        scores, ids = self._topk(top, include_known, scoring)(query)
+        best = zip(ids[0].tolist(), scores[0].tolist(), strict=True)
+        return [Prediction(self.data.vocabulary.entities[i], score) for i, score in best if i >= 0]
+
+    def predict_many(
+        self,
+        queries: Any,
+        top: int = 10,
+        *,
+        include_known: bool = False,
+        scoring: str | None = None,
+        out: PathLike | TextIO | None = None,
+        to: str | None = None,
+        overwrite: bool = False,
+        **options: Unpack[ReadOptions],
+    ) -> Any:
+        """`predict` for each row of a file, data frame or list, where `?` marks the open position.
+
+        Gives a row for each prediction: as a pandas frame if `queries` is one, else as an Arrow
+        table. With `out` they are streamed there instead, in the format `to` or that of its suffix.
+        """
+        # These import pyarrow, which a single prediction should not wait for.
+        from rhkh_ext.prediction.completions import Completions
+        from rhkh_ext.prediction.delivery import Destination, as_frame
+
+        destination = None if out is None else Destination.of(out, to, overwrite)
+        vocabulary, like = self.data.vocabulary, self.data.read_options
+        asked = Facts.concatenate(
+            [*datasets.read_queries(queries, vocabulary, like=like, **options)]
+        )
+        results = Completions(vocabulary, asked, top, self._topk(top, include_known, scoring))
+        return destination.write(results) if destination else as_frame(results, queries)
+
+    def _topk(
+        self, top: int, include_known: bool, scoring: str | None
+    ) -> Callable[[Facts], tuple[Tensor, ...]]:
+        check_count("--top", top)
+        ranker, known = self.ranker(scoring), None if include_known else self.known
+
+        def topk(queries: Facts) -> tuple[Tensor, ...]:
+            with on_backend(self.backend):
+                return ranker.topk(queries, min(int(top), self.data.num_entities), known)
+
+        return topk
+
+    def score(
+        self,
+        facts: Any,
+        *,
+        sort: bool = False,
+        scoring: str | None = None,
+        skip_unknown: bool = False,
+        out: PathLike | TextIO | None = None,
+        to: str | None = None,
+        overwrite: bool = False,
+        **options: Unpack[ReadOptions],
+    ) -> Any:
+        """How plausible each of `facts` is, in their order or, with `sort`, least plausible first.
+
+        `score` is the mean over positions of the entity's log-probability given the others, and the
+        `worst_` columns point to the position that ranks worst. Delivered as by `predict_many`.
+        """
+        from rhkh_ext.prediction.delivery import Destination, as_frame
+        from rhkh_ext.prediction.plausibility import Plausibility
+
+        destination = None if out is None else Destination.of(out, to, overwrite)
+        read = self._read_facts(facts, skip_unknown, options)
         with on_backend(self.backend):
-            best = self.ranker(scoring).topk(query, top, None if include_known else self.known)
-        return predictions_of(self.data.vocabulary, *best)[0]
+            results = Plausibility.of(read, self.data, self.ranker(scoring), self.known)
+        results = results.worst_first() if sort else results
+        return destination.write(results) if destination else as_frame(results, facts)
+
+    def embeddings(self, kind: str = "entities") -> Embeddings:
+        """Names and vectors of the `entities` as encoded, the `relations`, or their `roles`."""
+        check_choice("--kind", kind, KINDS)
+        if kind != "entities":
+            return parameter_rows(self.model, self.data.vocabulary, kind)
+        table = self.ranker().table.flatten(1).numpy(force=True).copy()
+        return Embeddings(list(self.data.vocabulary.entities), table)
+
+    def export(
+        self, out: PathLike, kind: str = "entities", *, overwrite: bool = False
+    ) -> list[Path]:
+        """Writes `embeddings(kind)` as .npz, .parquet, or the projector's pair of .tsv files."""
+        return export(lambda: self.embeddings(kind), Path(out).expanduser(), overwrite)
+
+    def report(self, out: PathLike | None = None, *, overwrite: bool = False) -> Path:
+        """Writes one HTML page: by default `report.html` in the run's folder, which it renews."""
+        if out is None:
+            if self.path is None:
+                raise UserError("this run has no folder: give the report a path")
+            out, overwrite = self.path / "report.html", True
+        held_out = [split for split in SPLITS[1:] if len(self.data.splits[split])]
+        results = {s: self.metrics.get(s) or self.evaluate(split=s) for s in held_out}
+        model = name_of(self.recipe.model)
+        subject = self.data.benchmark or (self.path.resolve().name if self.path else "run")
+        details = {"model": model, "preset": self.recipe.preset, **self.settings.to_json()}
+        details |= {k: self.metrics[k] for k in ("device", "backend") if k in self.metrics}
+        details["training time"] = f"{sum(record['seconds'] for record in self.history):,.1f} s"
+        best_epoch = self.metrics["best_epoch"]
+        page = render(f"{subject}: {model}", self.data, results, self.history, best_epoch, details)
+        with outputs.new_files([path := Path(out).expanduser()], overwrite) as (draft,):
+            draft.write_bytes(page.encode(errors="backslashreplace"))
+        return path
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Writes a folder that `load_run` and the commands can use."""
@@ -154,8 +258,8 @@ def load_run(
     recipe = folder.recipe(None if model is None else model_class(model))
     data = folder.data()
     if folder.has(WEIGHTS) or (folder.has(METRICS) and not folder.has(CHECKPOINT)):
-        source, weights = WEIGHTS, folder.tensors(WEIGHTS)[0]
-        history, metrics = folder.history(), files.read_json(folder.file(METRICS))
+        weights, notes = folder.tensors(source := WEIGHTS)
+        history, metrics = folder.history(), folder.metrics()
     elif folder.has(CHECKPOINT):
         state, notes = folder.tensors(source := CHECKPOINT)
         weights = {k.removeprefix("best/"): v for k, v in state.items() if k.startswith("best/")}

@@ -98,7 +98,8 @@ def train(
             raise
 
         trainer.restore_best()
-        run = Run(trainer.model, dataset, recipe, trainer.history, {}, home and home.path, backend)
+        path = home.path if home else None
+        run = Run(trainer.model, dataset, recipe, trainer.history, {}, path, backend)
         run.known = trainer.known
         run.metrics = {
             **{s: run.evaluate(split=s) if len(dataset.splits[s]) else None for s in SPLITS[1:]},

@@ -1,0 +1,81 @@
+"""How plausible whole facts are, on a scale that compares across relations and arities.
+
+A model's raw score does not: each query's scores are free to shift by a constant. So every
+position is hidden in turn, and the fact is judged by how well the others predict it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from rhkh_ext.data import SPLITS, Dataset, Facts, Vocabulary
+from rhkh_ext.data.facts import Ids, offsets_of
+from rhkh_ext.data.hashing import first_occurrences
+from rhkh_ext.evaluation import KnownAnswers, Ranker
+from rhkh_ext.prediction.columns import FactColumns, Spelling, fact_records
+
+_ROWS_AT_ONCE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Plausibility:
+    vocabulary: Vocabulary
+    facts: Facts
+    values: dict[str, np.ndarray]  # by column, a value for each fact
+    order: Ids
+
+    key: ClassVar[str] = "facts"
+
+    @classmethod
+    def of(cls, facts: Facts, data: Dataset, ranker: Ranker, known: KnownAnswers) -> Plausibility:
+        logs = ranker.log_probabilities(facts).numpy()
+        ranks = ranker.rank(facts, known)[1].numpy()  # a tie must not hide a suspect
+        starts = facts.offsets[:-1]
+        worst = np.lexsort((logs, -ranks, facts.owners))[starts]
+        values = {
+            "score": (np.add.reduceat(logs, starts) / facts.arities).astype(np.float32),
+            "worst_rank": ranks[worst],
+            "worst_position": worst - starts,
+            "worst_entity": facts.entities[worst],
+            "known_in": _split_of(facts, data),
+        }
+        return cls(data.vocabulary, facts, values, np.arange(len(facts)))
+
+    def worst_first(self) -> Plausibility:
+        return replace(self, order=np.argsort(self.values["score"], kind="stable"))
+
+    def tables(self, spell: Spelling) -> Iterator[pa.Table]:
+        columns = FactColumns(self.vocabulary, self.facts, self.values, spell)
+        for facts, values in self._blocks():
+            values["worst_position"] = columns.labels(facts.relations, values["worst_position"])
+            values["worst_entity"] = columns.entities(values["worst_entity"])
+            values["known_in"] = pa.array([*SPLITS, None]).take(values["known_in"])
+            yield pa.table(columns.of(facts) | values)
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """Here `worst_position` is an index into `entities`."""
+        for facts, values in self._blocks():
+            rows = zip(*(column.tolist() for column in values.values()), strict=True)
+            for record, row in zip(fact_records(self.vocabulary, facts), rows, strict=True):
+                record.update(zip(values, row, strict=True))
+                record["worst_entity"] = self.vocabulary.entities[record["worst_entity"]]
+                record["known_in"] = (*SPLITS, None)[record["known_in"]]
+                yield record
+
+    def _blocks(self) -> Iterator[tuple[Facts, dict[str, Any]]]:
+        for start in range(0, len(self.order), _ROWS_AT_ONCE):
+            rows = self.order[start : start + _ROWS_AT_ONCE]
+            yield self.facts[rows], {name: column[rows] for name, column in self.values.items()}
+
+
+def _split_of(facts: Facts, data: Dataset) -> Ids:
+    """The index in `SPLITS` of the first split that has each fact, or one past the last."""
+    splits = list(data.splits.values())
+    ends = offsets_of([len(split) for split in splits])[1:]
+    first = first_occurrences(Facts.concatenate([*splits, facts]))[ends[-1] :]
+    return np.searchsorted(ends, first, side="right")

@@ -1,0 +1,5 @@
+"""A run's results as one HTML page, which needs no script and no other file."""
+
+from rhkh_ext.report.page import render
+
+__all__ = ["render"]

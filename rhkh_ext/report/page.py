@@ -1,0 +1,100 @@
+"""The report's sections. Every name and value passes through `_text`."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib import resources
+from typing import Any
+
+from rhkh_ext.data import Dataset
+from rhkh_ext.report.charts import line_chart
+
+Results = Mapping[str, Any]  # as `evaluate` gives them
+_SHARES = {"hits@1": "Hits@1", "hits@3": "Hits@3", "hits@10": "Hits@10"}
+
+
+def render(
+    title: str,
+    data: Dataset,
+    results: Mapping[str, Results],
+    history: Sequence[Mapping[str, Any]],
+    best_epoch: int,
+    details: Mapping[str, Any],
+) -> str:
+    """`results` is by split. The last one is broken down."""
+    counts = ", ".join(f"{len(facts):,} {split}" for split, facts in data.splits.items())
+    summary = (
+        f"{data.num_entities:,} entities and {data.num_relations:,} relations; {counts} facts. "
+        f"Kept epoch {best_epoch} of {len(history)}."
+    )
+    notes = "".join(f"<li>{_text(note)}</li>" for note in data.notes)
+    body = [
+        f"<h1>{_text(title)}</h1><p>{summary}</p>",
+        *_overall(results),
+        *_curves(history, best_epoch),
+        *_breakdowns(results),
+        f"<h2>Settings</h2><dl>{_pairs(details)}</dl>",
+        f"<h2>How the data was read</h2><ul>{notes}</ul>" if notes else "",
+    ]
+    style = resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8")
+    return "\n".join(
+        [
+            '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">',
+            '<meta http-equiv="Content-Security-Policy" '
+            "content=\"default-src 'none'; style-src 'unsafe-inline'\">",
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f"<title>{_text(title)}</title><style>\n{style}</style></head><body>",
+            *body,
+            "</body></html>\n",
+        ]
+    )
+
+
+def _overall(results: Mapping[str, Results]) -> Iterator[str]:
+    if not results:
+        yield "<p>No facts were held out, so there is nothing to rank.</p>"
+        return
+    split, last = list(results.items())[-1]
+    yield "<h2>Results</h2>" + _table("Split", results.items())
+    yield (
+        f'<p class="note">Filtered ranking of every position against all entities, with '
+        f"{_text(last['scoring'])} scoring and {_text(last['ties'])} ties. "
+        f"{last['facts_with_unseen_entities']:,} of {last['facts']:,} {_text(split)} facts have an "
+        "entity that is absent from train.</p>"
+    )
+
+
+def _curves(history: Sequence[Mapping[str, Any]], best_epoch: int) -> Iterator[str]:
+    yield '<h2>Learning curves</h2><div class="charts">'
+    for key, title in ("loss", "Training loss"), ("valid_mrr", "Validation MRR"):
+        if values := {int(r["epoch"]): float(r[key]) for r in history if key in r}:
+            yield line_chart(title, values, len(history), best_epoch)
+    yield '</div><p class="note">The dashed line marks the epoch that was kept.</p>'
+
+
+def _breakdowns(results: Mapping[str, Results]) -> Iterator[str]:
+    for split, result in list(results.items())[-1:]:
+        relations = sorted(result["by_relation"].items(), key=lambda item: -item[1]["queries"])
+        for kind, rows in ("arity", result["by_arity"].items()), ("relation", relations):
+            yield f"<h2>{_text(split.title())} results by {kind}</h2>" + _table(kind.title(), rows)
+
+
+def _table(label: str, rows: Iterable[tuple[str, Results]]) -> str:
+    headings = "".join(f"<th>{name}</th>" for name in [*_SHARES.values(), "Mean rank", "Queries"])
+    lines = [f"<thead><tr><th>{label}</th><th></th><th>MRR</th>{headings}</tr></thead><tbody>"]
+    for name, result in rows:
+        numbers = [f"{result[key]:.3f}" for key in ("mrr", *_SHARES)]
+        numbers += [f"{result['mean_rank']:,.1f}", f"{result['queries']:,}"]
+        bar = f'<td class="bar"><div><div style="width:{result["mrr"]:.1%}"></div></div></td>'
+        cells = "".join(f"<td>{number}</td>" for number in numbers)
+        lines.append(f'<tr><th scope="row">{_text(name)}</th>{bar}{cells}</tr>')
+    return '<div class="scroll"><table>' + "\n".join(lines) + "</tbody></table></div>"
+
+
+def _pairs(values: Mapping[str, Any]) -> str:
+    return "".join(f"<div><dt>{_text(k)}</dt><dd>{_text(v)}</dd></div>" for k, v in values.items())
+
+
+def _text(value: object) -> str:
+    return html.escape(str(value))
