@@ -1,0 +1,169 @@
+"""The quickest pure PyTorch that we can write for each op. The twins are the literal forms."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchmarks.ceilings import onednn_linear
+from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.ops.fourier import fourier, spectrum_scale
+
+Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def eager(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function
+
+
+class _SparseProduct(torch.autograd.Function):
+    """A CSR product whose transpose is built once, not in every backward."""
+
+    @staticmethod
+    def forward(ctx: Any, dense: Tensor, matrix: Tensor, transposed: Tensor) -> Tensor:
+        ctx.transposed = transposed
+        return matrix @ dense
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.transposed @ grad.contiguous(), None, None
+
+
+class Aggregate:
+    """One FFT for each entity, one message for each distinct (source, slot), one CSR product."""
+
+    def __init__(self, graph: Hypergraph, compiler: Compiler = eager) -> None:
+        (plans,) = graph.plans
+        (offsets, indices, weights), total = plans.forward, graph.num_entities
+        keys, columns = (indices[:, 1].long() * total + indices[:, 0]).unique(return_inverse=True)
+        self.sources, self.slots = keys % total, keys // total
+        places = torch.stack([torch.repeat_interleave(offsets.diff()), columns])
+        with warnings.catch_warnings(action="ignore"):  # sparse CSR is "in beta"
+            matrix = torch.sparse_coo_tensor(places, weights, (total, len(keys))).coalesce()
+            self.matrices = matrix.to_sparse_csr(), matrix.t().coalesce().to_sparse_csr()
+        self.compiled = compiler is not eager
+        self.interleaved, self.planar = compiler(self._interleaved), compiler(self._planar)
+
+    def __call__(
+        self, entities: Tensor, roles: Tensor, *_: object, spectral: bool = False
+    ) -> Tensor:
+        with torch.autocast(entities.device.type, enabled=False):
+            if spectral:
+                messages = self.planar(entities, fourier(roles) * spectrum_scale(roles))
+                return _SparseProduct.apply(messages, *self.matrices)
+            left, right = torch.fft.rfft(entities), torch.fft.rfft(roles)
+            if self.compiled:  # Inductor has no complex kernels
+                messages = self.interleaved(torch.view_as_real(left), torch.view_as_real(right))
+            else:
+                product = left.conj_physical().index_select(0, self.sources) * right.index_select(
+                    0, self.slots
+                )
+                messages = torch.view_as_real(product)
+            total = _SparseProduct.apply(messages.flatten(1), *self.matrices)
+            spectra = torch.view_as_complex(total.view(len(total), -1, 2))
+            return torch.fft.irfft(spectra, n=entities.shape[1])
+
+    def _interleaved(self, left: Tensor, right: Tensor) -> Tensor:
+        (a, b), (c, d) = left[self.sources].unbind(2), right[self.slots].unbind(2)
+        return torch.stack([a * c + b * d, a * d - b * c], 2)
+
+    def _planar(self, left: Tensor, right: Tensor) -> Tensor:
+        """For spectra of an even width, whose first pair is two real numbers."""
+        c, d = right.chunk(2, 1)
+        first = torch.arange(c.shape[1], device=c.device) == 0
+        straight = torch.cat([c, torch.where(first, d, -c)], 1).index_select(0, self.slots)
+        crossed = torch.where(first, 0, d).repeat(1, 2).index_select(0, self.slots)
+        sent = left.index_select(0, self.sources)
+        return torch.addcmul(sent * straight, sent.roll(c.shape[1], 1), crossed)
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b.T` by the quicker library."""
+    return onednn_linear(a, b) if a.is_cpu and a.dtype == torch.float32 else a @ b.T
+
+
+class _TiledSoftmaxLoss(torch.autograd.Function):
+    """Blocks of queries, with the gradients formed in the same pass: three products, as ours."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, queries: Tensor, table: Tensor, answers: Tensor, smoothing: float
+    ) -> Tensor:
+        kind, count, total = queries.device.type, len(queries), len(table)
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else table.dtype
+        block = 256 if kind == "cpu" else 8192
+        loss, grad_queries, grad_table = 0, [], torch.zeros_like(table)
+        with torch.autocast(kind, enabled=False):
+            low = table.to(dtype)
+            columns = low.T.contiguous()
+            for some, own in zip(
+                queries.to(dtype).split(block), answers[:, None].split(block), strict=True
+            ):
+                logs = _product(some, low).log_softmax(1)
+                loss -= (1 - smoothing) * logs.gather(1, own).sum(dtype=torch.float32)
+                loss -= smoothing * logs.mean(1).sum(dtype=torch.float32)
+                grads = logs.exp_().sub_(smoothing / total)
+                grads.scatter_add_(1, own, grads.new_full(own.shape, smoothing - 1))
+                grad_queries.append(_product(grads, columns))
+                grad_table += (
+                    _product(some.T.contiguous(), grads.T).T
+                    if dtype == table.dtype
+                    else grads.T @ some
+                )
+        ctx.grads, ctx.count = (torch.cat(grad_queries).float(), grad_table), count
+        return loss / count  # type: ignore[return-value]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return *(unit.mul_(grad / ctx.count) for unit in ctx.grads), None, None
+
+
+def softmax_loss(
+    queries: Tensor, table: Tensor, answers: Tensor, *, bias: None = None, label_smoothing: float
+) -> Tensor:
+    return _TiledSoftmaxLoss.apply(queries, table, answers, label_smoothing)
+
+
+def count_rivals(
+    scores: Tensor, answers: Tensor, rows: Tensor, ids: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Ranks from a block of scores, in float arithmetic: torch sums booleans slowly."""
+    scores.sub_(scores.gather(1, answers[:, None]))
+    scores[rows, ids] = -1.0
+    scores.scatter_(1, answers[:, None], -1.0).sign_()
+    balance, unequal = scores.sum(1), torch.linalg.vector_norm(scores, dim=1).square().round()
+    above = (balance + unequal) / 2
+    return 1 + above.long(), 1 + (above + scores.shape[1] - unequal).long()
+
+
+def rank(
+    queries: Tensor,
+    table: Tensor,
+    answers: Tensor,
+    exclude: tuple[Tensor, Tensor],
+    count: Callable[..., tuple[Tensor, Tensor]] = count_rivals,
+) -> tuple[Tensor, ...]:
+    """Blocks of queries small enough for their scores to stay in the last-level cache."""
+    (offsets, ids), block = exclude, 128 if queries.is_cpu else 8192
+    rows, bounds, parts = torch.repeat_interleave(offsets.diff()), offsets.tolist(), []
+    for first in range(0, len(queries), block):
+        end = min(first + block, len(queries))
+        some = slice(bounds[first], bounds[end])
+        scores = _product(queries[first:end], table)
+        parts.append(count(scores, answers[first:end], rows[some] - first, ids[some]))
+    return tuple(torch.cat(column) for column in zip(*parts, strict=True))
+
+
+def adaptive_step(
+    parameter: Tensor, grad: Tensor, mean: Tensor, square: Tensor, *_: Tensor | None
+) -> None:
+    """Torch's fused Adam, at a fixed rate."""
+    step = torch.full((), 1000.0, device=parameter.device)
+    torch._fused_adam_(
+        [parameter.detach()], [grad.contiguous()], [mean], [square], [], [step],
+        lr=1e-3, beta1=0.9, beta2=0.999, weight_decay=0, eps=1e-8, amsgrad=False, maximize=False,
+    )  # fmt: skip
