@@ -31,7 +31,13 @@ class Plans(NamedTuple):
 
     @classmethod
     def build(
-        cls, rows: Tensor, left: Tensor, right: Tensor, weights: Tensor, sizes: tuple[int, int, int]
+        cls,
+        rows: Tensor,
+        left: Tensor,
+        right: Tensor,
+        weights: Tensor,
+        sizes: tuple[int, int, int],
+        gradients: bool = True,
     ) -> Plans:
         """`sizes` are the numbers of output, left and right rows."""
 
@@ -42,8 +48,8 @@ class Plans(NamedTuple):
 
         return cls(
             plan(rows, left, right, sizes[0], sizes[2]),
-            plan(left, rows, right, sizes[1], sizes[2]),
-            plan(right, rows, left, sizes[2], sizes[1]),
+            plan(left, rows, right, sizes[1], sizes[2]) if gradients else [],
+            plan(right, rows, left, sizes[2], sizes[1]) if gradients else [],
         )
 
     def to(self, device: torch.device) -> Plans:

@@ -105,13 +105,16 @@ void bind_layers(py::module_& module) {
   });
 
   module.def("adaptive_step", [](Call& call, Tensor parameter, Tensor grad, Tensor mean,
-                                 Tensor square, Tensor coefficients) {
-    const int64_t size = parameter.size(0), count = sizeof(StepCoefficients) / sizeof(float);
-    const float* values = call.dense("coefficients", coefficients, {count});
-    call.run(AdaptiveStep{size, call.dense("grad", grad, {size}),
-                          reinterpret_cast<const StepCoefficients*>(values),
-                          call.dense("parameter", parameter, {size}),
-                          call.dense("mean", mean, {size}), call.dense("square", square, {size})});
+                                 Tensor square, Tensor coefficients, OptionalTensor ids) {
+    const int64_t total = parameter.size(0), width = parameter.size(1);
+    const int64_t rows = ids ? ids->size(0) : total;
+    const float* values =
+        call.dense("coefficients", coefficients, {sizeof(StepCoefficients) / sizeof(float)});
+    call.run(AdaptiveStep{
+        rows, width, call.dense("grad", grad, {rows, width}),
+        call.dense<int64_t>("ids", ids, {rows}), reinterpret_cast<const StepCoefficients*>(values),
+        call.dense("parameter", parameter, {total, width}),
+        call.dense("mean", mean, {total, width}), call.dense("square", square, {total, width})});
   });
 }
 

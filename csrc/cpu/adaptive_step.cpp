@@ -3,19 +3,38 @@
 #include "cpu/parallel.h"
 
 namespace rhkh::RHKH_ISA {
+namespace {
 
-void run(Tag, const AdaptiveStep& given, const Launch& launch) {
-  parallel_ranges(given.size, 1 << 15, launch.threads, [&](int64_t begin, int64_t end, int) {
-    const AdaptiveStep op = given;
-    const StepCoefficients coefficients = *op.coefficients;
-    for (int64_t i = begin; i < end; i += kLanes) {
-      const int64_t left = end - i;
-      Vec parameter = load(op.parameter + i, left);
-      Vec mean = load(op.mean + i, left), square = load(op.square + i, left);
-      adaptive_step(coefficients, load(op.grad + i, left), parameter, mean, square);
-      store(op.parameter + i, parameter, left);
-      store(op.mean + i, mean, left);
-      store(op.square + i, square, left);
+// `count` values: from `from` in the gradient, and from `at` in the parameter.
+void update(const AdaptiveStep op, int64_t from, int64_t at, int64_t count) {
+  const StepCoefficients coefficients = *op.coefficients;
+  for (int64_t left = count; left > 0; left -= kLanes, from += kLanes, at += kLanes) {
+    Vec parameter = load(op.parameter + at, left);
+    Vec mean = load(op.mean + at, left), square = load(op.square + at, left);
+    adaptive_step(coefficients, load(op.grad + from, left), parameter, mean, square);
+    store(op.parameter + at, parameter, left);
+    store(op.mean + at, mean, left);
+    store(op.square + at, square, left);
+  }
+}
+
+void prefetch_row(const AdaptiveStep& op, int64_t id) {
+  for (int64_t at = id * op.width; at < (id + 1) * op.width; at += 16) {
+    __builtin_prefetch(op.parameter + at, 1);
+    __builtin_prefetch(op.mean + at, 1);
+    __builtin_prefetch(op.square + at, 1);
+  }
+}
+
+}  // namespace
+
+void run(Tag, const AdaptiveStep& op, const Launch& launch) {
+  const int64_t grain = 2 * rows_per_task(op.width);
+  parallel_ranges(op.rows, grain, launch.threads, [&](int64_t begin, int64_t end, int) {
+    if (!op.ids) return update(op, begin * op.width, begin * op.width, (end - begin) * op.width);
+    for (int64_t row = begin; row < end; ++row) {
+      if (row + 2 < end) prefetch_row(op, op.ids[row + 2]);
+      update(op, row * op.width, op.ids[row] * op.width, op.width);
     }
   });
 }

@@ -11,8 +11,9 @@ struct StepCoefficients {
 
 // Adam, AdamW or Adagrad, in place: they differ only in the coefficients.
 struct AdaptiveStep {
-  int64_t size;
+  int64_t rows, width;  // of grad
   const float* grad;
+  const int64_t* ids;  // (rows), distinct, checked by Python: the rows to update; else all of them
   const StepCoefficients* coefficients;
   float *parameter, *mean, *square;
 };

@@ -18,3 +18,17 @@ def test_is_torchs_adamw(device, backend, size):
         with ops.use_backend(backend):
             ops.adaptive_step(ours, theirs.grad, mean, square, torch.tensor(values, device=device))
     torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+@pytest.mark.parametrize("shape", [(9,), (9, 21)])
+def test_ids_confine_the_step_to_their_rows(device, backend, shape):
+    start, grad = normal(*shape, device=device), normal(*shape, seed=1, device=device)
+    values = torch.tensor([0.1, 0.9, 0.999, 0.001, 1, 1e-8, 0.95], device=device)
+    whole, some = ([start.clone(), start * 2, start**2] for _ in range(2))
+    ids, rest = torch.tensor([7, 0, 3, 8], device=device), [1, 2, 4, 5, 6]
+    with ops.use_backend(backend):
+        ops.adaptive_step(whole[0], grad, *whole[1:], values)
+        ops.adaptive_step(some[0], grad[ids], *some[1:], values, ids)
+    torch.testing.assert_close([x[ids] for x in some], [x[ids] for x in whole])
+    assert torch.equal(some[0][rest], start[rest])

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rhkh_ext.data.facts import Facts, Ids
+from rhkh_ext.distributed import team
 from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation.known import KnownAnswers
 from rhkh_ext.evaluation.ranker import Ranker
@@ -32,7 +33,8 @@ def evaluate(
     if len(facts) == 0:
         raise UserError("there are no facts to evaluate")
     start = time.perf_counter()
-    best, worst = (bound.numpy() for bound in ranker.rank(facts, known))
+    shares = team().gather(ranker.rank(facts[team().share(len(facts))], known))
+    best, worst = (np.concatenate(bounds) for bounds in zip(*shares, strict=True))
     seconds = time.perf_counter() - start
     ranks, owners = best + TIES[ties] * (worst - best), facts.owners
     unseen = ranker.model.graph.degrees.cpu().numpy()[facts.entities] == 0

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from rhkh_ext import ops
 from rhkh_ext.batch import Batch
 from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.neighbours import Block, Neighbours
 from rhkh_ext.nn import RHNNLayer, role_table, xavier_table
 from rhkh_ext.settings import Settings
 
@@ -52,6 +53,8 @@ class Model(nn.Module):
     def __init__(self, graph: Hypergraph, settings: Settings) -> None:
         super().__init__()
         self._graph, self.settings = graph, settings
+        self._neighbours: Neighbours | None = None
+        self.blocks: list[Block] | None = None  # during a subgraph step, each layer's messages
         dim = settings.dim
         self.entities = xavier_table(graph.num_entities, dim)  # spectra, if there are layers
         self.entity_bias = (
@@ -70,11 +73,24 @@ class Model(nn.Module):
         self._graph = self._graph.to(self.entities.device)
         return self._graph
 
+    @property
+    def neighbours(self) -> Neighbours:
+        if self._neighbours is None or self._neighbours.graph is not self.graph:
+            self._neighbours = Neighbours(self.graph)
+        return self._neighbours
+
     def encode(self) -> Tensor:
         """Every entity's vector, `(N, dim)`."""
-        table: Tensor = self.entities
-        for layer in self.layers:
-            table = layer(table, self.roles, self.graph)
+        return self.propagate(self.entities)
+
+    def propagate(self, table: Tensor) -> Tensor:
+        for depth, layer in enumerate(self.layers):
+            if self.blocks is not None:
+                table = layer(table, self.roles, self.blocks[depth])
+            elif self.settings.subgraph and not torch.is_grad_enabled():
+                table = layer.in_blocks(table, self.roles, self.neighbours.exact_blocks())  # type: ignore[operator]
+            else:
+                table = layer(table, self.roles, self.graph)
         return table
 
     def scores(self, table: Tensor, batch: Batch) -> Tensor:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 
 from rhkh_ext import ops
 from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.neighbours import Block
 from rhkh_ext.nn.parameters import xavier_table
 
 
@@ -39,10 +42,22 @@ class RHNNLayer(nn.Module):
         self,
         entities: Tensor,  # (N, in_dim)
         roles: Tensor,  # (graph.num_slots, in_dim)
-        graph: Hypergraph,
-    ) -> Tensor:  # (N, out_dim)
+        graph: Hypergraph | Block,
+    ) -> Tensor:  # (N, out_dim), or a row for each of a block's receivers
+        return self._receive(entities if self.spectral else ops.fourier(entities), roles, graph)
+
+    @torch.no_grad()
+    def in_blocks(self, entities: Tensor, roles: Tensor, blocks: Iterable[Block]) -> Tensor:
+        """`forward` for blocks that cover the graph, with no temporary as large as the result."""
         spectra = entities if self.spectral else ops.fourier(entities)
-        return self.combine(spectra, ops.rhnn_aggregate(spectra, roles, graph, spectral=True))
+        out = spectra.new_empty(len(spectra), len(self.gain))
+        for block in blocks:
+            out[block.receivers] = self._receive(spectra, roles, block)
+        return out
+
+    def _receive(self, spectra: Tensor, roles: Tensor, graph: Hypergraph | Block) -> Tensor:
+        own = spectra[graph.receivers] if isinstance(graph, Block) else spectra
+        return self.combine(own, ops.rhnn_aggregate(spectra, roles, graph, spectral=True))
 
     def combine(self, own: Tensor, aggregated: Tensor) -> Tensor:
         """Eq. 5, from the spectra of some entities and of their aggregated neighbours."""

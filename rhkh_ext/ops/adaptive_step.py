@@ -6,29 +6,49 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.ops.backend import use_kernel
-from rhkh_ext.ops.binding import operator
+from rhkh_ext.ops.binding import launch, operator
+from rhkh_ext.ops.checks import as_ids, check_range
 
 
 @torch.no_grad()
 def adaptive_step(
-    parameter: Tensor, grad: Tensor, mean: Tensor, square: Tensor, coefficients: Tensor
+    parameter: Tensor,
+    grad: Tensor,
+    mean: Tensor,
+    square: Tensor,
+    coefficients: Tensor,
+    ids: Tensor | None = None,
 ) -> None:
     """Updates `parameter` and the running `mean` and `square` of its gradient, in place.
 
     `coefficients` holds the seven numbers that `twin` names. It is a tensor so that a recorded
-    CUDA graph follows the schedule.
+    CUDA graph follows the schedule. With `ids`, which must be distinct, `grad` has just those rows
+    and the other rows are left alone.
     """
     state = (parameter, mean, square)
-    is_dense = all(tensor.is_contiguous() for tensor in state)
+    if ids is not None:
+        ids = as_ids("adaptive_step", "ids", ids, parameter.device, len(grad))
+    is_dense = all(tensor.is_contiguous() for tensor in state) and grad.numel() > 0
     if not (use_kernel("adaptive_step", grad, coefficients, *state) and is_dense):
-        return twin(parameter, grad, mean, square, coefficients)
-    _step(parameter.view(-1), grad.reshape(-1), mean.view(-1), square.view(-1), coefficients)
+        return twin(parameter, grad, mean, square, coefficients, ids)
+    width = parameter.shape[1:].numel()
+    _step(*(x.reshape(-1, width) for x in (parameter, grad, mean, square)), coefficients, ids)
     torch.autograd.graph.increment_version(state)  # so that autograd notices a stale graph
 
 
 def twin(
-    parameter: Tensor, grad: Tensor, mean: Tensor, square: Tensor, coefficients: Tensor
+    parameter: Tensor,
+    grad: Tensor,
+    mean: Tensor,
+    square: Tensor,
+    coefficients: Tensor,
+    ids: Tensor | None = None,
 ) -> None:
+    if ids is not None:
+        rows = [table.index_select(0, ids) for table in (parameter, mean, square)]
+        twin(rows[0], grad, rows[1], rows[2], coefficients)
+        parameter[ids], mean[ids], square[ids] = rows
+        return
     rate, mean_decay, square_decay, square_weight, square_correction, epsilon, shrink = coefficients
     mean.lerp_(grad, 1 - mean_decay)
     square.mul_(square_decay).addcmul_(grad, grad * square_weight)
@@ -36,9 +56,16 @@ def twin(
     parameter.mul_(shrink).addcdiv_(mean * -rate, spread)
 
 
+def _run(parameter: Tensor, *rest: Tensor | None) -> None:
+    if (ids := rest[-1]) is not None:
+        check_range("adaptive_step", "ids", ids, 0, len(parameter))
+    launch("adaptive_step", parameter, *rest)
+
+
 @operator(
     "adaptive_step(Tensor(a!) parameter, Tensor grad, Tensor(b!) mean, Tensor(c!) square, "
-    "Tensor coefficients) -> ()"
+    "Tensor coefficients, Tensor? ids) -> ()",
+    _run,
 )
-def _step(*_: Tensor) -> None:
+def _step(*_: Tensor | None) -> None:
     return None

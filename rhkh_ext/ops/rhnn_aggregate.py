@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.hypergraph import Hypergraph, Plans
+from rhkh_ext.neighbours import Block
 from rhkh_ext.ops.backend import use_kernel, widen
 from rhkh_ext.ops.binding import gradient_of, keep_inputs, launch, operator
 from rhkh_ext.ops.checks import check_shape
@@ -18,7 +19,7 @@ from rhkh_ext.ops.fourier import fourier, spectrum_scale
 def rhnn_aggregate(
     entities: Tensor,  # (N, d)
     roles: Tensor,  # (num_slots, d)
-    graph: Hypergraph,
+    graph: Hypergraph | Block,
     *,
     spectral: bool = False,
 ) -> Tensor:  # (N, d)
@@ -50,7 +51,11 @@ def rhnn_aggregate(
     return out if spectral else fourier(out, inverse=True)
 
 
-def twin(entities: Tensor, roles: Tensor, graph: Hypergraph) -> Tensor:
+def twin(entities: Tensor, roles: Tensor, graph: Hypergraph | Block) -> Tensor:
+    if isinstance(graph, Block):  # its weights hold the degrees
+        senders = entities.index_select(0, graph.senders) * graph.weights[:, None]
+        messages = correlation_twin(senders, roles.index_select(0, graph.slots))
+        return torch.zeros_like(entities[graph.receivers]).index_add(0, graph.rows, messages)
     scale = graph.degree_scale(entities.dtype)[:, None]
     senders = (entities * scale).index_select(0, graph.entities)
     messages = correlation_twin(senders, roles.index_select(0, graph.slots))

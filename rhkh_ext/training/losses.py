@@ -16,12 +16,17 @@ from rhkh_ext.training import negatives
 _ABSENT = -1e30  # a score with no weight; -inf would give a row of them a NaN gradient
 
 
-def softmax(model: Model, table: Tensor, batch: Batch) -> Tensor:
-    """Cross-entropy of the target scores over all entities, for every position of every fact."""
+def softmax(model: Model, table: Tensor, batch: Batch, shift: Tensor | None = None) -> Tensor:
+    """Cross-entropy of the target scores over all entities, for every position of every fact.
+
+    `shift` is added to each entity's score.
+    """
     smoothing, total = model.settings.label_smoothing, (batch.answers >= 0).sum()
     terms = []
     for rows, queries, candidates, bias in model.targets(table, batch):
         answers = batch.answers[rows]
+        if shift is not None:
+            bias = shift if bias is None else bias + shift
         loss = ops.softmax_loss(queries, candidates, answers, bias=bias, label_smoothing=smoothing)
         terms.append(loss * ((answers >= 0).sum() / total))
     return torch.stack(terms).sum()
@@ -85,3 +90,4 @@ LOSSES: dict[str, Callable[[Model, Tensor, Batch], Tensor]] = {
     "bce": bce,
     "contrastive": contrastive,
 }
+AVERAGED_OVER_FACTS = ("bce", "contrastive")  # the others average over positions

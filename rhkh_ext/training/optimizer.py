@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -31,15 +32,20 @@ def coefficients(settings: Settings, steps: Tensor, total: int) -> Tensor:
     return torch.stack([torch.zeros_like(steps) + column for column in columns], 1).float()
 
 
+class Rows(NamedTuple):
+    """A tensor shaped like a parameter or, with `ids`, like those rows of it."""
+
+    values: Tensor
+    ids: Tensor | None = None
+
+
 class Optimizer:
     def __init__(self, model: nn.Module) -> None:
-        named = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        self.parameters = list(named.values())
-        self.means = {name: torch.zeros_like(p) for name, p in named.items()}
-        self.squares = {name: torch.zeros_like(p) for name, p in named.items()}
+        self.parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        self.means = {name: torch.zeros_like(p) for name, p in self.parameters.items()}
+        self.squares = {name: torch.zeros_like(p) for name, p in self.parameters.items()}
 
-    def step(self, grads: Sequence[Tensor | None], coefficients: Tensor) -> None:
-        state = zip(self.parameters, grads, self.means.values(), self.squares.values(), strict=True)
-        for parameter, grad, mean, square in state:
-            if grad is not None:
-                ops.adaptive_step(parameter, grad, mean, square, coefficients)
+    def step(self, gradients: Mapping[str, Rows], coefficients: Tensor) -> None:
+        for name, (grad, ids) in gradients.items():
+            state = self.means[name], self.squares[name]
+            ops.adaptive_step(self.parameters[name], grad, *state, coefficients, ids)

@@ -2,65 +2,93 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from rhkh_ext.batch import FactTable
+from rhkh_ext.distributed import team
 from rhkh_ext.models import Model
 from rhkh_ext.ops.backend import has_fast_bf16, has_kernels
 from rhkh_ext.training.losses import LOSSES
-from rhkh_ext.training.optimizer import Optimizer
+from rhkh_ext.training.optimizer import Optimizer, Rows
+from rhkh_ext.training.subgraph import Subgraph
 
-# Takes the batch's fact ids and the optimiser's coefficients, and gives the loss.
-StepFunction = Callable[[Tensor, Tensor], Tensor]
+# Takes a batch's fact ids and the optimiser's coefficients, and gives the loss.
+Recording = Callable[[Tensor, Tensor], Tensor]
+
+
+class Work(NamedTuple):
+    """This process's part of a batch."""
+
+    ids: Tensor  # of training facts
+    size: int  # the positions to make room for
+    weight: float = 1.0  # its share of the whole batch's loss
 
 
 class Step:
     def __init__(self, model: Model, optimizer: Optimizer) -> None:
-        self.model, self.optimizer = model, optimizer
+        self.model, self.optimizer, self.team = model, optimizer, team()
         self.facts = FactTable(model.graph.facts, model.graph)
         self.device = device = model.entities.device
         precision = model.settings.precision
         self.bf16 = has_fast_bf16(device) if precision == "auto" else precision == "bf16"
-        # A graph needs fixed shapes, so its batches are padded.
-        self.padded = device.type == "cuda" and has_kernels(device) and model.static_shapes
-        self._recordings: dict[int, StepFunction] = {}
+        self.subgraph = Subgraph(model) if model.settings.subgraph else None
+        is_static = model.static_shapes and self.subgraph is None and self.team.size == 1
+        # A CUDA graph needs fixed shapes, so its batches are padded.
+        self.padded = is_static and device.type == "cuda" and has_kernels(device)
+        self._recordings: dict[int, Recording] = {}
 
-    def __call__(self, ids: Tensor, size: int, coefficients: Tensor) -> Tensor:
-        """Learns from the facts `ids`, which fill `size` positions. Gives their loss."""
-        if not (self.padded and ids.is_cuda):
-            return self.run(ids, size, coefficients)
-        if size not in self._recordings:
-            self._recordings[size] = self._record(ids.clone(), size, coefficients.clone())
-        return self._recordings[size](ids, coefficients)
+    def __call__(self, work: Work, coefficients: Tensor) -> Tensor:
+        """Learns from a batch, and gives its loss."""
+        if not (self.padded and work.ids.is_cuda):
+            return self.run(work, coefficients)
+        if work.size not in self._recordings:
+            own = work._replace(ids=work.ids.clone())
+            self._recordings[work.size] = self._record(own, coefficients.clone())
+        return self._recordings[work.size](work.ids, coefficients)
 
-    def run(self, ids: Tensor, size: int, coefficients: Tensor) -> Tensor:
-        loss, grads = self.gradients(ids, size)
-        self.optimizer.step(grads, coefficients)
+    def run(self, work: Work, coefficients: Tensor) -> Tensor:
+        loss, gradients = self.gradients(work)
+        self.optimizer.step(gradients, coefficients)
         return loss
 
-    def gradients(self, ids: Tensor, size: int) -> tuple[Tensor, Sequence[Tensor | None]]:
-        batch = self.facts.batch(ids, size, padded=self.padded)
+    def gradients(self, work: Work) -> tuple[Tensor, dict[str, Rows]]:
+        """The whole batch's loss and gradients, summed over the processes."""
+        model, parameters = self.model, self.optimizer.parameters
+        batch = self.facts.batch(work.ids, work.size, padded=self.padded)
         with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
-            loss = LOSSES[self.model.settings.loss](self.model, self.model.encode(), batch)
-        return loss.detach(), torch.autograd.grad(
-            loss, self.optimizer.parameters, allow_unused=True
-        )
+            if self.subgraph is None:
+                loss, read = LOSSES[model.settings.loss](model, model.encode(), batch), {}
+            else:
+                loss, read = self.subgraph.loss(batch, parameters)
+        loss = loss * work.weight
+        leaves = [read[name].values if name in read else p for name, p in parameters.items()]
+        found = torch.autograd.grad(loss, leaves, materialize_grads=True)
+        grads = dict(zip(parameters, found, strict=True))
 
-    def _record(self, ids: Tensor, size: int, coefficients: Tensor) -> StepFunction:
+        sparse = {
+            name: Rows(*self.team.sum_rows(grads.pop(name), ids))
+            for name, (_, ids) in read.items()
+            if ids is not None
+        }
+        loss, *dense = self.team.sum([loss.detach(), *grads.values()])
+        return loss, sparse | dict(zip(grads, map(Rows, dense), strict=True))
+
+    def _record(self, work: Work, coefficients: Tensor) -> Recording:
         # A rehearsal builds the plans and libraries' workspaces. It changes no weight and no
         # random state, so a resumed run matches an unbroken one.
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(self.device)
         stream.wait_stream(torch.cuda.current_stream(self.device))
         with torch.random.fork_rng([self.device]), torch.cuda.stream(stream):
-            self.gradients(ids, size)
+            self.gradients(work)
             with torch.cuda.graph(graph, stream=stream):
-                loss = self.run(ids, size, coefficients)
+                loss = self.run(work, coefficients)
 
         def replay(new_ids: Tensor, new_coefficients: Tensor) -> Tensor:
-            ids.copy_(new_ids)
+            work.ids.copy_(new_ids)
             coefficients.copy_(new_coefficients)
             graph.replay()
             return loss

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -13,14 +14,17 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.data import Dataset, Facts
+from rhkh_ext.data.facts import offsets_of
+from rhkh_ext.distributed import team
 from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.models import Model
 from rhkh_ext.settings import Settings
+from rhkh_ext.training.losses import AVERAGED_OVER_FACTS
 from rhkh_ext.training.memory import keep_freed_memory
 from rhkh_ext.training.optimizer import Optimizer, coefficients
-from rhkh_ext.training.step import Step
+from rhkh_ext.training.step import Step, Work
 
 Record = dict[str, Any]  # of one epoch: epoch, loss, seconds and, if it was validated, valid_mrr
 PADDING_MULTIPLE = 256  # few distinct batch sizes, so few CUDA graphs
@@ -95,13 +99,11 @@ class Trainer:
         total = torch.zeros((), device=self.device)
         self.model.train()
         with self._seeded(epoch) as random:
-            for (ids, size), step_coefficients in zip(self._batches(random), schedule, strict=True):
-                total += self.step(ids, size, step_coefficients)
+            for work, step_coefficients in zip(self.batches(random), schedule, strict=True):
+                total += self.step(work, step_coefficients)
                 if on_step:
                     on_step()
-        extremes = [
-            torch.stack(p.detach().aminmax()) for p in self.optimizer.parameters if p.numel()
-        ]
+        extremes = [torch.stack(p.detach().aminmax()) for p in self.model.parameters() if p.numel()]
         if not torch.cat([total[None], *extremes]).isfinite().all():
             raise UserError(f"training diverged in epoch {epoch}: lower learning_rate")
         return float(total) / count
@@ -127,22 +129,35 @@ class Trainer:
             "square": self.optimizer.squares,
         }
 
-    def _batches(self, random: np.random.Generator) -> Iterator[tuple[Tensor, int]]:
-        """Each step's fact ids, and how many positions to make room for."""
+    def batches(self, random: np.random.Generator) -> Iterator[Work]:
+        """An epoch's steps, in a random order."""
         order = random.permutation(len(self.train_facts))
         batch_size = min(self.settings.batch_size, len(order))
-        starts = np.arange(0, len(order), batch_size)
-        sizes = np.add.reduceat(self.train_facts.arities[order], starts)
+        positions = offsets_of(self.train_facts.arities[order])
+        bounds = np.append(np.arange(0, len(order), batch_size), len(order))
         if self.step.padded:
-            sizes[:] = math.ceil(sizes.max() / PADDING_MULTIPLE) * PADDING_MULTIPLE
+            size = math.ceil(np.diff(positions[bounds]).max() / PADDING_MULTIPLE) * PADDING_MULTIPLE
             order = np.append(order, np.full(-len(order) % batch_size, self.step.facts.padding))
-        ids = torch.from_numpy(order).to(self.device).split(batch_size)
-        return zip(ids, sizes.tolist(), strict=True)
+            for ids in torch.from_numpy(order).to(self.device).split(batch_size):
+                yield Work(ids, size)
+            return
+        ids = torch.from_numpy(order).to(self.device)
+        terms = (
+            np.arange(len(order) + 1) if self.settings.loss in AVERAGED_OVER_FACTS else positions
+        )
+        for start, stop in itertools.pairwise(bounds.tolist()):
+            share = team().share(stop - start)
+            first, end = start + share.start, start + share.stop
+            weight = (terms[end] - terms[first]) / (terms[stop] - terms[start])
+            end = max(end, first + 1)  # a process with no share still joins in, at weight 0
+            yield Work(ids[first:end], int(positions[end] - positions[first]), float(weight))
 
     @contextmanager
     def _seeded(self, epoch: int) -> Iterator[np.random.Generator]:
         random = np.random.default_rng([self.settings.seed, epoch])
         seed, gpus = int(random.integers(2**63)), [self.device] * (self.device.type == "cuda")
+        if epoch > 0:  # the processes start from the same weights, and draw different masks
+            seed += team().rank
         with torch.random.fork_rng(gpus, device_type="cuda"):
             torch.default_generator.manual_seed(seed)
             for gpu in gpus:

@@ -1,0 +1,49 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from python_tests.ops.oracle import assert_matches_twin, normal, random_graph
+from python_tests.training.worlds import trainer
+from rhkh_ext import neighbours, ops
+from rhkh_ext.neighbours import Neighbours
+
+
+@given(arities=st.lists(st.integers(2, 10), min_size=1, max_size=3), facts=st.integers(0, 50))
+def test_a_block_gives_its_rows_of_the_whole_aggregation(hardware, arities, facts):
+    graph = random_graph(arities, facts, 30, device=hardware)
+    entities, roles = normal(30, 9, device=hardware), normal(graph.num_slots, 9, device=hardware)
+    wanted = torch.tensor([7, 0, 29], device=hardware)
+    sources, (block,) = Neighbours(graph).sample(wanted, 1, fanout=1000)
+    torch.testing.assert_close(
+        ops.rhnn_aggregate(entities[sources], roles, block),
+        ops.rhnn_aggregate(entities, roles, graph)[wanted],
+        atol=1e-4,
+        rtol=1e-4,
+    )
+    assert_matches_twin(lambda e, r: ops.rhnn_aggregate(e, r, block), entities[sources], roles)
+
+
+def test_a_hub_is_sampled_within_the_fanout_and_without_bias():
+    torch.manual_seed(0)
+    graph = random_graph([3], 40, 30)
+    index, hub = Neighbours(graph), torch.tensor([0])
+
+    def weight_by_sender(fanout):
+        sources, (block,) = index.sample(hub, 1, fanout)
+        assert len(block.rows) <= 2 * fanout
+        return torch.zeros(30).index_add(0, sources[block.senders], block.weights)
+
+    assert graph.degrees[0] > 20
+    mean = torch.stack([weight_by_sender(7) for _ in range(600)]).mean(0)
+    torch.testing.assert_close(mean, weight_by_sender(1000), rtol=0.2, atol=0)
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+def test_evaluation_in_blocks_is_exact(hardware, monkeypatch, layers):
+    monkeypatch.setattr(neighbours, "MESSAGES_AT_ONCE", 500)
+    whole = trainer(hardware, layers=layers).model.eval()
+    in_blocks = trainer(hardware, layers=layers, subgraph=True, fanout=1).model.eval()
+    assert len(list(in_blocks.neighbours.exact_blocks())) > 10
+    with torch.no_grad():
+        torch.testing.assert_close(in_blocks.encode(), whole.encode())

@@ -1,0 +1,181 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from python_tests.training.worlds import NO_DROPOUT, dense, fitted, small_world, trainer
+from rhkh_ext import ops
+from rhkh_ext.errors import UserError
+from rhkh_ext.ops import checks
+from rhkh_ext.settings import Settings
+from rhkh_ext.training import trainer as trainer_module
+from rhkh_ext.training.optimizer import Optimizer, Rows, coefficients
+
+
+def first_batch(of):
+    return next(of.batches(np.random.default_rng(0)))
+
+
+def assert_same_weights(a, b):
+    torch.testing.assert_close(a.model.state_dict(), b.model.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("subgraph", [False, True])
+def test_learns(hardware, subgraph):
+    history = fitted(
+        hardware, epochs=12, learning_rate=0.02, subgraph=subgraph, negatives=32
+    ).history
+    assert history[-1]["valid_mrr"] > 0.15  # chance is 0.02
+    assert history[-1]["loss"] < history[0]["loss"]
+
+
+@pytest.mark.parametrize("subgraph", [False, True])
+def test_a_seed_repeats_a_run_and_leaves_torchs_generator_alone(hardware, threads, subgraph):
+    threads(2)
+    before = torch.get_rng_state()
+    first, second, other = (fitted(hardware, seed=s, subgraph=subgraph) for s in (5, 5, 6))
+    assert torch.equal(torch.get_rng_state(), before)
+    assert_same_weights(first, second)
+    assert not torch.equal(first.model.entities, other.model.entities)
+
+
+def test_valid_and_test_facts_do_not_reach_the_weights():
+    data = small_world()
+    swapped = dataclasses.replace(data, valid=data.test[:10], test=data.valid[:10])
+    assert_same_weights(fitted(), fitted(data=swapped))
+
+
+def test_stops_early_and_restores_the_best_weights(monkeypatch):
+    curve = iter([0.1, 0.5, 0.5, 0.2, 0.9])
+    monkeypatch.setattr(trainer_module, "evaluate", lambda *_: {"mrr": next(curve)})
+    run = trainer(epochs=9, patience=2)
+    tables = [run.model.entities.detach().clone() for _ in run.fit()]
+    run.restore_best()
+    assert (len(tables), run.best_epoch) == (4, 2)
+    assert torch.equal(run.model.entities, tables[1])
+
+
+def test_divergence_is_an_error_and_never_the_best(hardware):
+    run = trainer(hardware)
+    epochs = run.fit()
+    next(epochs)
+    run.model.entities.data[3] = torch.nan
+    with pytest.raises(UserError, match="diverged in epoch 2"):
+        next(epochs)
+    assert all(weight.isfinite().all() for weight in run.best_weights.values())
+
+
+@pytest.mark.parametrize("changes", [{}, {"layers": 2, "dim": 23, "entity_bias": True}])
+def test_both_backends_give_the_same_gradients(hardware, changes):
+    run = trainer(hardware, **NO_DROPOUT, **changes)
+    native = run.step.gradients(first_batch(run))
+    with ops.use_backend("torch"), torch.backends.cudnn.flags(allow_tf32=False):
+        torch.testing.assert_close(run.step.gradients(first_batch(run)), native)
+
+
+def test_padding_changes_nothing():
+    run = trainer(**NO_DROPOUT, batch_size=1000)
+    exact = [run.step.gradients(work) for work in run.batches(np.random.default_rng(0))]
+    run.step.padded = True
+    works = list(run.batches(np.random.default_rng(0)))
+    assert len({(len(work.ids), work.size) for work in works}) == 1
+    torch.testing.assert_close([run.step.gradients(work) for work in works], exact)
+
+
+class HostReads(TorchDispatchMode):
+    """Lists the operators that would make a GPU's host wait for a value."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(op.tags)
+        if op is torch.ops.aten.index.Tensor:  # tagged because of masks
+            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
+        if waits or op is torch.ops.aten.lift_fresh.default:  # a copy from the host waits too
+            self.found.append(op)
+        return op(*args, **(kwargs or {}))
+
+
+def test_a_padded_step_never_waits_for_the_device(monkeypatch):
+    run = trainer()
+    run.step.padded = True
+    work, schedule = first_batch(run), coefficients(run.settings, torch.ones(1), 9)[0]
+    with HostReads() as building_plans:
+        run.step.run(work, schedule)
+    monkeypatch.setattr(checks, "can_read", lambda _: False)  # as while a graph is recorded
+    with HostReads() as reads:
+        run.step.run(work, schedule)
+    assert building_plans.found
+    assert reads.found == []
+
+
+@pytest.mark.parametrize("name", ["adam", "adagrad"])
+def test_the_optimiser_is_torchs(name):
+    ours, theirs = torch.nn.Linear(3, 2, bias=False), torch.nn.Linear(3, 2, bias=False)
+    theirs.load_state_dict(ours.state_dict())
+    reference = {"adam": torch.optim.Adam, "adagrad": torch.optim.Adagrad}[name]
+    optimizers = Optimizer(ours), reference(theirs.parameters(), lr=0.1)
+    settings = Settings(optimizer=name, schedule="constant", learning_rate=0.1, weight_decay=0)
+    for row in coefficients(settings, torch.arange(1, 5), 4):
+        theirs.weight.grad = torch.randn(2, 3)
+        optimizers[0].step({"weight": Rows(theirs.weight.grad)}, row)
+        optimizers[1].step()
+    torch.testing.assert_close(ours.weight, theirs.weight)
+
+
+def test_one_cycle_warms_up_then_falls_to_nothing():
+    settings = Settings(optimizer="adagrad", learning_rate=1)
+    rates = coefficients(settings, torch.arange(1, 1001), 1000)[:, 0]
+    assert rates.argmax() == 50
+    assert rates.max() == pytest.approx(1, abs=1e-4)
+    assert 0 < rates[0] < 0.02
+    assert 0 < rates[-1] < 1e-4
+
+
+@pytest.mark.parametrize("layers", [0, 1, 2])
+def test_a_subgraph_that_holds_everything_gives_the_full_gradients(hardware, layers):
+    shared = {**NO_DROPOUT, "layers": layers, "entity_bias": True}
+    full = trainer(hardware, **shared)
+    sampled = trainer(hardware, **shared, subgraph=True, negatives=20_000, fanout=10**6)
+    (want_loss, want), (loss, got) = (t.step.gradients(first_batch(t)) for t in (full, sampled))
+    parameters = full.optimizer.parameters
+    torch.testing.assert_close((loss, dense(got, parameters)), (want_loss, dense(want, parameters)))
+
+
+def test_a_subgraph_step_updates_only_the_rows_it_read(hardware):
+    run = trainer(hardware, subgraph=True, negatives=2, fanout=1, batch_size=2)
+    before = run.model.entities.detach().clone()
+    work = first_batch(run)
+    run.step(work, coefficients(run.settings, torch.ones(1), 1)[0].to(hardware))
+    changed = (run.model.entities != before).any(1)
+    assert changed[small_world().train[work.ids.cpu().numpy()].entities].all()
+    assert changed.sum() <= 4 * (work.size + 2)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"dimm": 3}, "try dim"),
+        ({"dim": "2.5"}, "whole number"),
+        ({"dim": 2.5}, "whole number"),
+        ({"dim": True}, "whole number"),
+        ({"dim": 0}, "between 1 and"),
+        ({"dropout": "nan"}, "a number"),
+        ({"learning_rate": "inf"}, "a number"),
+        ({"entity_bias": "maybe"}, "true or false"),
+        ({"activation": "gelu"}, "choose from"),
+        ({"subgraph": True, "loss": "bce"}, "subgraph=false"),
+    ],
+)
+def test_a_bad_setting_is_named(changes, message):
+    with pytest.raises(UserError, match=message):
+        Settings().replace(changes)
+
+
+def test_settings_take_text():
+    settings = Settings().replace({"dim": "64", "dropout": "1e-1", "entity_bias": "True"})
+    assert (settings.dim, settings.dropout, settings.entity_bias) == (64, 0.1, True)

@@ -1,0 +1,39 @@
+"""Small data sets and trainers."""
+
+import functools
+
+import torch
+
+from rhkh_ext.data import synthetic
+from rhkh_ext.models import RHKH
+from rhkh_ext.settings import Settings
+from rhkh_ext.training import Trainer
+
+NO_DROPOUT = {"dropout": 0, "inner_dropout": 0, "feature_dropout": 0, "input_dropout": 0}
+
+
+@functools.cache
+def small_world():
+    return synthetic(256, 1500, relations=4)
+
+
+def trainer(device="cpu", data=None, **changes):
+    small = {"dim": 24, "filters": 2, "epochs": 2, "batch_size": 200, "precision": "float32"}
+    settings = Settings().replace(small | changes)
+    return Trainer(RHKH, data or small_world(), settings, torch.device(device))
+
+
+def fitted(device="cpu", **changes):
+    result = trainer(device, **changes)
+    list(result.fit())
+    return result
+
+
+def dense(gradients, parameters):
+    """Each gradient at its parameter's full shape."""
+    return {
+        name: values
+        if ids is None
+        else torch.zeros_like(parameters[name]).index_copy(0, ids, values)
+        for name, (values, ids) in gradients.items()
+    }

@@ -1,0 +1,111 @@
+"""The neighbourhoods of a few entities, at a cost that follows them and not the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rhkh_ext.hypergraph import Hypergraph, Plans
+
+MESSAGES_AT_ONCE = 1 << 20
+
+
+class Block(NamedTuple):
+    """The messages that some rows of a table receive from its other rows.
+
+    It stands in for a `Hypergraph` in `ops.rhnn_aggregate`, whose result then has those rows only.
+    """
+
+    receivers: slice  # of the table
+    rows: Tensor  # (messages,), rising, counted from the first receiver
+    senders: Tensor  # (messages,): rows of the table
+    slots: Tensor  # (messages,)
+    weights: Tensor  # (messages,)
+    num_entities: int  # rows of the table
+    num_slots: int
+
+    @property
+    def device(self) -> torch.device:
+        return self.rows.device
+
+    @property
+    def plans(self) -> list[Plans]:
+        sizes = (self.receivers.stop - self.receivers.start, self.num_entities, self.num_slots)
+        entries = (self.rows, self.senders, self.slots, self.weights)
+        return [Plans.build(*entries, sizes, gradients=torch.is_grad_enabled())]
+
+
+class Neighbours:
+    """Indexes a graph by entity."""
+
+    def __init__(self, graph: Hypergraph) -> None:
+        self.graph = graph
+        # By slot within an entity, so that an evenly spaced sample covers all its roles.
+        self._places = torch.argsort(graph.entities * graph.num_slots + graph.slots, stable=True)
+        self._counts = torch.bincount(graph.entities, minlength=graph.num_entities)
+        self._starts = self._counts.cumsum(0) - self._counts
+        self._fact_starts = torch.tensor(graph.facts.offsets, device=graph.device)
+        self._scale = graph.degree_scale()
+        self._local = torch.full_like(self._counts, -1)  # all -1 between calls
+
+    def sample(self, entities: Tensor, layers: int, fanout: int) -> tuple[Tensor, list[Block]]:
+        """What encoding the distinct `entities` takes: the ids to look up, and each layer's block.
+
+        The ids start with `entities`. An entity in more than `fanout` facts hears from that many,
+        weighted so that the sum is unbiased.
+        """
+        blocks: list[Block] = []
+        for _ in range(layers):
+            receivers = len(entities)
+            rows, senders, slots, weights = self._messages(entities, fanout)
+            self._local[entities] = torch.arange(receivers, device=entities.device)
+            entities = torch.cat([entities, senders[self._local[senders] < 0].unique()])
+            self._local[entities] = torch.arange(len(entities), device=entities.device)
+            messages = (rows, self._local[senders], slots, weights)
+            self._local[entities] = -1
+            block = Block(slice(0, receivers), *messages, len(entities), self.graph.num_slots)
+            blocks.insert(0, block)
+        return entities, blocks
+
+    def exact_blocks(self) -> Iterator[Block]:
+        """Every message of the graph, for a stretch of entities at a time."""
+        graph = self.graph
+        costs = torch.zeros_like(self._counts).index_add_(
+            0, graph.entities, self._fact_starts.diff()[graph.owners]
+        )
+        stretch = (costs + 16).cumsum(0) // MESSAGES_AT_ONCE  # a row costs some messages itself
+        first = 0
+        for count in stretch.unique_consecutive(return_counts=True)[1].tolist():
+            messages = self._messages(torch.arange(first, first + count, device=graph.device), None)
+            yield Block(slice(first, first + count), *messages, graph.num_entities, graph.num_slots)
+            first += count
+
+    def _messages(
+        self, entities: Tensor, fanout: int | None
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        graph, counts = self.graph, self._counts[entities]
+        taken = counts if fanout is None else counts.clamp(max=fanout)
+        rows, draws = _expand(taken)
+        if fanout is not None:  # evenly spaced from a random start
+            start = (torch.rand(len(entities), device=graph.device) * counts).long()
+            draws = (draws * counts[rows] + start.minimum(counts - 1)[rows]) // taken[rows]
+        places = self._places[self._starts[entities][rows] + draws]
+
+        facts = graph.owners[places]
+        firsts = self._fact_starts[facts]
+        which, others = _expand(self._fact_starts[facts + 1] - firsts - 1)
+        others += firsts[which]
+        others += others >= places[which]  # steps over the receiver's own position
+        rows, senders = rows[which], graph.entities[others]
+        weights = (self._scale[entities] * counts / taken)[rows] * self._scale[senders]
+        return rows, senders, graph.slots[others], weights
+
+
+def _expand(counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Each index `counts[index]` times, and beside it 0, 1, ... for each."""
+    owners = torch.repeat_interleave(counts)
+    starts = counts.cumsum(0) - counts
+    return owners, torch.arange(len(owners), device=counts.device) - starts[owners]
