@@ -11,12 +11,14 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(OpenMP COMPONENTS CXX)
+include(cmake/cuda.cmake)
 
 # Top level, not inside rhkh_ext/, so that it is still found when a checkout shadows the package.
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
 pybind11_add_module(_rhkh_native NO_EXTRAS OPT_SIZE ${binding_sources})
 set_target_properties(_rhkh_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(_rhkh_native PRIVATE csrc)
+add_cuda_kernels(_rhkh_native)
 install(TARGETS _rhkh_native DESTINATION .)
 
 # The CPU kernels are one source, compiled once for each instruction set.

@@ -1,0 +1,57 @@
+// Where a thread is, sums across lanes, and the device's elementwise maths.
+#pragma once
+
+#include <cmath>
+
+#include "cuda/launch.cuh"
+#include "cuda/ptx.cuh"
+#include "ops/activation.h"
+
+#define RHKH_DEVICE __device__ __forceinline__
+
+namespace rhkh {
+
+template <>
+struct Math<float> {
+  static RHKH_INLINE float tanh(float x) { return tanhf(x); }
+  static RHKH_INLINE float sqrt(float x) { return sqrtf(x); }
+};
+
+namespace cuda {
+
+constexpr int kLanes = 32;
+constexpr int kBlockWarps = kBlockThreads / kLanes;
+constexpr uint32_t kAllLanes = 0xffffffff;
+
+RHKH_DEVICE int lane() { return threadIdx.x % kLanes; }
+RHKH_DEVICE int warp_in_block() { return threadIdx.x / kLanes; }
+RHKH_DEVICE int64_t thread_in_grid() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+RHKH_DEVICE int64_t warp_in_grid() { return thread_in_grid() / kLanes; }
+
+// Over each aligned group of kWidth lanes. All 32 must call, and a group's lanes get the same bits.
+template <int kWidth = kLanes, class T>
+RHKH_DEVICE T lane_sum(T value) {
+#pragma unroll
+  for (int step = kWidth / 2; step > 0; step /= 2) value += __shfl_xor_sync(kAllLanes, value, step);
+  return value;
+}
+
+template <int kWidth = kLanes>
+RHKH_DEVICE float lane_max(float value) {
+#pragma unroll
+  for (int step = kWidth / 2; step > 0; step /= 2) {
+    value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, step));
+  }
+  return value;
+}
+
+RHKH_DEVICE float fast_exp(float x) { return fast_exp2(x * 1.44269504f); }
+
+// Floats that move in one instruction.
+template <int kWidth>
+struct alignas(4 * kWidth) Floats {
+  float at[kWidth];
+};
+
+}  // namespace cuda
+}  // namespace rhkh

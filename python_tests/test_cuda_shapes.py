@@ -1,0 +1,119 @@
+"""Shapes on either side of the CUDA kernels' own limits, for the emulator and for a GPU."""
+
+import pytest
+import torch
+
+from python_tests.ops.oracle import (
+    assert_matches_twin,
+    normal,
+    random_exclusions,
+    small_integers,
+)
+from rhkh_ext import ops
+from rhkh_ext.ops.binding import launch
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+@pytest.mark.parametrize(
+    ("count", "candidates", "d"),
+    [
+        (3, 33, 112),  # one stage exactly
+        (33, 3, 113),
+        (17, 65, 224),  # one slab exactly
+        (17, 129, 500),  # three slabs
+        (700, 20, 225),  # the queries are split as well
+        (20, 4200, 5),
+    ],
+)
+def test_softmax_loss_across_stages_slabs_and_splits(hardware, count, candidates, d, bf16):
+    answers = (torch.arange(count, device=hardware) * 7919 + 5) % (candidates + 1) - 1
+    assert_matches_twin(
+        lambda q, t, b: ops.softmax_loss(q, t, answers, bias=b, label_smoothing=0.1),
+        normal(count, d, device=hardware) / d**0.5,
+        normal(candidates, d, seed=1, device=hardware),
+        normal(candidates, device=hardware),
+        bf16=bf16,
+    )
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_both_sweeps_round_a_score_alike(hardware, bf16):
+    # One unit in the last place of such a score would turn a probability of 1 into 0 or infinity.
+    queries = normal(40, 40, device=hardware) * 1e9
+    table = normal(70, 40, seed=1, device=hardware).requires_grad_()
+    wrong = (queries @ table.T).argmin(1)
+    with torch.autocast(hardware.type, torch.bfloat16, enabled=bf16):
+        ops.softmax_loss(queries, table, wrong).backward()
+    assert table.grad.sum(0).abs().max() < 0.02 * table.grad.abs().max()
+
+
+def test_scores_keep_float32_accuracy_over_a_long_row(hardware):
+    # Equal signs, so that sums rounded towards zero would drift.
+    queries, table = (normal(16, 4000, seed=i, device=hardware).abs() for i in range(2))
+    scores, ids = ops.topk(queries, table, 16)
+    exact = (queries.double() @ table.double().T).gather(1, ids)
+    assert ((scores - exact) / exact).abs().max() < 5e-6
+
+
+def test_rank_in_batches(hardware):
+    queries, table = (small_integers(rows, 7, device=hardware) for rows in (270, 1100))
+    answers = torch.arange(270, device=hardware) * 4
+    exclude = random_exclusions(270, 1100, hardware)
+    with ops.use_backend("torch"):
+        expected = ops.rank(queries, table, answers, exclude=exclude)
+    torch.testing.assert_close(ops.rank(queries, table, answers, exclude=exclude), expected)
+
+
+@pytest.mark.parametrize("rising", [False, True])  # then every score beats all before it
+@pytest.mark.parametrize("k", [1, 100, 1504, 1505, 7000])  # from 1505 the list is in global memory
+def test_topk_across_chunks(hardware, k, rising):
+    queries, table = (small_integers(rows, 3, device=hardware) for rows in (3, 7000))
+    options = {
+        "bias": torch.arange(7000.0, device=hardware) * 100 if rising else None,
+        "exclude": random_exclusions(3, 7000, hardware),
+    }
+    with ops.use_backend("torch"):
+        expected = ops.topk(queries, table, k, **options)
+    torch.testing.assert_close(ops.topk(queries, table, k, **options), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "d", "shift"),
+    [
+        ([256, 0, 257, 255, 0, 512, 1, 513, 0], 264, 0),  # two warps a row, 16-byte loads
+        ([256, 0, 257, 255, 0, 512, 1, 513, 0], 72, 1),  # misaligned, so 4-byte loads
+        ([5, 257 * 256, 300, 256 * 256 + 300], 2, 0),  # two levels of folding
+    ],
+)
+def test_aggregate_across_pieces(hardware, lengths, d, shift):
+    lengths = torch.tensor(lengths, device=hardware)
+    entries = torch.arange(int(lengths.sum()), device=hardware)
+    rows = torch.repeat_interleave(lengths)
+    offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+    i, j = entries * 7 % 11, (entries - offsets[rows]) * 13 // lengths[rows]
+    weights = small_integers(len(entries), device=hardware)
+    left = small_integers(11 * d + 1, device=hardware)[shift:][: 11 * d].view(11, d)
+    right = small_integers(13, d, device=hardware)
+    out = left.new_empty(len(lengths), d)
+    launch("rhnn_aggregate", left, right, offsets, torch.stack([i, j], 1).int(), weights, True, out)
+
+    a, b = left[i] * weights[:, None], right[j]
+    spectra = torch.complex(*a.chunk(2, 1)).conj() * torch.complex(*b.chunk(2, 1))
+    products = torch.cat([spectra.real, spectra.imag], 1)
+    products[:, :: d // 2] = (a * b)[:, :: d // 2]
+    assert torch.equal(out, torch.zeros_like(out).index_add(0, rows, products))
+
+
+@pytest.mark.parametrize(("rows", "d"), [(4200, 3), (17, 600)])
+def test_norm_gradients_across_groups(hardware, rows, d):
+    gain, shift = (normal(d, seed=i, device=hardware) for i in range(2))
+    assert_matches_twin(ops.norm_activate, normal(rows, d, device=hardware), gain, shift)
+
+
+def test_conv_gradients_with_many_weights_and_pixels(hardware):
+    assert_matches_twin(
+        ops.conv_features,
+        normal(3, 20, 20, device=hardware),
+        normal(33, 3, 3, device=hardware) / 3,
+        normal(33, device=hardware),
+    )
