@@ -16,11 +16,13 @@ import pyarrow.compute as pc
 
 from rhkh_ext.data.limits import MAX_LINE_LENGTH
 from rhkh_ext.data.options import SEPARATORS
-from rhkh_ext.data.rows import TEXT, Batch, Origin, Rows, batches_of, matching
+from rhkh_ext.data.rows import TEXT, Batch, Mask, Origin, Rows, batches_of, matching, occurring
 
 BLOCK = 1 << 20  # characters split at a time
 _SAMPLE_LINES = 200
+_FEW_LINES = 10
 _QUOTED = r'^"(?:[^"]|"")*"$'
+_QUOTED_CELL = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*+"(?![^\s,;|])')
 
 Block = tuple[int, str, pa.Array]  # first line's number, text, lines
 
@@ -47,6 +49,19 @@ def has_quoted_cells(rows: Rows, expected: bool) -> bool:
     return bool(matching(rows.names, '^"')[rows.cells].mean() >= 0.5)
 
 
+def comments(rows: Rows) -> Mask:
+    """Rows that start with `# `, unless that first cell reads better as a name."""
+    first = rows.column(0)
+    marked = matching(rows.names, "^# ")
+    if not marked.any():
+        return marked[first]
+    marked &= ~occurring(rows.without_column(0).cells, len(marked))
+    uncommented = pc.utf8_ltrim(rows.names, "# ")
+    was_a_row = pc.is_in(uncommented, rows.names[1:]).to_numpy(zero_copy_only=False)
+    at_the_top = np.logical_and.accumulate(marked[first] | (rows.filled == 1))
+    return marked[first] & (at_the_top | (rows.filled < 3) | was_a_row[first])
+
+
 def unquote(names: pa.Array) -> pa.Array:
     inside = pc.replace_substring(pc.utf8_slice_codeunits(names, 1, -1), '""', '"')
     return pc.if_else(pc.match_substring_regex(names, _QUOTED), inside, names)
@@ -54,20 +69,18 @@ def unquote(names: pa.Array) -> pa.Array:
 
 def _find_separator(text: str) -> str:
     """The mark that most lines hold, and hold twice; the rarer in names wins a tie."""
-    lines = [line for line in text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()]
-    lines = [line.rstrip() for line in lines if not line.startswith("# ")]
-    unquoted = [re.sub(r'"[^"\t]*"', "", line) for line in lines]
+    sample = "\n".join(text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES])
+    lines = _QUOTED_CELL.sub("_", sample).split("\n")
+    lines = [line for line in lines if line.strip() and not line.startswith("# ")] or [""]
 
     def support(mark: str) -> int:
-        counts = [line.count(mark) for line in (lines if mark == "\t" else unquoted)]
-        holders = np.count_nonzero(counts)
-        common = holders and (mark == "\t" or 2 * holders > len(lines) or not spaced)
-        return sum(min(count, 2) for count in counts) if common else 0
+        counts = [min(line.count(mark), 2) for line in lines]
+        is_common = 2 * np.count_nonzero(counts) >= len(counts)
+        is_under_titles = len(counts) <= _FEW_LINES and counts[-1] == 2
+        return sum(counts) if is_common or is_under_titles else 0
 
-    # Titles hold spaces too, so spaces separate only where the last rows need them to.
-    spaced = not all(re.search(r"[\t;,|]\S*[\t;,|]|^\S+$", line) for line in unquoted[-2:])
     best = max("\t;,|", key=support)
-    return best if 4 * support(best) > min(len(lines), 8) else " "
+    return best if support(best) else " "
 
 
 def _blocks(origin: Origin, text: str, file: TextIO) -> Iterator[Block]:

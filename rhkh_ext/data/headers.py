@@ -25,14 +25,19 @@ _ENOUGH = 20  # rows it takes to tell that one of them is unlike the rest
 _SAMPLE = 50_000
 
 
-def relation_column(header: list[str], settings: Settings) -> int | None:
+def relation_column(header: list[str], settings: Settings, known: Known | None) -> int | None:
     keys = list(map(column_key, header))
+    trained = known.options if known else {}
     if settings.relation_column:
         wanted = {column_key(settings.relation_column)}
+    elif (earlier := trained.get("relation_column")) and column_key(earlier) in keys:
+        wanted = {column_key(earlier)}
     elif tuple(keys) in _INITIALS:
         return _INITIALS[tuple(keys)]
     else:
         wanted = {"relation"} if "relation" in keys else RELATION_HEADERS
+        if known and trained.get("relation") in known.columns:  # these are positions
+            wanted = wanted - set(map(column_key, known.columns[trained["relation"]]))
     return next((index for index, key in enumerate(keys) if key in wanted), None)
 
 
@@ -56,7 +61,7 @@ def find_start(rows: Rows, settings: Settings, known: Known | None) -> tuple[int
     start = int(np.argmin(short))
 
     for row in range(start, min(_PREAMBLE, len(sample))):
-        column = relation_column(sample.text(row), settings)
+        column = relation_column(sample.text(row), settings, None)
         if column is not None and filled[row] > 2:
             recurs = _recurs(sample, row)
             if not recurs[column] and recurs.mean() < 0.5:
@@ -135,7 +140,7 @@ def _start_among_known(rows: Rows, settings: Settings, known: Known) -> tuple[in
             break
         named = sum(column_key(cell) in columns for cell in cells)
         entities = sum(map(known.is_entity, cells)) if known.is_entity else None
-        has_relation = relation_column(cells, settings) is not None
+        has_relation = relation_column(cells, settings, known) is not None
         if (has_relation and len(cells) > 2) or named >= max(2, 1 + (entities or 0)):
             if "?" not in cells:
                 return row, True

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.data.limits import MAX_ENTITIES
-from rhkh_ext.data.names import show
+from rhkh_ext.data.names import look, show, show_all
 from rhkh_ext.data.options import Notes, Settings
-from rhkh_ext.data.rows import encode, occurring
+from rhkh_ext.data.rows import TEXT, encode, map_unusual, occurring
 from rhkh_ext.data.statements import Statements
 from rhkh_ext.data.vocabulary import Vocabulary
 from rhkh_ext.errors import UserError
@@ -34,8 +35,10 @@ def index(
     ids = {shape: number for number, shape in enumerate(ordered)}
     columns = {name: found for part in reversed(parts) for name, found in part.columns.items()}
     entities, entity_ids = _number_entities(parts)
+    _warn_of_look_alikes("entity", entities, notes)
+    _warn_of_look_alikes("relation", pa.array(sorted(names.values()), TEXT), notes)
     vocabulary = Vocabulary(
-        entities,
+        entities.to_pylist(),
         [names[shape] for shape in ordered],
         [arity for _, arity in ordered],
         [
@@ -49,7 +52,7 @@ def index(
     ]
 
 
-def _number_entities(parts: Sequence[Statements]) -> tuple[list[str], list[Ids]]:
+def _number_entities(parts: Sequence[Statements]) -> tuple[pa.Array, list[Ids]]:
     tables = [part.entities for part in parts]
     used = [np.flatnonzero(occurring(rows.cells, len(rows.names))) for rows in tables]
     names, merged = encode([rows.names.take(own) for rows, own in zip(tables, used, strict=True)])
@@ -63,7 +66,22 @@ def _number_entities(parts: Sequence[Statements]) -> tuple[list[str], list[Ids]]
         recode = np.zeros(len(rows.names), dtype=np.int32)
         recode[own], merged = rank[merged[: len(own)]], merged[len(own) :]
         ids.append(recode[rows.cells].astype(np.int64))
-    return names.take(order).to_pylist(), ids
+    return names.take(order), ids
+
+
+def _warn_of_look_alikes(kind: str, names: pa.Array, notes: Notes) -> None:
+    """`Paris` and `paris.` are different names, but seldom meant to be."""
+    looks = pc.ascii_rtrim(pc.ascii_lower(map_unusual(look, names)), ".")
+    if looks.equals(names):
+        return
+    distinct, codes = encode([looks])
+    if extra := len(names) - len(distinct):
+        first = np.argmax(np.bincount(codes) > 1)
+        example = show_all(names.filter(codes == first).to_pylist(), 3)
+        notes.warn(
+            f"{extra:,} {kind} name(s) differ from another only in case or punctuation, and are "
+            f"kept apart: {example}"
+        )
 
 
 def _name_relations(

@@ -18,7 +18,8 @@ from rhkh_ext.errors import UserError
 LAYOUTS = ("relation-first", "triples", "id-column", "qualifiers")
 _ID = r"(?i)^(instance|statement|stmt|fact|row|id|f|#)?[ _:-]?\d+$"
 _SAMPLE = 100_000
-_ENOUGH = 20
+_ENOUGH = 20  # rows it takes for relations to be bound to repeat
+_FEW_RELATIONS = 32
 
 
 def read_layout(rows: Rows, settings: Settings, known: Known | None) -> Statements:
@@ -32,8 +33,8 @@ def read_layout(rows: Rows, settings: Settings, known: Known | None) -> Statemen
     if known and format in (None, "relation-first", "id-column"):
         # In JF17K only one of the three files has the id column.
         format = _best_fit(rows, known, (format, *LAYOUTS[::2]) if format else LAYOUTS)
-    elif format == "id-column" and not _is_distinct(rows):
-        format = "relation-first"
+    elif format == "id-column" and _column(rows, 0).distinct < len(rows) / 10:
+        format = "relation-first"  # a training file without the ids that its test file has
     format = format or _guess(rows)
 
     if format == "table" and known:
@@ -115,10 +116,6 @@ def _column(rows: Rows, index: int) -> _Column:
     return _Column(distinct, shared.sum() / distinct)
 
 
-def _is_distinct(rows: Rows) -> bool:
-    return bool(occurring(rows.column(0), len(rows.names)).sum() == len(rows))
-
-
 def _relation_side(first: _Column, second: _Column) -> int | None:
     """Relations are few, and are seldom entities too."""
     if (first.shared > 0.5) != (second.shared > 0.5):
@@ -130,6 +127,14 @@ def _relation_side(first: _Column, second: _Column) -> int | None:
     return None
 
 
+def _is_plausible(columns: list[_Column], side: int, rows: Rows) -> bool:
+    chosen, other, last = columns[side], columns[1 - side], columns[2]
+    too_many = len(rows) >= _ENOUGH and 2 * chosen.distinct >= len(rows)
+    are_entities = chosen.shared > 0.5 and 2 * chosen.distinct > other.distinct
+    last_is_likelier = not last.shared and 4 * last.distinct <= chosen.distinct
+    return not (too_many or are_entities or (last_is_likelier and rows.widths.max() == 3))
+
+
 def _guess(rows: Rows) -> str:
     example = f"{rows.origin.at(rows.lines[:1])} is {show_all(rows.text(0))}"
     rows = rows.select(np.arange(len(rows)) % (1 + len(rows) // _SAMPLE) == 0)
@@ -139,25 +144,21 @@ def _guess(rows: Rows) -> str:
             f"{example}, but a fact needs a relation and at least two entities. If the rows are "
             "pairs, name their relation with --relation NAME; if cells ran together, --separator"
         )
-    has_ids = np.median(widths) > 3 and _is_distinct(rows)
-    if has_ids and matching(rows.names.take(rows.column(0)), _ID).all():
+    columns = [_column(rows, index) for index in range(3)]
+    is_numbered = np.median(widths) > 3 and columns[0].distinct >= 0.9 * len(rows)
+    if is_numbered and matching(rows.names.take(rows.column(0)), _ID).all():
         return "id-column"
 
-    columns = [_column(rows, index) for index in range(3)]
+    # Shares rather than all or none, so that one faulty row gets its own message.
     side = _relation_side(*columns[:2])
-    odd = np.mean(widths % 2) > 0.9  # so that one faulty row gets its own message
-    if not odd and (side is None or np.ptp(widths) > 0) and not has_ids:
-        side = 0
-    elif not odd and side != 0:
-        side = 0 if len(rows) < _ENOUGH and side is None else None
-    if side is not None:
-        chosen, last = columns[side], columns[2]
-        too_many = len(rows) >= _ENOUGH and chosen.distinct > len(rows) / 2
-        entities = chosen.shared > 0.5 and 2 * chosen.distinct > columns[1 - side].distinct
-        comes_last = widths.max() == 3 and not last.shared and 4 * last.distinct <= chosen.distinct
-        if not (too_many or entities or comes_last):
-            longer = np.mean(widths >= 5) > 0
-            return "relation-first" if side == 0 else "qualifiers" if longer else "triples"
+    could_be_first = columns[0].distinct <= _FEW_RELATIONS and not columns[0].shared
+    if np.mean(widths % 2) <= 0.9:  # triples and qualifiers have odd widths
+        side = 0 if side != 1 or could_be_first or np.ptp(widths) > 0 else None
+    elif side == 1 and could_be_first and len(rows) > 100 * columns[0].distinct:
+        side = None  # as likely a few relations of one hub
+    if side is not None and _is_plausible(columns, side, rows):
+        has_qualifiers = np.mean(widths >= 5) >= 0.01
+        return "relation-first" if side == 0 else "qualifiers" if has_qualifiers else "triples"
     raise UserError(
         f"{example}: cannot tell which cell is the relation. Give --format relation-first, "
         "triples (the relation is second), id-column or qualifiers; or --relation NAME if every "

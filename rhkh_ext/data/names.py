@@ -8,18 +8,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
-# Unicode's white space, with the zero-width space and byte-order mark that pasting leaves behind.
+# Unicode's white space, and the invisible marks that pasting and fixed-width exports leave behind.
 BLANKS = (
-    " \t\n\v\f\r\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff"
+    "\0 \t\n\v\f\r\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff"
     "\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u200b"
 )
+_TYPEWRITER = str.maketrans("‘’“”–—", "''\"\"--")
 _SHORTLIST = 500
 _SHOWN_LENGTH = 60
 
 
 def normalise(name: str) -> str:
-    """The name without blanks round it and with its accents composed."""
-    return unicodedata.normalize("NFC", name.strip(BLANKS))
+    """The name without blanks round it, with plain spaces and with its accents composed."""
+    plain = name.strip(BLANKS).replace("\xa0", " ").replace("\u202f", " ")
+    plain = plain.replace("\r\n", "\n").replace("\r", "\n")  # as in a text file
+    return unicodedata.normalize("NFC", plain)
+
+
+def look(name: str) -> str:
+    """What is left of a name for a reader who overlooks case and typography."""
+    return unicodedata.normalize("NFKC", name).casefold().translate(_TYPEWRITER)
 
 
 def column_key(name: str) -> str:

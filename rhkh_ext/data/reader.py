@@ -22,7 +22,7 @@ from rhkh_ext.data.limits import MAX_ARITY, MAX_COLUMNS
 from rhkh_ext.data.names import show, show_all
 from rhkh_ext.data.options import Notes, Settings
 from rhkh_ext.data.paths import open_text, suffix_of
-from rhkh_ext.data.rows import EMPTY, Origin, Rows, count_per_row, matching
+from rhkh_ext.data.rows import EMPTY, Origin, Rows, count_per_row, matching, occurring
 from rhkh_ext.data.spreadsheets import GUARDED
 from rhkh_ext.data.statements import Known, Statements
 from rhkh_ext.data.tables import read_table
@@ -116,7 +116,7 @@ class Reader:
         with open_text(path, "r", settings.encoding) as file:
             start = file.read(delimited.BLOCK).removeprefix("\ufeff")
             if "\0" in start:
-                raise UnicodeError
+                raise UnicodeError("it holds NUL characters")
             is_json = suffix_of(path) in (".json", ".jsonl", ".ndjson")
             if is_json or records.JSON_START.match(start):
                 return records.read_json(origin, start + file.read(), settings)
@@ -126,8 +126,7 @@ class Reader:
             rows = rows.renamed(delimited.unquote(rows.names))
         if suffix_of(path) in (".csv", ".tsv") and matching(rows.names, GUARDED).any():
             rows = rows.renamed(pc.replace_substring_regex(rows.names, GUARDED, r"\1"))
-        is_comment = matching(rows.names, "^# ")[rows.column(0)]
-        return self._skip(rows, is_comment, "comment")
+        return self._skip(rows, delimited.comments(rows), "a comment")
 
     def _skip(self, rows: Rows, skipped: np.ndarray, what: str) -> Rows:
         if skipped.any():
@@ -146,9 +145,13 @@ class Reader:
                 f"{show_all(rows.text(0))} is a single cell, and a fact needs a relation and two "
                 "entities. If an unusual mark separates the cells, give it with --separator",
             )
+        lone_titles = None
         if header is None:
             start, has_header = find_start(rows, settings, self.known)
-            rows = self._skip(rows, np.arange(len(rows)) < start, "a title, not a fact")
+            is_title = np.arange(len(rows)) < start
+            if not has_header:
+                lone_titles = rows.select(is_title & (rows.filled == 1))
+            rows = self._skip(rows, is_title, "a title, not a fact")
             if has_header:
                 header, is_header = rows.text(0), copies_of(rows, 0)
                 rows = rows.select(np.arange(len(rows)) > 0)
@@ -163,25 +166,30 @@ class Reader:
             statements = read_table(facts, header, settings, self.known, self.notes)
         else:
             statements = read_layout(without_margin(facts), settings, self.known)
-        if is_lone.any():
-            self._check_lone_cells(rows.select(is_lone), statements)
-            self._skip(rows, is_lone, "one cell is not a fact")
+        for lone in filter(None, [lone_titles, rows.select(is_lone)]):
+            self._check_lone_cells(lone, statements)
+        self._skip(rows, is_lone, "one cell is not a fact")
         return statements
 
     def _check_lone_cells(self, lone: Rows, statements: Statements) -> None:
-        """A bare relation or a footer is harmless. Any other lone cell is a fact gone wrong."""
+        """A bare relation, a title or a footer is harmless. Any other is a fact gone wrong."""
         if self.settings.empty_cells == "skip":
             return
         relations = {*statements.relation_names, *(self.known.arities if self.known else ())}
-        last = statements.entities.lines[-1]
-        for row, name in enumerate(lone.spell(lone.cells[lone.cells != EMPTY])):
+        facts, codes = statements.entities, lone.cells[lone.cells != EMPTY]
+        in_facts = occurring(facts.cells, len(facts.names))[codes]
+        is_entity = self.known.is_entity if self.known else None
+        for row, name in enumerate(lone.spell(codes)):
             words = re.split(r"[\s,;|]+", name)
-            is_footer = lone.lines[row] > last and relations.isdisjoint(words[:2])
-            if name not in relations and not is_footer:
+            is_a_row = len(words) > 2 and not relations.isdisjoint(words[:2])
+            is_a_name = in_facts[row] or (is_entity and is_entity(name))
+            is_title = lone.lines[row] < facts.lines[0]
+            is_footer = lone.lines[row] > facts.lines[-1] and not is_a_name
+            if name not in relations and (is_a_row or not (is_title or is_footer)):
                 lone.refuse(
                     row,
-                    f"{show(name)} is a single cell, not a fact. Separate its cells as in the "
-                    "other rows, or pass --empty-cells skip",
+                    f"{show(name)} is a single cell, not a fact. Complete the row, separate its "
+                    "cells as in the others, or delete it",
                 )
 
 
@@ -192,7 +200,7 @@ def _require_facts(rows: Rows) -> None:
 
 def _culprit(error: UnicodeError) -> str:
     if not isinstance(error, UnicodeDecodeError):
-        return ""
+        return f" ({error})"
     return f" (near {error.object[max(0, error.start - 12) : error.end + 12]!r})"
 
 

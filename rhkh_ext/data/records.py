@@ -147,10 +147,13 @@ def _role_values(origin: Origin, records: Numbered, format: str) -> Statements:
             roles = tuple(key for key, names in fields.items() for _ in names)
             if not 2 <= len(roles) <= MAX_ARITY:
                 origin.refuse(line, f"a fact has 2 to {MAX_ARITY:,} values, not {len(roles):,}")
+            signature: Signature | None
             if format == "gran":
                 signature = qualified(normalise(predicate), tuple(map(normalise, roles[2:])))
             else:
                 signature = _role_signature(roles)
+                if signature is None:
+                    origin.refuse(line, f"of {show_all(roles)}, a _h or _t key lacks its partner")
             columns[signature.relation] = signature.columns
             values = [name for names in fields.values() for name in names]
             yield line, [signature.relation, *(values[i] for i in signature.order), "end"]
@@ -164,7 +167,7 @@ def _role_values(origin: Origin, records: Numbered, format: str) -> Statements:
 
 
 @lru_cache(maxsize=1 << 14)
-def _role_signature(roles: tuple[str, ...]) -> Signature:
+def _role_signature(roles: tuple[str, ...]) -> Signature | None:
     roles = tuple(map(normalise, roles))
     heads = sorted(r[:-2] for r in roles if r.endswith("_h") and r[:-2] + "_t" in roles)
     if heads:
@@ -172,6 +175,8 @@ def _role_signature(roles: tuple[str, ...]) -> Signature:
         written = main + [i for i in range(len(roles)) if i not in main]
         relation, columns, order = qualified(heads[0], tuple(roles[i] for i in written[2:]))
         return Signature(relation, columns, [written[i] for i in order])
+    if any(role.endswith(("_h", "_t")) for role in roles):
+        return None
 
     # NaLP numbers the roles of a plain relation: studied0, studied1, ...
     order = sorted(range(len(roles)), key=lambda i: (len(roles[i]), roles[i]))

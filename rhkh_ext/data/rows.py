@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -15,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from rhkh_ext.data.facts import Ids, offsets_of, ranges
-from rhkh_ext.data.names import BLANKS
+from rhkh_ext.data.names import BLANKS, normalise
 from rhkh_ext.errors import UserError
 
 Codes = NDArray[np.int32]
@@ -70,7 +69,8 @@ class Rows:
 
     def renamed(self, names: pa.Array) -> Rows:
         """With `names` in place of the present ones, normalised, and blank rows dropped."""
-        names, recode = encode([pa.array([""], TEXT), _normalise_all(names)])
+        names = map_unusual(normalise, pc.utf8_trim(names, BLANKS))
+        names, recode = encode([pa.array([""], TEXT), names])
         return replace(self, names=names, cells=recode[1:][self.cells])._trimmed()
 
     def _trimmed(self) -> Rows:
@@ -177,9 +177,8 @@ def trailing_empties(cells: Codes, offsets: Ids) -> Mask:
     return marked
 
 
-def _normalise_all(names: pa.Array) -> pa.Array:
-    """`names.normalise` over an array. Arrow's own NFC leaves accents decomposed."""
-    names = pc.utf8_trim(names, BLANKS)
-    accented = pc.invert(pc.string_is_ascii(names))
-    composed = [unicodedata.normalize("NFC", name) for name in names.filter(accented).to_pylist()]
-    return pc.replace_with_mask(names, accented, pa.array(composed, TEXT)) if composed else names
+def map_unusual(change: Callable[[str], str], names: pa.Array) -> pa.Array:
+    """Applies `change` to the names that are not plain ASCII. Arrow's NFC does not compose."""
+    unusual = pc.invert(pc.ascii_is_printable(names))
+    changed = list(map(change, names.filter(unusual).to_pylist()))
+    return pc.replace_with_mask(names, unusual, pa.array(changed, TEXT)) if changed else names

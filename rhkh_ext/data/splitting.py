@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rhkh_ext.data.dataset import SPLITS, Dataset
-from rhkh_ext.data.facts import Facts, Ids
+from rhkh_ext.data.facts import Facts, Ids, offsets_of
 from rhkh_ext.data.hashing import fact_hashes, scramble
 from rhkh_ext.errors import UserError
 
@@ -33,7 +33,8 @@ def hold_out(facts: Facts, shares: Sequence[float], seed: int) -> list[Facts]:
     needed = _cover(facts, order, spare=int(sizes.sum()))[order]
     free = int(np.clip(np.count_nonzero(~needed), least.sum(), len(facts) - 1))
     if free < sizes.sum():
-        sizes = least + (sizes - least) * (free - least.sum()) // (sizes - least).sum()
+        extra = offsets_of(sizes - least)
+        sizes = least + np.diff(extra * (free - least.sum()) // extra[-1])
     held = np.concatenate([order[~needed][::-1], order[needed]])[: sizes.sum()]
     part = np.zeros(len(facts), dtype=np.int8)
     part[held] = np.repeat(np.arange(1, len(sizes) + 1), sizes)

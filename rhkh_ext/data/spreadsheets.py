@@ -8,14 +8,15 @@ from collections.abc import Iterable
 from typing import Any, TextIO
 
 # An apostrophe before a formula's first character. The reader takes one off again.
-GUARDED = r"^'('*[=+\-@\t\r])"
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+GUARDED = r"^'('*[=+\-@\t\n])"
+_FORMULA = re.compile(r"'*[=+\-@\t\n]")
 _SIGNED_NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_SUSPECT_STARTS = frozenset("'=+-@\t\r")
+_SUSPECT_STARTS = frozenset("'=+-@\t\n")
 
 
 def as_text(name: str) -> str:
     """`=SUM(A1)` becomes `'=SUM(A1)`; a name that is no formula stays as it is."""
+    name = name.replace("\r", "\n")  # the csv module would leave a return unquoted
     is_formula = name[:1] in _SUSPECT_STARTS and _FORMULA.match(name)
     return "'" + name if is_formula and not _SIGNED_NUMBER.fullmatch(name) else name
 

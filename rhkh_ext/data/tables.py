@@ -28,7 +28,7 @@ def read_table(
 ) -> Statements:
     _check_width(rows, header)
     source = rows.origin.name
-    column = None if settings.relation else relation_column(header, settings)
+    column = None if settings.relation else relation_column(header, settings, known)
     if column is not None:
         names, relations = group_by(rows, rows.column(column))
     elif settings.relation_column:
@@ -54,6 +54,10 @@ def read_table(
     fills = np.zeros((len(names), len(chosen)), dtype=bool)
     for place, index in enumerate(chosen):
         fills[relations[rows.column(index) != EMPTY], place] = True
+    if not known and (
+        idle := [header[i] for i in np.array(chosen, int)[~fills.any(0)] if header[i]]
+    ):
+        notes.warn(f"{source}: no row has a value in {show_all(idle)}")
     picks = []
     for name, filled in zip(names, fills, strict=True):
         pick = [chosen[place] for place in np.flatnonzero(filled)]

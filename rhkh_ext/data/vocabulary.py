@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -38,10 +39,15 @@ class Vocabulary:
         return dict(zip(self.relations, range(len(self.relations)), strict=True))
 
     def entity_id(self, name: str) -> int:
+        name = normalise(str(name))
+        # The reader sorts names, so a few look-ups need not wait for a dictionary of millions.
+        index = bisect_left(self.entities, name)
+        if self.entities[index : index + 1] == [name]:
+            return index
         return _find("entity", name, self.entity_ids, self.entities)
 
     def relation_id(self, name: str) -> int:
-        return _find("relation", name, self.relation_ids, self.relations)
+        return _find("relation", normalise(str(name)), self.relation_ids, self.relations)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -63,7 +69,6 @@ class Vocabulary:
 
 
 def _find(kind: str, name: str, ids: dict[str, int], names: list[str]) -> int:
-    name = normalise(str(name))
     if name not in ids:
         raise UserError(unknown(kind, name, names))
     return ids[name]
