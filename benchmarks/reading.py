@@ -58,6 +58,7 @@ def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("--facts", type=int, nargs="+", default=[1_000_000, 10_000_000])
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--keep", type=Path, help="a folder in which to reuse the generated files")
     arguments = parser.parse_args()
 
     rows = []
@@ -65,15 +66,15 @@ def main() -> None:
         for name in "FB-AUTO", "JF17K", "M-FB15K":
             if Path(root, name).is_dir():
                 rows.append(measure(name, Path(root, name), arguments.repeats))
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, smallest = arguments.keep or Path(scratch), min(arguments.facts)
         for count in arguments.facts:
-            data = synthetic(count // FACTS_PER_ENTITY, count)
-            is_smallest = count == min(arguments.facts)
-            for name in ["facts.txt", "facts.csv", "facts.parquet"][: 3 if is_smallest else 1]:
-                convert(data, Path(folder, name), overwrite=True)
-                rows.append(measure(name, Path(folder, name), arguments.repeats))
-            if is_smallest:
-                rows.append(measure_queries(Path(folder, "facts.txt")))
+            for suffix in ["txt", "csv", "parquet"] if count == smallest else ["txt"]:
+                path = folder / f"{count}.{suffix}"
+                if not path.exists():
+                    convert(synthetic(count // FACTS_PER_ENTITY, count), path)
+                rows.append(measure(suffix, path, arguments.repeats))
+        rows.append(measure_queries(folder / f"{smallest}.txt"))
     report(rows, arguments.json)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from python_tests.data.samples import PLAYED, RAGGED, delimited, split_rows, tabbed
+from python_tests.data.samples import CAST, PLAYED, RAGGED, delimited, split_rows, tabbed
 from rhkh_ext.data import Facts, Vocabulary, distinct, hashing, inspect, load_dataset, synthetic
 from rhkh_ext.errors import UserError
 
@@ -139,6 +139,13 @@ def test_ids_and_splits_ignore_form_and_row_order(save):
     assert first.fingerprint == second.fingerprint
     assert first.fingerprint != load_dataset(RAGGED, seed=1).fingerprint
     assert first.fingerprint != load_dataset([[r, *rest[::-1]] for r, *rest in RAGGED]).fingerprint
+
+
+@pytest.mark.parametrize("header", [[], [["actor", "role", "film"]]])
+def test_read_options_read_the_same_facts_again(save, header):
+    path = save(delimited(header + CAST))
+    data = load_dataset(path, relation="played")
+    assert load_dataset(path, **data.read_options).fingerprint == data.fingerprint
 
 
 def test_the_demo_is_the_same_in_any_process_and_needs_no_torch():

@@ -46,7 +46,7 @@ def split(
     if unseen := unseen_in_train(data)["entities"]:
         Notes(data.notes).warn(f"{unseen:,} entities could not be kept in train")
     if to is None:
-        to = data.read_options.get("format", "relation-first")
+        to = data.read_options.get("format") or "relation-first"
         if to == "id-column" or (to == "triples" and max(data.arities) > 2):
             to = "relation-first"
     return _write(data, Path(out).expanduser(), to, overwrite, one_file=False)

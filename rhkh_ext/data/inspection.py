@@ -46,7 +46,7 @@ def inspect(source: Any, *, seed: int = 0, **options: Unpack[ReadOptions]) -> di
         "unseen": unseen_in_train(data),
         "benchmark": data.benchmark,
         "fingerprint": data.fingerprint,
-        "format": data.read_options.get("format"),
+        "format": data.read_options.get("format") or ("table" if data.read_options else None),
         "notes": data.notes,
         "by_relation": {
             name: {"arity": arity, "columns": columns, "facts": count}

@@ -82,7 +82,9 @@ def read_dataset(source: Any, **options: Unpack[ReadOptions]) -> Dataset:
         label = "demo" if not sources else "the data" if len(sources) == 1 else f"the {split} data"
         part = parts[split] = settle_empty_cells(reader.read(item, label), settings, notes)
         if split == "train":
-            read_options = {**asdict(settings), "format": part.format}
+            # Asking for "table" would make a header of the first row of a file that has none.
+            is_bare = part.format == "table" and not part.columns
+            read_options = {**asdict(settings), "format": None if is_bare else part.format}
             reader.known = Known(dict(part.shapes()[0]), part.columns, read_options)
     if sources is None:
         parts["train"] = replace(parts["train"], columns=DEMO_COLUMNS)
