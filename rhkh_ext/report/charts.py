@@ -13,7 +13,7 @@ _MOST_DOTS = 60
 
 def ticks(low: float, high: float, smallest_step: float) -> list[float]:
     """About five round values, from at most `low` to at least `high`."""
-    rough = max((high - low) / 5, smallest_step)
+    rough = max((high - low) / 5, smallest_step, abs(high) * 1e-5)
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(size * power for size in (1, 2, 5, 10) if size * power >= rough)
     first = math.floor(low / step)

@@ -67,6 +67,7 @@ class Run:
     def ranker(self, scoring: str | None = None) -> Ranker:
         """Runs the encoder at the first call only."""
         if scoring not in self._rankers:
+            self._check_weights()
             with on_backend(self.backend):
                 self._rankers[scoring] = Ranker(self.model, scoring)
         return self._rankers[scoring]
@@ -198,6 +199,7 @@ class Run:
         """Names and vectors of the `entities` as encoded, the `relations`, or their `roles`."""
         check_choice("--kind", kind, KINDS)
         if kind != "entities":
+            self._check_weights()
             return parameter_rows(self.model, self.data.vocabulary, kind)
         table = self.ranker().table.flatten(1).numpy(force=True).copy()
         return Embeddings(list(self.data.vocabulary.entities), table)
@@ -229,12 +231,19 @@ class Run:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Writes a folder that `load_run` and the commands can use."""
+        self._check_weights()
         folder = RunFolder(path)
         with folder.locked():
             folder.check_free(overwrite, "choose another folder, or pass overwrite=True")
             folder.begin(self.recipe, self.data).finish(self.model, self.history, self.metrics)
             folder.take_over()
         return folder.path
+
+    def _check_weights(self) -> None:
+        """A score need not show such a weight: tanh turns infinity into 1."""
+        for name, weight in self.model.named_parameters():
+            if weight.numel() and not torch.stack(weight.detach().aminmax()).isfinite().all():
+                raise UserError(f"the model's {name!r} has a NaN or infinite weight: retrain it")
 
     def _read_facts(self, source: Any, skip_unknown: bool, options: ReadOptions) -> Facts:
         vocabulary, like = self.data.vocabulary, self.data.read_options
@@ -278,8 +287,15 @@ def load_run(
     with on_backend(backend), torch.random.fork_rng(devices=[]):
         network = recipe.model(graph, recipe.settings)
     with files.reading(folder.file(source)):
-        shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
-        if shapes != {name: tensor.shape for name, tensor in weights.items()}:
-            raise ValueError("its tensors do not fit the model and settings in run.json")
+        if misfit := first_misfit(network, weights):
+            raise ValueError(f"its {misfit!r} does not fit the model and settings in run.json")
     network.load_state_dict(weights)
     return Run(network.to(place).eval(), data, recipe, history, metrics, folder.path, backend)
+
+
+def first_misfit(model: Model, weights: Mapping[str, Tensor]) -> str | None:
+    """A tensor that only one of them has, or whose shapes differ."""
+    ours, theirs = (
+        {(k, v.shape) for k, v in side.items()} for side in (model.state_dict(), weights)
+    )
+    return min((name for name, _ in ours ^ theirs), default=None)

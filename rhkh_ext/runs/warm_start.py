@@ -7,6 +7,7 @@ from collections.abc import Collection, Hashable
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from rhkh_ext.data import SPLITS, Dataset, Facts, Vocabulary
 from rhkh_ext.data.facts import Ids
@@ -14,7 +15,7 @@ from rhkh_ext.data.hashing import first_occurrences
 from rhkh_ext.data.options import Notes
 from rhkh_ext.errors import UserError
 from rhkh_ext.models import Model
-from rhkh_ext.runs.run import Run
+from rhkh_ext.runs.run import Run, first_misfit
 
 log = logging.getLogger("rhkh_ext")
 
@@ -24,31 +25,22 @@ def copy_weights(old: Run, model: Model, vocabulary: Vocabulary) -> None:
     matches = _matches(old.data.vocabulary, vocabulary)
     if not (matches["entity"] >= 0).any():
         raise UserError("the run to start from has no entity in common with this data")
-    weights, target = old.model.state_dict(), model.state_dict()
-    # Only tables with a row for each position may change their shape, with the largest arity.
-    same_positions = max(old.data.arities) == max(vocabulary.arities)
-    misfits = sorted(weights.keys() ^ target.keys())
-    for name in target.keys() & weights.keys():
-        ours, theirs = target[name], weights[name].to(target[name].device)
+    weights = old.model.state_dict()
+    with torch.random.fork_rng(devices=[]):
+        if misfit := first_misfit(type(model)(old.model.graph, model.settings), weights):
+            raise UserError(
+                f"the run to start from has another shape of {misfit!r}: keep its model and "
+                "the settings that size it, such as dim, layers and filters"
+            )
+    for name, ours in model.state_dict().items():
+        theirs = weights[name].to(ours.device)
+        # What has a part for each position grows or shrinks with the largest arity.
+        corner = [slice(min(sizes)) for sizes in zip(ours.shape, theirs.shape, strict=True)]
         if name in model.rows:
             rows = matches[model.rows[name]]
-            ours_rows, theirs = np.flatnonzero(rows >= 0), theirs[rows[rows >= 0]]
-            shape, shared = ours.shape[1:], theirs.shape[1:]
+            ours[np.flatnonzero(rows >= 0), *corner[1:]] = theirs[rows[rows >= 0], *corner[1:]]
         else:
-            shape, shared = ours.shape, theirs.shape
-        if shape != shared and (same_positions or old.settings.dim != model.settings.dim):
-            misfits.append(name)
-            continue
-        corner = tuple(slice(min(sizes)) for sizes in zip(shape, shared, strict=True))
-        if name in model.rows:
-            ours[(ours_rows, *corner)] = theirs[(slice(None), *corner)]
-        else:
-            ours[corner] = theirs[corner]
-    if misfits:
-        raise UserError(
-            f"the run to start from has another shape of {min(misfits)!r}: keep its model and "
-            "the settings that size it, such as dim, layers and filters"
-        )
+            ours[*corner] = theirs[*corner]
     found = {kind: f"{(rows >= 0).sum():,} of {len(rows):,}" for kind, rows in matches.items()}
     log.info("warm start: took %s entities and %s relations", found["entity"], found["relation"])
 
