@@ -5,10 +5,11 @@ namespace rhkh::cuda {
 namespace {
 
 __global__ void step_parameters(AdaptiveStep op) {
-  const int64_t i = thread_in_grid();
-  if (i >= op.size) return;
+  const int64_t item = thread_in_grid();
+  if (item >= op.rows * op.width) return;
+  const int64_t i = op.ids ? op.ids[item / op.width] * op.width + item % op.width : item;
   float parameter = op.parameter[i], mean = op.mean[i], square = op.square[i];
-  adaptive_step(*op.coefficients, op.grad[i], parameter, mean, square);
+  adaptive_step(*op.coefficients, op.grad[item], parameter, mean, square);
   op.parameter[i] = parameter;
   op.mean[i] = mean;
   op.square[i] = square;
@@ -17,7 +18,7 @@ __global__ void step_parameters(AdaptiveStep op) {
 }  // namespace
 
 void run(Tag, const AdaptiveStep& op, const Launch& launch) {
-  start(launch, step_parameters, thread_per_item(op.size), op);
+  start(launch, step_parameters, thread_per_item(op.rows * op.width), op);
 }
 
 }  // namespace rhkh::cuda
