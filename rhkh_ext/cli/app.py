@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -59,6 +61,12 @@ def _root(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs a command and exits. Without `arguments` they are the process's own."""
+    if arguments is None:
+        # Importing torch makes a great many objects and no garbage. Sweeping them again and again,
+        # and once more at exit, takes longer than a prediction does.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     try:
         with messages():
             try:
