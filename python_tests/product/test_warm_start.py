@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 import torch
 
@@ -39,6 +40,15 @@ def test_nothing_that_the_old_run_learnt_is_held_out(old, prepare):
     assert sum(map(len, now.values())) == len(set(map(tuple, ADDED + ROWS)))
     if prepare is list:
         assert was["test"] <= now["test"]
+
+
+def test_a_tables_columns_may_move():
+    frame = pd.DataFrame([(f"a{i % 9}", f"b{i % 11}") for i in range(90)], columns=["x", "y"])
+    old = train(frame, relation="r", **TINY)
+    new = train(frame[["y", "x"]], relation="r", warm_start=old, learning_rate=0, seed=1)
+    assert torch.equal(new.model.roles, old.model.roles.flip(0))
+    trained = {tuple(row) for row in old.data.train.padded()[:, [0, 2, 1]]}
+    assert trained == {tuple(row) for row in new.data.train.padded()}
 
 
 @pytest.mark.parametrize("stop", ["callback", "on_step"])

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Hashable
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from rhkh_ext.data import SPLITS, Dataset, Facts, Vocabulary
-from rhkh_ext.data.facts import Ids
+from rhkh_ext.data.facts import Ids, offsets_of
 from rhkh_ext.data.hashing import first_occurrences
+from rhkh_ext.data.names import column_key
 from rhkh_ext.data.options import Notes
 from rhkh_ext.errors import UserError
 from rhkh_ext.models import Model
@@ -50,12 +51,8 @@ def keep_splits_honest(data: Dataset, old: Dataset, carved: Collection[str]) -> 
 
     The `carved` splits, which were drawn from train and not given, take back what they held before.
     """
-    matches = _matches(old.vocabulary, data.vocabulary)
     facts = Facts.concatenate(list(data.splits.values()))
-    # A name that the old run lacks becomes an id that none of its facts has.
-    relations = np.where(matches["relation"] < 0, old.num_relations, matches["relation"])
-    entities = np.where(matches["entity"] < 0, old.num_entities, matches["entity"])
-    renamed = Facts(relations[facts.relations], facts.offsets, entities[facts.entities])
+    renamed = _in_old_terms(facts, old.vocabulary, data.vocabulary)
     earlier, given = _labels(old), _labels(data)
     first = first_occurrences(Facts.concatenate([*old.splits.values(), renamed]))[len(earlier) :]
     before = np.append(earlier, -1)[np.minimum(first, len(earlier))]
@@ -82,17 +79,32 @@ def _labels(data: Dataset) -> Ids:
 
 def _matches(old: Vocabulary, new: Vocabulary) -> dict[str, Ids]:
     """For each new entity, relation and slot, its old id or -1."""
-    ids = {kind: {key: i for i, key in enumerate(keys)} for kind, keys in _keys(old).items()}
-    return {
-        kind: np.array([ids[kind].get(key, -1) for key in keys], dtype=np.int64)
-        for kind, keys in _keys(new).items()
-    }
+    relations, slots, starts = [], [], offsets_of(old.arities)
+    for name, arity, columns in zip(new.relations, new.arities, new.columns, strict=True):
+        relation = old.relation_ids.get(name, -1)
+        if relation < 0 or old.arities[relation] != arity:
+            relations.append(-1)
+            slots += [-1] * arity
+            continue
+        relations.append(relation)
+        before, now = (list(map(column_key, c or [])) for c in (old.columns[relation], columns))
+        is_reordered = len(set(now)) == arity and set(before) == set(now)
+        places = map(before.index, now) if is_reordered else range(arity)
+        slots += [starts[relation] + place for place in places]
+    entities = [old.entity_ids.get(name, -1) for name in new.entities]
+    found = {"entity": entities, "relation": relations, "slot": slots}
+    return {kind: np.array(ids, dtype=np.int64) for kind, ids in found.items()}
 
 
-def _keys(vocabulary: Vocabulary) -> dict[str, list[Hashable]]:
-    relations = list(zip(vocabulary.relations, vocabulary.arities, strict=True))
-    return {
-        "entity": list(vocabulary.entities),
-        "relation": list(relations),
-        "slot": [(name, arity, place) for name, arity in relations for place in range(arity)],
-    }
+def _in_old_terms(facts: Facts, old: Vocabulary, new: Vocabulary) -> Facts:
+    """The facts with the old ids and order of columns. A new name gets an id that is not in use."""
+    matches = _matches(old, new)
+    relations, entities = matches["relation"][facts.relations], matches["entity"][facts.entities]
+    slots = matches["slot"][
+        offsets_of(new.arities)[facts.relations][facts.owners] + facts.positions
+    ]
+    return Facts(
+        np.where(relations < 0, len(old.relations), relations),
+        facts.offsets,
+        np.where(entities < 0, len(old.entities), entities)[np.lexsort((slots, facts.owners))],
+    )
