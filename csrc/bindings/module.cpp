@@ -5,6 +5,7 @@ namespace rhkh {
 
 void bind_encoder(py::module_&);
 void bind_layers(py::module_&);
+void bind_nconve_scores(py::module_&);
 void bind_scoring(py::module_&);
 
 namespace {
@@ -39,6 +40,7 @@ PYBIND11_MODULE(_rhkh_native, module) {
       .def(py::init<std::string, int, std::uintptr_t, int, py::function>());
   bind_encoder(module);
   bind_layers(module);
+  bind_nconve_scores(module);
   bind_scoring(module);
 }
 

@@ -5,23 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from rhkh_ext import ops
-from rhkh_ext.batch import Batch, FactTable
+from rhkh_ext.batch import Batch
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.errors import UserError
-from rhkh_ext.evaluation.known import KnownAnswers, query_keys
-from rhkh_ext.models.base import Model, Targets
-from rhkh_ext.ops.backend import has_kernels
+from rhkh_ext.evaluation.full import FullQueries, full_groups
+from rhkh_ext.evaluation.known import KnownAnswers
+from rhkh_ext.evaluation.queries import Group, ids_at, topk_of_lists
+from rhkh_ext.evaluation.reranking import RerankedQueries
+from rhkh_ext.evaluation.target import target_groups
+from rhkh_ext.models.base import Model
+from rhkh_ext.ops.backend import has_fast_bf16, has_kernels
+from rhkh_ext.ops.checks import as_ids, check_range
+from rhkh_ext.ops.nconve_scores_bound import RoughScorer
 from rhkh_ext.ops.target_scores import Exclusions
 
-SCORINGS = ("target",)
+SCORINGS = ("target", "full")
+WHOLE_FACT_LOSSES = ("bce", "contrastive")
 
-# Takes a group of queries, their answers and their exclusions; gives tensors with a row for each.
-Consumer = Callable[[Targets, Tensor, Exclusions | None], tuple[Tensor, ...]]
+# Takes a group of queries and their exclusions; gives tensors with a row for each.
+Consumer = Callable[[Group, Exclusions | None], tuple[Tensor, ...]]
 
 
 class Ranker:
@@ -29,90 +34,110 @@ class Ranker:
 
     If `facts` have open positions (an entity of -1), those are the queries; otherwise every
     position is one. `known` names the answers to leave out.
+
+    `scoring` is by default the one that the model was trained with. With `rerank`, target scoring
+    picks that many candidates and full scoring orders them. `bf16` lets full scoring find the
+    same ranks sooner, where the hardware has such products.
     """
 
-    def __init__(self, model: Model, scoring: str | None = None) -> None:
-        self.model, self.scoring = model, scoring or "target"
-        if self.scoring not in SCORINGS:
+    def __init__(
+        self,
+        model: Model,
+        scoring: str | None = None,
+        *,
+        rerank: int | None = None,
+        bf16: bool = True,
+    ) -> None:
+        if scoring is None:
+            is_full = rerank is not None or model.settings.loss in WHOLE_FACT_LOSSES
+            scoring = "full" if is_full else "target"
+        if scoring not in SCORINGS:
             raise UserError(f"unknown scoring {scoring!r}: choose from {', '.join(SCORINGS)}")
+        if rerank is not None and (scoring != "full" or rerank < 1):
+            raise UserError("re-ranking needs full scoring, and at least 1 candidate")
+        self.model, self._rerank, self._bf16 = model, rerank, bf16
+        self.scoring = scoring if rerank is None else f"target, top {rerank} re-ranked by full"
         with self._inference():
             self.table = model.encode()
+            # Where scores are linear in the candidate, the two scorings are one.
+            nothing = Batch.of(model.graph.facts[:0], model.graph)
+            opened = model.open_facts(self.table, nothing) if scoring == "full" else None
+        self._weights = None if opened is None else opened.weights
 
     def rank(self, facts: Facts, known: KnownAnswers | None = None) -> tuple[Tensor, ...]:
         """Each answer's best and worst rank among ties."""
-        return self._map(
-            facts,
-            known,
-            lambda t, answers, exclude: ops.rank(
-                t.queries, t.candidates, answers, bias=t.bias, exclude=exclude
-            ),
-        )
+        device, rough = self.table.device, None
+        can_round = self._bf16 and self._rerank is None and has_fast_bf16(device)
+        if self._weights and can_round and has_kernels(device, self.table.dtype):
+            rough = RoughScorer(self._weights)
+        return self._map(facts, known, lambda g, exclude: g.queries.rank(g.answers, exclude), rough)
 
-    def topk(self, facts: Facts, k: int, known: KnownAnswers | None = None) -> tuple[Tensor, ...]:
-        """The scores and ids of each query's best candidates, as `ops.topk` gives them."""
-        return self._map(
-            facts,
-            known,
-            lambda t, _, exclude: ops.topk(
-                t.queries, t.candidates, k, bias=t.bias, exclude=exclude
-            ),
-        )
+    def topk(
+        self,
+        facts: Facts,
+        k: int,
+        known: KnownAnswers | None = None,
+        *,
+        candidates: Tensor | None = None,
+    ) -> tuple[Tensor, ...]:
+        """The scores and ids of each query's best candidates, as `ops.topk` gives them.
+
+        `candidates` holds the only ids to consider: `(K,)` for all the queries, or `(queries, K)`,
+        where -1 fills up a shorter list. An id that is given twice counts once.
+        """
+        if candidates is None:
+            return self._map(facts, known, lambda g, exclude: g.queries.topk(k, exclude))
+        ids = self._checked(candidates, facts)
+
+        def best(group: Group, exclude: Exclusions | None) -> tuple[Tensor, Tensor]:
+            if ids.dim() == 2:
+                return topk_of_lists(group.queries, ids[group.numbers], k, exclude)
+            scores, places = group.queries.topk(k, exclude, ids)
+            return scores, ids_at(places, ids)
+
+        return self._map(facts, known, best)
 
     def log_probabilities(self, facts: Facts) -> Tensor:
         """Each answer's log-probability under a softmax over all entities."""
-        return self._map(
-            facts,
-            None,
-            lambda t, answers, _: (
-                ops.log_probabilities(t.queries, t.candidates, answers, bias=t.bias),
-            ),
-        )[0]
+        return self._map(facts, None, lambda g, _: (g.queries.log_probabilities(g.answers),))[0]
+
+    def _checked(self, candidates: Tensor, facts: Facts) -> Tensor:
+        ids = torch.as_tensor(candidates, device=self.table.device)
+        if ids.dim() and ids.shape[-1] == 0:
+            raise UserError("the list of candidates is empty")
+        is_shared = ids.dim() == 1
+        queries = int((facts.entities < 0).sum()) or len(facts.entities)
+        ids = as_ids("topk", "candidates", ids, ids.device, *(queries, None)[is_shared:])
+        check_range("topk", "candidates", ids, 0 if is_shared else -1, len(self.table))
+        return ids.unique() if is_shared else ids
+
+    def _groups(self, facts: Facts, rough: RoughScorer | None) -> Iterator[Group]:
+        if self._weights is None or len(facts) == 0:
+            yield from target_groups(self.model, self.table, facts)
+            return
+        for group in full_groups(self.model, self.table, facts, rough):
+            if self._rerank is not None:
+                assert isinstance(group.queries, FullQueries)
+                group = group._replace(queries=RerankedQueries(group.queries, self._rerank))
+            yield group
 
     def _map(
-        self, facts: Facts, known: KnownAnswers | None, consume: Consumer
+        self,
+        facts: Facts,
+        known: KnownAnswers | None,
+        consume: Consumer,
+        rough: RoughScorer | None = None,
     ) -> tuple[Tensor, ...]:
-        results = []
+        pieces = []
         with self._inference():
-            for batch, wanted in self._batches(facts):
-                answers, keys = batch.pick(batch.answers), query_keys(batch)
-                index = torch.arange(len(answers), device=answers.device)
-                pieces = []
-                for targets in self.model.targets(self.table, batch):
-                    rows, queries = index[targets.rows], targets.queries
-                    if wanted is not None:
-                        kept = torch.nonzero(wanted[rows])[:, 0]
-                        rows, queries = rows[kept], queries[kept]
-                    stretches = known.exclusions(keys[rows]) if known else [(slice(None), None)]
-                    for some, exclude in stretches:
-                        group = targets._replace(queries=queries[some])
-                        pieces.append((rows[some], *consume(group, answers[rows[some]], exclude)))
-                rows, *outputs = (torch.cat(column) for column in zip(*pieces, strict=True))
-                results.append([output[rows.argsort()] for output in outputs])
-        return tuple(torch.cat(column).cpu() for column in zip(*results, strict=True))
-
-    def _batches(self, facts: Facts) -> Iterator[tuple[Batch, Tensor | None]]:
-        """Blocks of facts and, where a block is padded, which of its positions are queries.
-
-        Our CPU kernels give a row the same result in any batch. Torch's products do so only at a
-        fixed shape, so everywhere else each block is padded to one.
-        """
-        device = self.table.device
-        padded = not (device.type == "cpu" and has_kernels(device, self.table.dtype))
-        size = max(8192 if device.type == "cuda" else 2048, max(self.model.graph.arities))
-        table, has_open = FactTable(facts, self.model.graph), bool((facts.entities < 0).any())
-        first = 0
-        while True:
-            end = int(np.searchsorted(facts.offsets, facts.offsets[first] + size, "right")) - 1
-            used = int(facts.offsets[end] - facts.offsets[first])
-            ids = torch.arange(first, end, device=device)
-            batch = table.batch(ids, size if padded else used, padded=padded)
-            wanted = ((batch.answers < 0) == has_open) & (batch.owners < len(ids))
-            if padded:
-                yield batch, wanted
-            else:
-                yield batch._replace(asked=torch.nonzero(wanted)[:, 0] if has_open else None), None
-            if (first := end) == len(facts):
-                return
+            for group in self._groups(facts, rough):
+                stretches = known.exclusions(group.keys) if known else [(slice(None), None)]
+                for some, exclude in stretches:
+                    part = group.part(some)
+                    pieces.append([x.cpu() for x in (part.numbers, *consume(part, exclude))])
+        numbers, *outputs = (torch.cat(column) for column in zip(*pieces, strict=True))
+        order = numbers.argsort()
+        return tuple(output[order] for output in outputs)
 
     @contextmanager
     def _inference(self) -> Iterator[None]:

@@ -12,7 +12,7 @@ from rhkh_ext import ops
 from rhkh_ext.batch import Batch
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.neighbours import Block, Neighbours
-from rhkh_ext.nn import RHNNLayer, role_table, xavier_table
+from rhkh_ext.nn import OpenFacts, RHNNLayer, role_table, xavier_table
 from rhkh_ext.settings import Settings
 
 
@@ -109,11 +109,17 @@ class Model(nn.Module):
         """The batch's queries, in one group unless the candidates depend on the slot."""
         yield Targets(slice(None), self.queries(table, batch), table, self.entity_bias)
 
+    def open_facts(self, table: Tensor, batch: Batch) -> OpenFacts | None:
+        """What full scoring needs; None where it ranks the same as target scoring."""
+        return None
+
     def candidate_scores(self, table: Tensor, batch: Batch, candidates: Tensor) -> Tensor:
         """The whole fact's score with each query's position given to each of its `candidates`.
 
         Both are `(queries, K)`. A model whose `scores` are not its target scores overrides this.
         """
+        if open_facts := self.open_facts(table, batch):
+            return open_facts.scores_of(candidates)
         scores = table.new_zeros(candidates.shape)
         for targets in self.targets(table, batch):
             scores[targets.rows] = targets.scores_of(candidates[targets.rows])

@@ -9,7 +9,7 @@ from rhkh_ext import ops
 from rhkh_ext.batch import Batch
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.models.base import Model
-from rhkh_ext.nn import NConvE, role_table, xavier_table
+from rhkh_ext.nn import NConvE, OpenFacts, role_table, xavier_table
 from rhkh_ext.settings import Settings
 
 
@@ -36,6 +36,12 @@ class RHKH(Model):
 
     def queries(self, table: Tensor, batch: Batch) -> Tensor:
         return self.scorer.queries(*self._vectors(table, batch), batch)
+
+    def open_facts(self, table: Tensor, batch: Batch) -> OpenFacts | None:
+        # Roles multiply entities, so on them a position's input dropout reaches its candidates too.
+        _, roles, relations = self._vectors(table, batch)
+        roles = functional.dropout(roles, self.settings.input_dropout, self.training)
+        return OpenFacts(self.scorer, table, roles, relations, batch, self.entity_bias)
 
     def _vectors(self, table: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         entities = ops.gather(table, batch.entities)

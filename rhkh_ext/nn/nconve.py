@@ -40,7 +40,7 @@ class NConvE(nn.Module):
         hidden_dropout: float = 0.0,
     ) -> None:
         super().__init__()
-        self.activation = activation
+        self.max_arity, self.activation = max_arity, activation
         self.feature_dropout, self.hidden_dropout = feature_dropout, hidden_dropout
         self.grid = height, width = grid_for(dim, kernel_size)
         features = filters * (2 * height - kernel_size + 1) * (width - kernel_size + 1)

@@ -12,6 +12,7 @@ from rhkh_ext.ops.fourier import fourier
 from rhkh_ext.ops.gather import gather
 from rhkh_ext.ops.leave_one_out import leave_one_out
 from rhkh_ext.ops.linear import linear
+from rhkh_ext.ops.nconve_scores import Contexts, NConvEWeights, nconve_scores
 from rhkh_ext.ops.norm_activate import norm_activate
 from rhkh_ext.ops.rank import rank
 from rhkh_ext.ops.rhnn_aggregate import rhnn_aggregate
@@ -19,6 +20,8 @@ from rhkh_ext.ops.softmax_loss import log_probabilities, softmax_loss
 from rhkh_ext.ops.topk import topk
 
 __all__ = [
+    "Contexts",
+    "NConvEWeights",
     "active_isa",
     "adaptive_step",
     "available_isas",
@@ -29,6 +32,7 @@ __all__ = [
     "leave_one_out",
     "linear",
     "log_probabilities",
+    "nconve_scores",
     "norm_activate",
     "rank",
     "rhnn_aggregate",

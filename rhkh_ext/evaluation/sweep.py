@@ -1,0 +1,107 @@
+"""Eq. 10 for every candidate of the queries of one slot."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rhkh_ext import ops
+from rhkh_ext.nn import OpenFacts
+from rhkh_ext.ops.nconve_scores_bound import FLOAT32_ROUNDING, RoughScorer
+
+TERMS_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 25}
+RESCORED_AT_ONCE = 1 << 14
+# The cost of a term that is scored again alone, and the saving on one in bf16, in float32 terms.
+RESCORING_COST, BF16_SAVING = 1.5, 0.45
+
+
+class Sweep:
+    """Queries that agree on all but one of their given entities share that one's context, and
+    each distinct context is scored once. A binary slot has only one."""
+
+    def __init__(self, facts: OpenFacts, ids: Tensor | None = None) -> None:
+        """The candidates are `ids`, or all entities."""
+        table, contexts = facts.table, facts.contexts
+        ids = torch.arange(len(table), device=table.device) if ids is None else ids
+        self._facts, self._shifts = facts, facts.shifts_of(ids[None])[0]
+        bias = None if facts.bias is None else facts.bias[ids]
+        self._scores = ops.linear(facts.hidden, self._shifts.T, bias)  # the sweep adds the rest
+
+        given = facts.batch.entities[facts.others].view(len(facts.hidden), -1)
+        self._others = others = given.shape[1]
+        is_reader = torch.eye(others, dtype=torch.bool, device=table.device)
+        keys = given[:, None].masked_fill(is_reader, -1).flatten(0, 1)
+        _, context_of, counts = keys.unique(dim=0, return_inverse=True, return_counts=True)
+        order, offsets = context_of.argsort(stable=True), functional.pad(counts.cumsum(0), (1, 0))
+        firsts, self._places = order[offsets[:-1]], order.argsort()
+        self._shared = ops.Contexts(
+            contexts.images[firsts],
+            contexts.base[firsts],
+            contexts.readers[order],
+            offsets.new_tensor([0, len(firsts)]),
+            offsets,
+        )
+        self._context_of = context_of
+        self._step = max(96, TERMS_AT_ONCE.get(table.device.type, 1 << 20) // len(order))
+
+    def exact(self, first: int = 0) -> Tensor:
+        """The scores, `(queries, candidates)`. A sweep serves one call."""
+        for start in range(first, len(self._shifts), self._step):
+            columns = slice(start, start + self._step)
+            terms = ops.nconve_scores(
+                self._shared, self._shifts[None, columns], self._facts.weights
+            )
+            self._scores[:, columns] = _add(self._scores[:, columns], terms[self._places])
+        return self._scores
+
+    def exact_near(self, answers: Tensor, rough: RoughScorer) -> Tensor:
+        """Scores that lie on the same side of their query's answer's as the `exact` ones do.
+
+        Products are in bf16, and whatever its bound leaves in doubt is scored again. Once that
+        costs more than it saves, the remaining candidates take float32.
+        """
+        queries = torch.arange(len(answers), device=answers.device)
+        thresholds = self._exact_at(queries, answers.clamp(min=0))[:, None]
+        start, step, total, gain = 0, min(96, self._step), len(self._shifts), 0.0
+        while start < total and gain >= 0:
+            columns = slice(start, min(start + step, total))
+            terms, bounds = rough(self._shared, self._shifts[None, columns])
+            own = self._scores[:, columns]
+            scores = _add(own, terms[self._places])
+            summing = (self._others + 2) * FLOAT32_ROUNDING
+            bounds = _add(own.abs() * summing, (bounds + terms.abs() * summing)[self._places])
+            rows, near = torch.nonzero(~((scores - thresholds).abs() > bounds), as_tuple=True)
+            cost = RESCORING_COST * self._others * len(rows)
+            swept = len(self._shared.images) * scores.shape[1]
+            if cost > swept:
+                break
+            scores[rows, near] = self._exact_at(rows, start + near)
+            self._scores[:, columns] = scores
+            start, step, gain = columns.stop, self._step, gain + BF16_SAVING * swept - cost
+        return self.exact(start)
+
+    def _exact_at(self, rows: Tensor, columns: Tensor) -> Tensor:
+        """Some elements of `exact`, bit for bit, in columns that the sweep has not reached."""
+        others, step = self._others, max(1, RESCORED_AT_ONCE // self._others)
+        scores = [self._scores.new_empty(0, 1)]
+        for start in range(0, len(rows), step):
+            some, candidates = rows[start : start + step], columns[start : start + step]
+            pairs = (some[:, None] * others + torch.arange(others, device=some.device)).flatten()
+            shared = self._context_of[pairs]
+            contexts = ops.Contexts(
+                self._shared.images[shared],
+                self._shared.base[shared],
+                self._facts.contexts.readers[pairs],
+                torch.arange(len(some) + 1, device=some.device) * others,
+            )
+            terms = ops.nconve_scores(contexts, self._shifts[candidates, None], self._facts.weights)
+            scores.append(_add(self._scores[some, candidates, None], terms))
+        return torch.cat(scores)[:, 0]
+
+
+def _add(own: Tensor, terms: Tensor) -> Tensor:
+    """Adds each query's rows of terms to its row of `own`, in an order that no shape changes."""
+    for term in terms.view(len(own), -1, own.shape[1]).unbind(1):
+        own = own + term
+    return own

@@ -1,0 +1,132 @@
+"""Eq. 10 for many candidates at once, without building their facts.
+
+With a candidate at position q, the fact's score is the mean of
+
+    h_q · θ(candidate)   where h_q does not see the candidate, and, for each other position p,
+    h_p · θ_p            where h_p convolves context + θ(candidate), and context = Σ θ_j, j ∉ {p, q}
+
+The feature rows that see only the relation are the same for all of them, and are projected once.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rhkh_ext import ops
+from rhkh_ext.batch import Batch
+from rhkh_ext.nn.nconve import NConvE
+from rhkh_ext.ops.checks import can_read
+
+
+class OpenFacts:
+    """A batch's queries, ready for any candidates.
+
+    Dropout is drawn once for each position, so a fact and its candidates share their masks.
+    """
+
+    def __init__(
+        self,
+        scorer: NConvE,
+        table: Tensor,  # (N, d)
+        roles: Tensor,  # (positions, d)
+        relations: Tensor,  # (positions, d)
+        batch: Batch,
+        bias: Tensor | None = None,  # (N,): added for the entity at the query's position
+    ) -> None:
+        self.scorer, self.table, self.batch, self.bias = scorer, table, batch, bias
+        self._roles, self._relations = batch.pick(roles), relations
+        self._mask = scorer.channel_mask(len(roles))
+        # A dummy fact's positions are all 0, so it has no other positions to pair up with.
+        self._arities = batch.positions[batch.offsets[batch.owners + 1] - 1] + 1
+        share = functional.dropout(
+            (1 / self._arities.to(table.dtype))[:, None].expand_as(roles),
+            scorer.hidden_dropout,
+            scorer.training,
+        )
+        self._shifted = scorer.shift(ops.gather(table, batch.entities), roles, batch.positions)
+        images = scorer.stack(ops.leave_one_out(self._shifted, batch.offsets), relations)
+        self._split_projection(images)
+        projected = self._project(
+            images[:, : self._image_rows], self.weights.projection, self._base
+        )
+        self._hidden = share * ops.norm_activate(
+            projected, scorer.gain, scorer.offset, scorer.activation
+        )
+        self.hidden = batch.pick(self._hidden)  # h_q, over the arity
+        self._pair_up(self._shifted * share)
+
+    def own_scores(self) -> Tensor:
+        """For each query, the score of its fact as it stands."""
+        terms = (self._hidden * self._shifted).sum(1, keepdim=True)
+        totals = self.batch.pick(terms + ops.leave_one_out(terms, self.batch.offsets))
+        return self._with_bias(totals, self.batch.pick(self.batch.entities)[:, None])
+
+    def scores_of(self, ids: Tensor) -> Tensor:
+        """The scores of a list of candidates for each query, `(queries, K)` like `ids`."""
+        shifts = self.shifts_of(ids)
+        terms = ops.nconve_scores(self.contexts, shifts, self.weights)
+        totals = functional.pad(terms + ops.leave_one_out(terms, self._segments), (0, 0, 0, 1))
+        others = ops.gather(totals, self.contexts.list_offsets[:-1])
+        return self._with_bias((shifts * self.hidden[:, None]).sum(2) + others, ids)
+
+    def shifts_of(self, ids: Tensor) -> Tensor:
+        """`θ` of a list of candidates for each of the first queries, `(len(ids), K, d)`."""
+        count, length = ids.shape
+        positions = self.batch.pick(self.batch.positions)[:count].repeat_interleave(length)
+        roles = self._roles[:count, None].expand(-1, length, -1).flatten(0, 1)
+        shifts = self.scorer.shift(ops.gather(self.table, ids.flatten()), roles, positions)
+        return shifts.view(count, length, self.table.shape[1])
+
+    def _with_bias(self, scores: Tensor, ids: Tensor) -> Tensor:
+        return scores if self.bias is None else scores + ops.gather(self.bias, ids)
+
+    def _split_projection(self, images: Tensor) -> None:
+        scorer, d = self.scorer, self.table.shape[1]
+        (height, width), (channels, size, _) = scorer.grid, scorer.filters.shape
+        by_row = scorer.projection.view(channels, -1, (width - size + 1) * d)
+        varying, constant = by_row[:, :height], by_row[:, height:]
+        self._image_rows = varying.shape[1] + size - 1
+        self.weights = ops.NConvEWeights(
+            scorer.filters,
+            scorer.filter_bias,
+            varying.reshape(-1, d),
+            scorer.gain,
+            scorer.offset,
+            scorer.activation,
+        )
+        self._base = scorer.projection_bias.expand(len(images), d)
+        if constant.numel():
+            self._base = self._project(images[:, height:], constant.reshape(-1, d), self._base)
+
+    def _project(self, images: Tensor, projection: Tensor, bias: Tensor) -> Tensor:
+        filters, filter_bias, *_, activation = self.weights
+        features = ops.conv_features(images, filters, filter_bias, self._mask, activation)
+        return ops.linear(features, projection, bias)
+
+    def _pair_up(self, readers: Tensor) -> None:
+        """Makes a context of each query with each other position of its fact."""
+        batch, device = self.batch, readers.device
+        offsets = functional.pad((batch.pick(self._arities) - 1).cumsum(0), (1, 0))
+        queries, self._segments = len(offsets) - 1, offsets
+        if can_read(offsets):
+            index = torch.arange(int(offsets[-1]), device=device)
+        else:  # room for the longest facts; each pair left over is a segment of its own
+            index = torch.arange(queries * (self.scorer.max_arity - 1), device=device)
+            spare = (offsets[-1] + 1 + index).clamp(max=len(index))
+            self._segments = torch.cat([offsets, spare])
+        query = (torch.searchsorted(offsets, index, right=True) - 1).clamp(max=queries - 1)
+        nth, start = index - offsets[query], batch.pick(batch.offsets[batch.owners])[query]
+        others = start + nth + (nth >= batch.pick(batch.positions)[query])
+        self.others = others = torch.where(index < offsets[-1], others, index % len(readers))
+
+        sums = ops.leave_one_out(ops.gather(self._shifted, others), self._segments)
+        images = self.scorer.stack(sums, ops.gather(self._relations, others))
+        self.contexts = ops.Contexts(
+            images[:, : self._image_rows].contiguous(),
+            ops.gather(self._base, others),
+            ops.gather(readers, others),
+            offsets,
+            channel_scale=None if self._mask is None else self._mask[others],
+        )
