@@ -159,8 +159,10 @@ def test_faulty_quoting_names_its_line(save, row, problem):
 
 
 @pytest.mark.parametrize("block", [40, 97, 256])
-def test_blocks_change_neither_facts_nor_line_numbers(save, monkeypatch, block):
+def test_blocks_and_threads_change_neither_facts_nor_line_numbers(save, monkeypatch, block):
     monkeypatch.setattr(delimited_module, "BLOCK", block)
+    monkeypatch.setattr("rhkh_ext.data.rows._CELLS_PER_THREAD", block)
+    monkeypatch.setattr("pyarrow.cpu_count", lambda: 3)
     facts = [*PLAYED, *(["played", f"a\n\nb{i}", "x", "y"] for i in range(20)), *RAGGED]
     text = delimited(facts).replace("Up\n", "Up\n\n")
     assert rows_of(save(text)) == facts

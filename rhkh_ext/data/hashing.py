@@ -40,12 +40,12 @@ def fact_hashes(facts: Facts, salt: int = 0) -> Hashes:
 def first_occurrences(facts: Facts, salt: int = 0) -> Ids:
     """For each fact, the index of the first fact equal to it."""
     hashes = fact_hashes(facts, salt)
-    order = np.argsort(hashes)
-    hashes = hashes[order]
-    starts = np.flatnonzero(np.r_[True, hashes[1:] != hashes[:-1]][: len(hashes)])
+    ordered = np.sort(hashes)  # far quicker than argsort, which only repeats need
+    is_new = ordered[1:] != ordered[:-1]
     first = np.arange(len(facts))
-    if len(starts) == len(facts):
+    if is_new.all():
         return first
+    order, starts = np.argsort(hashes), np.flatnonzero(np.r_[True, is_new])
     first[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=len(order)))
     repeats = np.flatnonzero(first != np.arange(len(facts)))
     if same_facts(facts[repeats], facts[first[repeats]]):

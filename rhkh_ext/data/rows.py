@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -24,6 +25,8 @@ Batch = tuple[pa.Array, NDArray[np.integer], NDArray[np.integer]]  # cells, widt
 EMPTY = 0  # the code of an empty cell
 TEXT = pa.large_string()
 _BATCH_ROWS = 1 << 14
+_CELLS_PER_THREAD = 1 << 23
+_MOST_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,8 @@ class Rows:
     def from_batches(cls, origin: Origin, batches: Iterable[Batch]) -> Rows:
         nothing = np.empty(0, dtype=np.int64)
         texts, widths, lines = zip((pa.array([], TEXT), nothing, nothing), *batches, strict=True)
-        names, cells = encode(texts)
+        names, cells = _encode_in_parallel(texts)
+        del texts  # the largest thing held
         offsets = offsets_of(np.concatenate(widths))
         return cls(origin, names, cells, offsets, np.concatenate(lines)).renamed(names)
 
@@ -150,6 +154,22 @@ def encode(texts: Sequence[pa.Array]) -> tuple[pa.Array, Codes]:
     if not chunks:
         return pa.array([], TEXT), np.empty(0, dtype=np.int32)
     return chunks[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
+
+
+def _encode_in_parallel(texts: Sequence[pa.Array]) -> tuple[pa.Array, Codes]:
+    """As `encode`, but each thread has its own names, which `Rows.renamed` then merges.
+
+    With many names every look-up waits on memory, so a large file is worth sharing out.
+    """
+    threads = min(pa.cpu_count(), _MOST_THREADS, 1 + sum(map(len, texts)) // _CELLS_PER_THREAD)
+    size = -(-len(texts) // threads)
+    with ThreadPoolExecutor(threads) as pool:
+        parts = list(pool.map(encode, (texts[i : i + size] for i in range(0, len(texts), size))))
+    start = 0
+    for names, codes in parts:
+        codes += start
+        start += len(names)
+    return pa.concat_arrays([names for names, _ in parts]), np.concatenate([c for _, c in parts])
 
 
 def matching(names: pa.Array, pattern: str) -> Mask:
