@@ -27,6 +27,7 @@ class Batch(NamedTuple):
     slots: Tensor  # (positions,)
     owners: Tensor  # (positions,): the fact
     asked: Tensor | None = None  # (queries,): the positions to make queries of, if not all
+    ids: Tensor | None = None  # (facts,): which of its `FactTable`'s facts these are
 
     @classmethod
     def of(cls, facts: Facts, graph: Hypergraph) -> Batch:
@@ -74,4 +75,5 @@ class FactTable:
         facts = ids[owners]
         answers, relations = self._entities[self._starts[facts] + positions], self._relations[facts]
         slots = self._slot_starts[relations] + positions
-        return Batch(offsets, answers.clamp(min=0), answers, relations, positions, slots, owners)
+        entities = answers.clamp(min=0)
+        return Batch(offsets, entities, answers, relations, positions, slots, owners, ids=ids)

@@ -26,6 +26,7 @@ class Settings:
     """docs/settings.md explains each. `presets.choose_settings` fits them to a model and data."""
 
     dim: int = _number(200, 1, 8192)
+    ablation: str = _choice("none", "multi", "shift", "r", "n-transe", "n-distmult")
     entity_bias: bool = False
 
     # The RHNN encoder.
@@ -36,6 +37,7 @@ class Settings:
     # The scorer.
     filters: int = _number(8, 1, 1024)
     kernel_size: int = _number(3, 1, 64)
+    stride: int = _number(2, 1, 8192)  # HypE's
     activation: str = _choice("tanh", "relu")
     input_dropout: float = _number(0.0, 0, 0.99)
     feature_dropout: float = _number(0.3, 0, 0.99)

@@ -2,10 +2,24 @@
 
 from rhkh_ext.errors import UserError
 from rhkh_ext.models.base import Model
+from rhkh_ext.models.hsimple import HSimplE
+from rhkh_ext.models.hype import HypE
+from rhkh_ext.models.m_cp import MCP
+from rhkh_ext.models.m_distmult import MDistMult
+from rhkh_ext.models.m_transh import MTransH
+from rhkh_ext.models.r_simple import RSimplE
 from rhkh_ext.models.rhkh import RHKH
+from rhkh_ext.models.shift1left import Shift1Left
 
 MODELS: dict[str, type[Model]] = {
     "rhkh": RHKH,
+    "hype": HypE,
+    "hsimple": HSimplE,
+    "shift1left": Shift1Left,
+    "m-distmult": MDistMult,
+    "m-cp": MCP,
+    "m-transh": MTransH,
+    "r-simple": RSimplE,
 }
 
 

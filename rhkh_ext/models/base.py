@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from rhkh_ext import ops
 from rhkh_ext.batch import Batch
+from rhkh_ext.errors import UserError
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.neighbours import Block, Neighbours
 from rhkh_ext.nn import OpenFacts, RHNNLayer, role_table, xavier_table
@@ -30,10 +31,17 @@ class Targets(NamedTuple):
         return scores if self.bias is None else scores + ops.gather(self.bias, ids)
 
 
+def groups_of(keys: Tensor) -> list[tuple[int, Tensor]]:
+    """Each distinct key with the rows that hold it. No keys give one empty group."""
+    values, counts = keys.unique(return_counts=True)
+    rows = keys.argsort(stable=True).split(counts.tolist() or [0])
+    return list(zip(values.tolist() or [0], rows, strict=True))
+
+
 class Model(nn.Module):
     """An entity table, `settings.layers` RHNN layers over it, and a subclass's scorer.
 
-    A subclass defines `scores` and `queries`. Both take `table`, the result of `encode`.
+    A subclass defines `queries`, which takes `table`, the result of `encode`. The rest follows.
     """
 
     # Changes to the default settings, by preset; "paper/JF17K" refines "paper" on that benchmark.
@@ -49,9 +57,15 @@ class Model(nn.Module):
 
     # True lets a step be a CUDA graph: no shape depends on a value, and the host reads none.
     static_shapes: ClassVar[bool] = False
+    # The value of `Settings.ablation` that this class implements.
+    ablation: ClassVar[str] = "none"
 
     def __init__(self, graph: Hypergraph, settings: Settings) -> None:
         super().__init__()
+        if settings.ablation != self.ablation:
+            raise UserError(
+                f"{type(self).__name__} has no ablation {settings.ablation!r}: use rhkh"
+            )
         self._graph, self.settings = graph, settings
         self._neighbours: Neighbours | None = None
         self.blocks: list[Block] | None = None  # during a subgraph step, each layer's messages
@@ -94,8 +108,10 @@ class Model(nn.Module):
         return table
 
     def scores(self, table: Tensor, batch: Batch) -> Tensor:
-        """Each fact's score, `(facts,)`."""
-        raise NotImplementedError
+        """Each fact's score, `(facts,)`: by default the mean of its own entities' as candidates."""
+        batch = batch._replace(asked=None)
+        own = self.candidate_scores(table, batch, batch.entities[:, None])
+        return batch.mean_by_fact(own[:, 0])
 
     def queries(self, table: Tensor, batch: Batch) -> Tensor:
         """For each query, a vector that scores a candidate by its product with it.

@@ -16,6 +16,14 @@ from rhkh_ext.settings import Settings
 class RHKH(Model):
     static_shapes = True
 
+    def __new__(cls, graph: Hypergraph | None = None, settings: Settings | None = None) -> RHKH:
+        """An ablation is a subclass, so this one stays as the paper states it."""
+        if cls is RHKH and settings is not None and settings.ablation != cls.ablation:
+            from rhkh_ext.models.ablations import ABLATIONS  # which imports this module
+
+            return super().__new__(ABLATIONS[settings.ablation])
+        return super().__new__(cls)
+
     def __init__(self, graph: Hypergraph, settings: Settings) -> None:
         super().__init__(graph, settings)
         if not self.layers:

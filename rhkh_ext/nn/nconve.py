@@ -22,7 +22,22 @@ def grid_for(dim: int, kernel_size: int) -> tuple[int, int]:
     return max(height, -(-kernel_size // 2)), max(-(-dim // height), kernel_size)
 
 
-class NConvE(nn.Module):
+class Shift(nn.Module):
+    """The position-specific shift, which N-ConvE and its ablations share."""
+
+    def __init__(self, dim: int, max_arity: int) -> None:
+        super().__init__()
+        self.shift_weight = xavier_table(dim, dim)  # Z
+        self.position_shift = xavier_table(max_arity, dim)
+        self.shift_bias = nn.Parameter(torch.zeros(dim))  # b
+
+    def shift(self, entities: Tensor, roles: Tensor, positions: Tensor) -> Tensor:
+        """Eq. 8: `θ_p = (e_p ∘ r_p) Z + position[p] + b`."""
+        bias = ops.gather(self.position_shift + self.shift_bias, positions)
+        return ops.linear(entities * roles, self.shift_weight, bias)
+
+
+class NConvE(Shift):
     """Scores facts from the vectors of their entities, roles and relation.
 
     Each of those arguments has one row for each position of the `Batch`, `(positions, dim)`.
@@ -39,7 +54,7 @@ class NConvE(nn.Module):
         feature_dropout: float = 0.0,
         hidden_dropout: float = 0.0,
     ) -> None:
-        super().__init__()
+        super().__init__(dim, max_arity)
         self.max_arity, self.activation = max_arity, activation
         self.feature_dropout, self.hidden_dropout = feature_dropout, hidden_dropout
         self.grid = height, width = grid_for(dim, kernel_size)
@@ -48,20 +63,12 @@ class NConvE(nn.Module):
         def uniform(*shape: int, inputs: int) -> nn.Parameter:  # as torch's own layers start
             return nn.Parameter(torch.empty(shape).uniform_(-(inputs**-0.5), inputs**-0.5))
 
-        self.shift_weight = xavier_table(dim, dim)  # Z
-        self.position_shift = xavier_table(max_arity, dim)
-        self.shift_bias = nn.Parameter(torch.zeros(dim))  # b
         self.filters = uniform(filters, kernel_size, kernel_size, inputs=kernel_size**2)
         self.filter_bias = uniform(filters, inputs=kernel_size**2)
         self.projection = uniform(features, dim, inputs=features)  # Y
         self.projection_bias = uniform(dim, inputs=features)  # y
         self.gain = nn.Parameter(torch.ones(dim))
         self.offset = nn.Parameter(torch.zeros(dim))
-
-    def shift(self, entities: Tensor, roles: Tensor, positions: Tensor) -> Tensor:
-        """Eq. 8: `θ_p = (e_p ∘ r_p) Z + position[p] + b`."""
-        bias = ops.gather(self.position_shift + self.shift_bias, positions)
-        return ops.linear(entities * roles, self.shift_weight, bias)
 
     def stack(self, contexts: Tensor, relations: Tensor) -> Tensor:
         """Each context above its relation, as one image."""

@@ -10,6 +10,10 @@ def xavier_table(rows: int, cols: int) -> nn.Parameter:
     return nn.Parameter(nn.init.xavier_uniform_(torch.empty(rows, cols)))
 
 
+def normal_table(rows: int, cols: int, mean: float, std: float) -> nn.Parameter:
+    return nn.Parameter(torch.empty(rows, cols).normal_(mean, std))
+
+
 def role_table(num_slots: int, dim: int) -> nn.Parameter:
     """Roles multiply entities, so Xavier's small values would all but silence them."""
-    return nn.Parameter(torch.empty(num_slots, dim).normal_(std=0.5))
+    return normal_table(num_slots, dim, 0.0, 0.5)

@@ -1,0 +1,65 @@
+"""HypE: `⟨r, g(e_0, 0), g(e_1, 1), ...⟩`, where `g` convolves with a position's own filters."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from rhkh_ext import ops
+from rhkh_ext.batch import Batch
+from rhkh_ext.errors import UserError
+from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.models.base import Targets
+from rhkh_ext.models.product import ProductModel
+from rhkh_ext.models.recipes import DEFAULT, PAPER
+from rhkh_ext.nn import normal_table
+from rhkh_ext.settings import Settings
+
+
+class HypE(ProductModel):
+    """`g` is affine, so it is applied to each query in place of every candidate."""
+
+    presets = {
+        "default": DEFAULT | {"filters": 2, "kernel_size": 2, "stride": 2, "learning_rate": 0.02},
+        "paper": PAPER
+        | {"filters": 6, "kernel_size": 1, "stride": 2, "learning_rate": 0.1, "input_dropout": 0.2},
+    }
+    centre = 0.0  # the projection's bias centres the factors
+
+    def __init__(self, graph: Hypergraph, settings: Settings) -> None:
+        super().__init__(graph, settings)
+        dim, count, length = settings.dim, settings.filters, settings.kernel_size
+        if length > dim:
+            raise UserError(f"kernel_size is {length}: it must be at most dim, which is {dim}")
+        self.map_size = (dim - length) // settings.stride + 1
+        self.filters = nn.Parameter(torch.randn(self.max_arity, count, length) * length**-0.5)
+        features = count * self.map_size
+        self.projection = normal_table(features, dim, 0.0, features**-0.5)
+        self.projection_bias = nn.Parameter(torch.ones(dim))
+
+    def factors(self, entities: Tensor, positions: Tensor) -> Tensor:
+        windows = entities.unfold(1, self.settings.kernel_size, self.settings.stride)
+        maps = _small_products(ops.gather(self.filters, positions), windows.mT)
+        return ops.linear(maps.flatten(1), self.projection, self.projection_bias)
+
+    def transposed(self, contexts: Tensor, positions: Tensor) -> Tensor:
+        maps = ops.linear(contexts, self.projection.T).unflatten(
+            1, (self.settings.filters, self.map_size)
+        )
+        windows = _small_products(ops.gather(self.filters, positions).mT, maps)
+        queries, stride = torch.zeros_like(contexts), self.settings.stride
+        for tap, values in enumerate(windows.unbind(1)):  # overlapping windows add up
+            queries[:, tap : tap + stride * self.map_size : stride] += values
+        return queries
+
+    def candidate_scores(self, table: Tensor, batch: Batch, candidates: Tensor) -> Tensor:
+        contexts = self.contexts(table, batch)
+        queries = self.transposed(contexts, batch.pick(batch.positions))
+        scores = Targets(slice(None), queries, table, self.entity_bias).scores_of(candidates)
+        return scores + (contexts * self.projection_bias).sum(1, keepdim=True)
+
+
+def _small_products(left: Tensor, right: Tensor) -> Tensor:
+    """Matrices this small gain nothing from bf16."""
+    with torch.autocast(left.device.type, enabled=False):
+        return left @ right

@@ -1,0 +1,61 @@
+"""What the models that score a fact by `⟨r, g(e_0, 0), g(e_1, 1), ...⟩` share."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from torch import Tensor
+from torch.nn import functional
+
+from rhkh_ext import ops
+from rhkh_ext.batch import Batch
+from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.models.base import Model
+from rhkh_ext.nn import normal_table
+from rhkh_ext.settings import Settings
+
+
+class ProductModel(Model):
+    """A subclass gives `g` as `factors`, and its linear part's transpose as `transposed`.
+
+    Factors start near 1. Started near 0, as is usual, a long fact's product underflows and no
+    gradient reaches it.
+    """
+
+    static_shapes = True
+    centre: ClassVar[float] = 1.0  # of the entity vectors; a dropped value goes back to it
+
+    def __init__(self, graph: Hypergraph, settings: Settings, tables: int = 1) -> None:
+        super().__init__(graph, settings)
+        self.max_arity = max(graph.arities)
+        mean = 0.0 if self.layers else self.centre
+        self.entities = normal_table(graph.num_entities, tables * settings.dim, mean, 0.05)
+        self.relations = normal_table(graph.num_relations, settings.dim, 0.0, 0.5)
+
+    def factors(self, entities: Tensor, positions: Tensor) -> Tensor:
+        return entities
+
+    def transposed(self, contexts: Tensor, positions: Tensor) -> Tensor:
+        return contexts
+
+    def encode(self) -> Tensor:
+        table = super().encode()
+        # RHNN's values fill -1..1: narrowed like this, their products stay near 1 at any arity.
+        return self.centre + table * self.max_arity**-0.5 if self.layers else table
+
+    def lookup(self, table: Tensor, batch: Batch) -> Tensor:
+        return ops.gather(table, batch.entities)
+
+    def queries(self, table: Tensor, batch: Batch) -> Tensor:
+        return self.transposed(self.contexts(table, batch), batch.pick(batch.positions))
+
+    def contexts(self, table: Tensor, batch: Batch) -> Tensor:
+        """For each query, the product of the relation and the other positions' factors."""
+        entities = self.lookup(table, batch)
+        if self.training and self.settings.input_dropout:
+            kept = functional.dropout(entities - self.centre, self.settings.input_dropout)
+            entities = kept + self.centre
+        factors = self.factors(entities, batch.positions)
+        others = ops.leave_one_out(factors, batch.offsets, product=True)
+        contexts = batch.pick(others * ops.gather(self.relations, batch.relations))
+        return functional.dropout(contexts, self.settings.hidden_dropout, self.training)

@@ -1,0 +1,29 @@
+"""Shift1Left: `⟨r, ..., roll(e_p, -p), ...⟩`."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from rhkh_ext.models.product import ProductModel
+from rhkh_ext.models.recipes import DEFAULT, PAPER
+
+
+class Shift1Left(ProductModel):
+    presets = {"default": DEFAULT, "paper": PAPER | {"learning_rate": 0.01}}
+
+    def shifts(self, positions: Tensor) -> Tensor:
+        """How far to the left each position moves its entity's vector."""
+        return positions
+
+    def factors(self, entities: Tensor, positions: Tensor) -> Tensor:
+        return self._rolled(entities, positions, 1)
+
+    def transposed(self, contexts: Tensor, positions: Tensor) -> Tensor:
+        return self._rolled(contexts, positions, -1)
+
+    def _rolled(self, rows: Tensor, positions: Tensor, direction: int) -> Tensor:
+        dim, device = rows.shape[1], rows.device
+        shifts = direction * self.shifts(torch.arange(self.max_arity, device=device))
+        columns = (shifts[:, None] + torch.arange(dim, device=device)) % dim
+        return rows.gather(1, columns.index_select(0, positions))
