@@ -60,6 +60,6 @@ class HypE(ProductModel):
 
 
 def _small_products(left: Tensor, right: Tensor) -> Tensor:
-    """Matrices this small gain nothing from bf16."""
+    """Matrices this small gain nothing from bf16, and strided ones take five times as long."""
     with torch.autocast(left.device.type, enabled=False):
-        return left @ right
+        return left.contiguous() @ right.contiguous()
