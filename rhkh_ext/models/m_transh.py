@@ -12,6 +12,7 @@ from rhkh_ext import ops
 from rhkh_ext.batch import Batch
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.models.base import Model, Targets, groups_of
+from rhkh_ext.models.dropout import dropout
 from rhkh_ext.models.recipes import DEFAULT, PAPER
 from rhkh_ext.nn import normal_table
 from rhkh_ext.settings import Settings
@@ -57,10 +58,10 @@ class MTransH(Model):
         normals = ops.gather(functional.normalize(self.normals), batch.relations)
         weights = ops.gather(self.weights, batch.slots)[:, None]
         entities = ops.gather(table, batch.entities)
-        entities = functional.dropout(entities, self.settings.input_dropout, self.training)
+        entities = dropout(entities, self.settings.input_dropout, self.training)
         others = ops.leave_one_out(_projected(entities, normals) * weights, batch.offsets)
         contexts = others + ops.gather(self.relations, batch.relations)
-        contexts = functional.dropout(contexts, self.settings.hidden_dropout, self.training)
+        contexts = dropout(contexts, self.settings.hidden_dropout, self.training)
         return batch.pick(contexts), batch.pick(normals), batch.pick(weights)
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import ClassVar
 
 from torch import Tensor
-from torch.nn import functional
 
 from rhkh_ext import ops
 from rhkh_ext.batch import Batch
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.models.base import Model
+from rhkh_ext.models.dropout import dropout
 from rhkh_ext.nn import normal_table
 from rhkh_ext.settings import Settings
 
@@ -53,9 +53,9 @@ class ProductModel(Model):
         """For each query, the product of the relation and the other positions' factors."""
         entities = self.lookup(table, batch)
         if self.training and self.settings.input_dropout:
-            kept = functional.dropout(entities - self.centre, self.settings.input_dropout)
+            kept = dropout(entities - self.centre, self.settings.input_dropout, training=True)
             entities = kept + self.centre
         factors = self.factors(entities, batch.positions)
         others = ops.leave_one_out(factors, batch.offsets, product=True)
         contexts = batch.pick(others * ops.gather(self.relations, batch.relations))
-        return functional.dropout(contexts, self.settings.hidden_dropout, self.training)
+        return dropout(contexts, self.settings.hidden_dropout, self.training)

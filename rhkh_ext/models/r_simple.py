@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from rhkh_ext import ops
 from rhkh_ext.batch import Batch
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.models.base import Model
+from rhkh_ext.models.dropout import dropout
 from rhkh_ext.models.recipes import DEFAULT, PAPER
 from rhkh_ext.nn import normal_table
 from rhkh_ext.settings import Settings
@@ -40,7 +40,7 @@ class RSimplE(Model):
 
     def queries(self, table: Tensor, batch: Batch) -> Tensor:
         entities, links = ops.gather(table, batch.entities), ops.gather(self.links, batch.slots)
-        entities = functional.dropout(entities, self.settings.input_dropout, self.training)
+        entities = dropout(entities, self.settings.input_dropout, self.training)
         if self.training and batch.ids is not None:
             auxiliaries = ops.gather(self.auxiliaries, batch.ids[batch.owners])
         else:
@@ -51,7 +51,7 @@ class RSimplE(Model):
         binary = ops.leave_one_out(entities, batch.offsets) * relations
         is_binary = batch.offsets.diff()[batch.owners, None] == 2
         queries = batch.pick(torch.where(is_binary, binary, auxiliaries * links)).flip(1)
-        return functional.dropout(queries, self.settings.hidden_dropout, self.training)
+        return dropout(queries, self.settings.hidden_dropout, self.training)
 
 
 def fit_auxiliaries(tails: Tensor, batch: Batch) -> Tensor:

@@ -17,7 +17,7 @@ DEFAULT: dict[str, Any] = {
     "learning_rate": 0.05,
     "schedule": "one-cycle",
     "weight_decay": 0.0,
-    "epochs": 20,
+    "epochs": 15,
     "validate_every": 5,
 }
 
