@@ -39,12 +39,13 @@ def test_softmax_loss_across_stages_slabs_and_splits(hardware, count, candidates
 @pytest.mark.parametrize("bf16", [False, True])
 def test_both_sweeps_round_a_score_alike(hardware, bf16):
     # One unit in the last place of such a score would turn a probability of 1 into 0 or infinity.
-    queries = normal(40, 40, device=hardware) * 1e9
-    table = normal(70, 40, seed=1, device=hardware).requires_grad_()
-    wrong = (queries @ table.T).argmin(1)
+    # Few scores depend on the order of the products, so this takes many queries.
+    count = 16384
+    queries, table = normal(count, 16, device=hardware) * 1e9, normal(2, 16, device=hardware)
+    answers, bias = torch.arange(count, device=hardware) % 2, table.new_zeros(2).requires_grad_()
     with torch.autocast(hardware.type, torch.bfloat16, enabled=bf16):
-        ops.softmax_loss(queries, table, wrong).backward()
-    assert table.grad.sum(0).abs().max() < 0.02 * table.grad.abs().max()
+        ops.softmax_loss(queries, table, answers, bias=bias).backward()
+    assert bias.grad.sum().abs() < 0.1 / count
 
 
 def test_scores_keep_float32_accuracy_over_a_long_row(hardware):

@@ -34,8 +34,9 @@ compile_as_cuda(kernels ${kernel_sources})
 add_library(launch OBJECT)
 compile_as_cuda(launch ${CSRC}/cuda/launch.cu)
 
-# The ops that have no CUDA kernel.
-add_library(baseline OBJECT ${CSRC}/cpu/fourier.cpp ${CSRC}/cpu/gemm.cpp ${CSRC}/cpu/linear.cpp)
+# For the ops that have no CUDA kernel.
+file(GLOB cpu_sources CONFIGURE_DEPENDS ${CSRC}/cpu/*.cpp)
+add_library(baseline STATIC ${cpu_sources})
 target_compile_definitions(baseline PRIVATE RHKH_ISA=baseline)
 target_compile_options(baseline PRIVATE -O1)
 
