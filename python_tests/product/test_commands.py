@@ -47,6 +47,21 @@ def test_from_a_spreadsheet_to_named_predictions(rhkh):
         assert all(Path(file).stat().st_size for file in rhkh(*command, "--json").json["files"])
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "encoding"),
+    [
+        ("a.txt", '007\nSão Paulo\n12" single\n=SUM(A1)', "utf-8"),
+        ("a.txt", ' 007 \r\n\r\nSão Paulo\r\n12" single\r\n=SUM(A1)\r\n007\r\n', "utf-16"),
+        ("a.csv", '\ufeffEntity\n007\nSão Paulo\n"12"" single"\n\'=SUM(A1)\n', "utf-8"),
+    ],
+)
+def test_a_file_of_candidates_as_people_save_it(rhkh, awkward, name, text, encoding):
+    Path(name).write_bytes(text.encode(encoding))
+    query = ["predict", awkward.path, AWKWARD_RELATION, "7", "?", "7", "--json"]
+    best = rhkh(*query, "--candidates", name, "--encoding", encoding).json["predictions"]
+    assert sorted(p["entity"] for p in best) == ["007", '12" single', "=SUM(A1)", "São Paulo"]
+
+
 def test_inspect_split_and_convert(rhkh):
     found = rhkh("inspect", "demo", "--json").json
     assert f"{found['facts']:,}" in rhkh("inspect", "demo").out
@@ -95,6 +110,9 @@ MISTAKES = {
     "predict RUN knows ada_brg ?": "did you mean 'ada_berg'",
     "predict RUN knows ada_berg ? --top 0": "at least 1",
     "predict RUN knows ada_berg ? --out a.csv": "goes with --queries",
+    "predict RUN knows ada_berg ? --candidates file": "one entity's name on each line",
+    "predict RUN knows ada_berg ? --candidates odd.toml": "odd.toml, line 1: unknown entity",
+    "predict RUN knows ada_berg ? --rerank 0": "at least 1",
     "predict RUN --queries file": "file",
     "predict RUN --queries file --out a.xlsx": "csv, tsv",
     "predict RUN --queries file --to parquet": "needs a file",

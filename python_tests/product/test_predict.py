@@ -50,6 +50,26 @@ def test_known_facts_of_every_split_are_left_out_unless_asked_for(demo):
         assert demo.predict("skilled_in", ["?", " piano "], top) == new[:top]
 
 
+@pytest.mark.parametrize("scoring", ["target", "full"])
+def test_candidates_keep_their_order_and_scores(demo, scoring):
+    query, chosen = ("knows", ["ada_berg", None]), demo.data.vocabulary.entities[::3]
+    everyone = demo.predict(*query, 1000, scoring=scoring)
+    best = demo.predict(*query, 1000, candidates=chosen[::-1] * 2, scoring=scoring)
+    assert best == [prediction for prediction in everyone if prediction.entity in chosen]
+    many = demo.predict_many([["knows", "ada_berg", "?"]], 3, candidates=chosen, scoring=scoring)
+    assert many["entity"].to_pylist() == [prediction.entity for prediction in best[:3]]
+    for faulty, message in ([], "empty"), (["olso"], "'oslo'"), ("oslo", "as a list"):
+        with pytest.raises(UserError, match=message):
+            demo.predict(*query, candidates=faulty)
+
+
+def test_reranking_orders_the_target_scorings_best_by_full_scoring(demo):
+    query = "skilled_in", [None, "piano"]
+    shortlist = [prediction.entity for prediction in demo.predict(*query, 5)]
+    expected = demo.predict(*query, 5, candidates=shortlist, scoring="full")
+    assert [p.entity for p in demo.predict(*query, 5, rerank=5)] == [p.entity for p in expected]
+
+
 @pytest.mark.parametrize("backend", ["native", "torch"])
 def test_one_query_and_any_block_of_them_agree_exactly(demo, queries, backend, monkeypatch):
     run = load_run(demo.path, backend=backend)

@@ -21,6 +21,9 @@ Backend = Annotated[
 Scoring = Annotated[
     str | None, Option(metavar="target|full", help="By default, the way the model was trained.")
 ]
+Rerank = Annotated[
+    int | None, Option(metavar="K", help="Order target scoring's best K by full scoring.")
+]
 Seed = Annotated[int, Option(metavar="N", min=0, max=2**63 - 1, help="Decides the split.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is there.")]
 SkipUnknown = Annotated[

@@ -27,6 +27,12 @@ def predict(
         Argument(metavar="RELATION A ? C", help="A fact, with '?' where the answer goes."),
     ] = None,
     top: Annotated[int, Option(metavar="K", help="How many to give for each query.")] = 10,
+    candidate: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Consider only this entity; may repeat.")
+    ] = None,
+    candidates: Annotated[
+        str | None, Option(metavar="FILE", help="Consider only these, one on each line.")
+    ] = None,
     include_known: Annotated[
         bool, Option("--include-known", help="Also give entities that make a known fact.")
     ] = False,
@@ -35,6 +41,7 @@ def predict(
     to: To = None,
     overwrite: options.Overwrite = False,
     scoring: options.Scoring = None,
+    rerank: options.Rerank = None,
     device: options.Device = "auto",
     backend: options.Backend = "auto",
     as_json: options.Json = False,
@@ -43,10 +50,21 @@ def predict(
     """Name the best new completions of a fact, or of a file of them."""
     if bool(query) == (queries is not None):
         raise UserError("give one query, as RELATION A '?' C, or else a file, as --queries FILE")
-    if query and (unused := [k for k, v in {"out": out, "to": to, **reading}.items() if v]):
+    if candidate and candidates is not None:
+        raise UserError("give --candidate NAME or --candidates FILE, not both")
+    used = {"encoding"} if candidates else set()
+    given = {"out": out, "to": to, **reading}
+    if query and (unused := [name for name in given if given[name] and name not in used]):
         raise UserError(f"--{unused[0].replace('_', '-')} goes with --queries FILE")
     loaded = rhkh_ext.load_run(run, device=device, backend=backend)
-    choices: dict[str, Any] = {"include_known": include_known, "scoring": scoring}
+    vocabulary = loaded.data.vocabulary
+    if candidates is not None:
+        from rhkh_ext.data.lookup import read_entities
+
+        ids = read_entities(candidates, vocabulary, reading.get("encoding"))
+        candidate = [vocabulary.entities[i] for i in ids]
+    choices: dict[str, Any] = {"candidates": candidate, "include_known": include_known}
+    choices |= {"scoring": scoring, "rerank": rerank}
     if not query:
         choices |= {"top": top, "overwrite": overwrite, **reading}
         return _deliver(loaded.predict_many, queries, out, to, as_json, choices)
@@ -54,13 +72,14 @@ def predict(
     from rhkh_ext.prediction import named_query
 
     best = loaded.predict(query[0], query[1:], top, **choices)
-    vocabulary = loaded.data.vocabulary
     asked = named_query(vocabulary, query[0], query[1:])
     relation, columns = (
         vocabulary.relations[asked.relations[0]],
         vocabulary.columns[asked.relations[0]],
     )
     names = [vocabulary.entities[i] if i >= 0 else None for i in asked.entities]
+    if candidate and len(best) < min(top, len(set(candidate))):
+        log.info("candidates that make a known fact are left out; --include-known shows them")
     if as_json:
         about = {"relation": relation, "entities": names, "columns": columns}
         return print_json(about | {"predictions": [prediction._asdict() for prediction in best]})

@@ -84,6 +84,7 @@ def evaluate(
         str | None, Option(metavar="train|valid|test", help="By default test.")
     ] = None,
     scoring: options.Scoring = None,
+    rerank: options.Rerank = None,
     ties: Annotated[
         str, Option(metavar="realistic|optimistic|pessimistic", help="The rank among ties.")
     ] = "realistic",
@@ -101,6 +102,7 @@ def evaluate(
         facts,
         split=split,
         scoring=scoring,
+        rerank=rerank,
         ties=ties,
         limit=limit,
         skip_unknown=skip_unknown,
@@ -111,7 +113,7 @@ def evaluate(
     _print_metrics({"all": result} | {f"{by} {key}": v for key, v in result[f"by_{by}"].items()})
     print(
         f"{result['facts']:,} facts, {result['facts_with_unseen_entities']:,} with an entity "
-        f"absent from train; {result['scoring']} scoring, {ties} ties, {result['seconds']:.2f} s"
+        f"absent from train; {ties} ties; scoring: {result['scoring']}; {result['seconds']:.2f} s"
     )
 
 

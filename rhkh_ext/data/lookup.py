@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 from rhkh_ext.data.delimited import unquote
 from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.data.indexing import with_arity
-from rhkh_ext.data.names import show, unknown
+from rhkh_ext.data.names import column_key, show, unknown
 from rhkh_ext.data.options import Notes, ReadOptions, Settings
 from rhkh_ext.data.reader import Reader, settle_empty_cells
 from rhkh_ext.data.rows import EMPTY, Rows, count_per_row, occurring
@@ -75,6 +76,23 @@ def read_queries(
             "and a name in every other cell",
         )
     return (queries[start : start + chunk_size] for start in range(0, len(queries), chunk_size))
+
+
+def read_entities(
+    path: str | os.PathLike[str], vocabulary: Vocabulary, encoding: str | None = None
+) -> Ids:
+    """The ids of a file's names, one to a line, under at most one of the table's column names."""
+    settings = Settings.of({"encoding": encoding, "separator": "tab"})
+    rows = Reader(settings, Notes()).load(path, "the names")
+    if not isinstance(rows, Rows) or not len(rows) or (rows.filled != 1).any():
+        raise UserError(f"{path} must hold one entity's name on each line")
+    rows = replace(rows, cells=rows.cells[rows.cells != EMPTY], offsets=np.arange(len(rows) + 1))
+    ids = _entity_ids(rows, vocabulary)[rows.cells]
+    headers = {column_key(name) for names in vocabulary.columns for name in names or ["entity"]}
+    first = int(ids[0] == _UNKNOWN and column_key(rows.text(0)[0].strip('"')) in headers)
+    for row in np.flatnonzero(ids[first:] == _UNKNOWN) + first:
+        rows.refuse(row, unknown("entity", rows.text(row)[0], vocabulary.entities))
+    return ids[first:]
 
 
 def _reader(vocabulary: Vocabulary, like: Mapping[str, Any] | None, options: ReadOptions) -> Reader:

@@ -52,7 +52,7 @@ class Reader:
 
     def read(self, source: Any, label: str, open_cells: bool = False) -> Statements:
         """`label` names a source that has no path. With `open_cells`, a table's gaps are meant."""
-        content = self._load(source, label)
+        content = self.load(source, label)
         if isinstance(content, Rows):
             content = self._interpret(content, open_cells)
         rows = content.entities
@@ -70,7 +70,8 @@ class Reader:
         )
         return content
 
-    def _load(self, source: Any, label: str) -> Rows | Statements:
+    def load(self, source: Any, label: str) -> Rows | Statements:
+        """The cells, before any meaning is given to them, unless the format has its own."""
         if isinstance(source, str | os.PathLike):
             return self._load_file(Path(source).expanduser())
         origin = Origin(label, "row")

@@ -8,6 +8,8 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from rhkh_ext.data import Facts, Vocabulary
 from rhkh_ext.data.names import column_key, normalise, show, unknown
@@ -54,6 +56,12 @@ def named_query(
         )
     ids = [-1 if place in gaps else vocabulary.entity_id(cell) for place, cell in enumerate(cells)]
     return Facts(np.array([relation_id]), np.array([0, arity]), np.array(ids))
+
+
+def candidate_ids(vocabulary: Vocabulary, candidates: Iterable[str]) -> Tensor:
+    if isinstance(candidates, str) or not isinstance(candidates, Iterable):
+        raise UserError("give the candidates as a list of names")
+    return torch.tensor([vocabulary.entity_id(name) for name in candidates], dtype=torch.int64)
 
 
 def _is_nan(cell: Any) -> bool:

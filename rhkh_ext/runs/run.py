@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -22,7 +22,7 @@ from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
 from rhkh_ext.hardware import choose_device, on_backend
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.models import Model
-from rhkh_ext.prediction import Prediction, check_count, named_query
+from rhkh_ext.prediction import Prediction, candidate_ids, check_count, named_query
 from rhkh_ext.report import render
 from rhkh_ext.runs import files
 from rhkh_ext.runs.embeddings import KINDS, Embeddings, export, parameter_rows
@@ -46,7 +46,7 @@ class Run:
     metrics: dict[str, Any]  # as in metrics.json
     path: Path | None = None
     backend: str | None = None
-    _rankers: dict[str | None, Ranker] = field(default_factory=dict, init=False)
+    _rankers: dict[tuple[str | None, int | None], Ranker] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
         return f"Run({name_of(self.recipe.model)}, {len(self.history)} epochs, {self.data})"
@@ -64,13 +64,15 @@ class Run:
         facts = Facts.concatenate([*self.data.splits.values(), *more])
         return KnownAnswers(facts, self.model.graph)
 
-    def ranker(self, scoring: str | None = None) -> Ranker:
+    def ranker(self, scoring: str | None = None, rerank: int | None = None) -> Ranker:
         """Runs the encoder at the first call only."""
-        if scoring not in self._rankers:
+        if rerank is not None:
+            check_count("--rerank", rerank)
+        if (scoring, rerank) not in self._rankers:
             self._check_weights()
             with on_backend(self.backend):
-                self._rankers[scoring] = Ranker(self.model, scoring)
-        return self._rankers[scoring]
+                self._rankers[scoring, rerank] = Ranker(self.model, scoring, rerank=rerank)
+        return self._rankers[scoring, rerank]
 
     def evaluate(
         self,
@@ -78,6 +80,7 @@ class Run:
         *,
         split: str | None = None,
         scoring: str | None = None,
+        rerank: int | None = None,
         ties: str = "realistic",
         limit: int | None = None,
         skip_unknown: bool = False,
@@ -105,7 +108,7 @@ class Run:
             known = self._known_with(chosen)
         names = self.data.vocabulary.relations
         with on_backend(self.backend):
-            ranker = self.ranker(scoring)
+            ranker = self.ranker(scoring, rerank)
             return evaluate(ranker, chosen[:limit], known, ties=ties, relation_names=names)
 
     def predict(
@@ -114,16 +117,21 @@ class Run:
         entities: Sequence[str | None] | Mapping[str, str | None],
         top: int = 10,
         *,
+        candidates: Iterable[str] | None = None,
         include_known: bool = False,
         scoring: str | None = None,
+        rerank: int | None = None,
     ) -> list[Prediction]:
         """The best entities for the one position that is None, best first.
 
         `entities` is a list, or a mapping from the table's column names. Entities that complete a
-        fact of train, valid or test are left out unless `include_known`.
+        fact of train, valid or test are left out unless `include_known`. `candidates` names
+        the only entities to consider.
         """
         query = named_query(self.data.vocabulary, relation, entities)
-        scores, ids = self._topk(top, include_known, scoring)(query)
+        scores, ids = self._topk(self.ranker(scoring, rerank), top, candidates, include_known)(
+            query
+        )
         best = zip(ids[0].tolist(), scores[0].tolist(), strict=True)
         return [Prediction(self.data.vocabulary.entities[i], score) for i, score in best if i >= 0]
 
@@ -132,8 +140,10 @@ class Run:
         queries: Any,
         top: int = 10,
         *,
+        candidates: Iterable[str] | None = None,
         include_known: bool = False,
         scoring: str | None = None,
+        rerank: int | None = None,
         out: PathLike | TextIO | None = None,
         to: str | None = None,
         overwrite: bool = False,
@@ -153,18 +163,21 @@ class Run:
         asked = Facts.concatenate(
             [*datasets.read_queries(queries, vocabulary, like=like, **options)]
         )
-        results = Completions(vocabulary, asked, top, self._topk(top, include_known, scoring))
+        topk = self._topk(self.ranker(scoring, rerank), top, candidates, include_known)
+        results = Completions(vocabulary, asked, top, topk)
         return destination.write(results) if destination else as_frame(results, queries)
 
     def _topk(
-        self, top: int, include_known: bool, scoring: str | None
+        self, ranker: Ranker, top: int, candidates: Iterable[str] | None, include_known: bool
     ) -> Callable[[Facts], tuple[Tensor, ...]]:
         check_count("--top", top)
-        ranker, known = self.ranker(scoring), None if include_known else self.known
+        known = None if include_known else self.known
+        ids = None if candidates is None else candidate_ids(self.data.vocabulary, candidates)
+        top = min(int(top), self.data.num_entities)
 
         def topk(queries: Facts) -> tuple[Tensor, ...]:
             with on_backend(self.backend):
-                return ranker.topk(queries, min(int(top), self.data.num_entities), known)
+                return ranker.topk(queries, top, known, candidates=ids)
 
         return topk
 
