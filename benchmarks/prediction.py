@@ -66,7 +66,9 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder, device = Path(scratch), arguments.device
-        run = arguments.run or rhkh_ext.train(arguments.data, out=folder / "run", epochs=1).path
+        run = arguments.run or folder / "run"
+        if not arguments.run:
+            rhkh_ext.train(arguments.data, out=run, epochs=1, device=device)
         queries = distinct_queries(rhkh_ext.load_run(run).data, arguments.queries)
         file = folder / "queries.tsv"
         file.write_text("".join("\t".join(query) + "\n" for query in queries), encoding="utf-8")

@@ -173,6 +173,8 @@ def test_resuming_refuses_other_facts_and_settings(unbroken, copy):
     before = contents(copy)
     with pytest.raises(UserError, match="dim=8, not 9"):
         train(DATA, out=copy, resume=True, dim=9)
+    with pytest.raises(UserError, match="no fewer"):
+        train(out=copy, resume=True, epochs=2)
     with pytest.raises(UserError, match="not the facts"):
         train("demo", out=copy, resume=True)
     assert same_weights(train(DATA, out=copy, resume=True, **TINY), unbroken)

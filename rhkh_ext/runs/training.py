@@ -156,4 +156,6 @@ def _restore(trainer: Trainer, folder: RunFolder) -> None:
         if any(state[name].shape != live.shape for name, live in trainer.state().items()):
             raise ValueError("its tensors do not fit the model and settings in run.json")
         trainer.load_state(state, notes["history"])
+    if len(trainer.history) > trainer.settings.epochs:
+        raise UserError(f"the run has trained {len(trainer.history)} epochs: ask for no fewer")
     log.info("resuming after epoch %d", len(trainer.history))
