@@ -51,7 +51,8 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name == "__version__":
-            return import_module("importlib.metadata").version(__name__)
+            installed = import_module("importlib.metadata").distributions(name=__name__)
+            return next((package.version for package in installed), "(not installed)")
         if name in _HOMES:
             return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
         if name in __all__:

@@ -118,6 +118,11 @@ def _cases(device: torch.device) -> dict[str, Case]:
         ops.adaptive_step(parameter, grad, mean, square.abs_(), coefficients)
         return [parameter, mean, square]
 
+    def full_scores(images: Tensor, base: Tensor, readers: Tensor, *rest: Tensor) -> Tensor:
+        shifts, filters, bias, projection, gain, offset = rest
+        weights = ops.NConvEWeights(filters / 3, bias, projection / 8, gain, offset)
+        return ops.nconve_scores(ops.Contexts(images, base, readers, segments), shifts, weights)
+
     # Whole numbers multiply exactly, so that both sides find the same order and the same ties.
     return {
         "adaptive_step": (adam, [rows] * 4),
@@ -126,6 +131,20 @@ def _cases(device: torch.device) -> dict[str, Case]:
         "fourier": (ops.fourier, [rows]),
         "leave_one_out": (lambda x: ops.leave_one_out(x, segments), [rows]),
         "linear": (ops.linear, [table, (_WIDTH, _WIDTH), vector]),
+        "nconve_scores": (
+            full_scores,
+            [
+                (_ROWS, 6, 7),
+                rows,
+                rows,
+                (3, 5, _WIDTH),
+                (3, 3, 3),
+                (3,),
+                (60, _WIDTH),
+                vector,
+                vector,
+            ],
+        ),
         "norm_activate": (ops.norm_activate, [rows, vector, vector]),
         "rank": (
             lambda q, t: ops.rank(q.round(), t.round(), answers, exclude=exclude),

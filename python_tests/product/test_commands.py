@@ -191,6 +191,10 @@ assert not {{"torch", "pyarrow"}} & sys.modules.keys()
     assert (shown.returncode, shown.stdout.count("Usage:")) == (0, len(names)), shown.stderr
 
 
+def test_the_version_is_shown(rhkh):
+    assert rhkh("--version").out.startswith("rhkh_ext ")
+
+
 def test_a_closed_pipe_is_quiet():
     reader, writer = os.pipe()
     os.close(reader)
