@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import rhkh_ext
-from benchmarks.timing import command_line, report, seconds_of
+from benchmarks.timing import command_line, report
 
-# Runs the command as `rhkh` does. Last, it prints the seconds since torch was imported, which vary
-# far less than the difference of two processes would, and the peak memory in kilobytes (Linux).
-PROGRAM = """
-import sys, time
-if "--help" not in sys.argv:
-    import torch
-start = time.perf_counter()
-from rhkh_ext.cli import main
+COMMAND = "from rhkh_ext.cli import main; main()"  # as the `rhkh` script has it
+# Ends by printing the process's peak memory in kilobytes, which Linux keeps.
+MEASURED = """
 try:
-    main()
+    {}
 finally:
-    peak = open("/proc/self/status").read().split("VmHWM:")[1].split()[0]
-    print(time.perf_counter() - start, peak, file=sys.stderr)
+    print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 
 
@@ -45,17 +39,17 @@ def distinct_queries(data: rhkh_ext.Dataset, count: int) -> list[list[str]]:
     return list(map(list, queries))
 
 
-def measure(label: str, arguments: list[Any], repeats: int) -> dict[str, Any]:
-    inside = []
-
-    def job() -> None:
-        command = [sys.executable, "-c", PROGRAM, *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, check=True)
-        inside.append([float(word) for word in done.stderr.split()[-2:]])
-
-    whole = statistics.median(seconds_of(job) for _ in range(repeats))
-    seconds, kilobytes = np.median(inside, axis=0).tolist()
-    return {"job": label, "seconds": whole, "after torch": seconds, "peak MB": kilobytes / 1e3}
+def measure(jobs: dict[str, list[Any]], repeats: int) -> list[dict[str, Any]]:
+    """Each job is a statement and its command line. They take turns, each in a new process."""
+    samples: dict[str, list[tuple[float, int]]] = {label: [] for label in jobs}
+    for _ in range(repeats):
+        for label, (statement, *arguments) in jobs.items():
+            command = [sys.executable, "-c", MEASURED.format(statement), *map(str, arguments)]
+            start = time.perf_counter()
+            done = subprocess.run(command, capture_output=True, text=True, check=True)
+            samples[label].append((time.perf_counter() - start, int(done.stdout.split()[-1])))
+    medians = {label: np.median(values, axis=0).tolist() for label, values in samples.items()}
+    return [{"job": job, "seconds": s, "peak MB": kb / 1e3} for job, (s, kb) in medians.items()]
 
 
 def main() -> None:
@@ -63,6 +57,7 @@ def main() -> None:
     parser.add_argument("--data", default="JF17K", help="to train on for one epoch")
     parser.add_argument("--run", type=Path, help="use this run instead")
     parser.add_argument("--queries", type=int, default=100_000)
+    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder, device = Path(scratch), arguments.device
@@ -72,14 +67,16 @@ def main() -> None:
         queries = distinct_queries(rhkh_ext.load_run(run).data, arguments.queries)
         file = folder / "queries.tsv"
         file.write_text("".join("\t".join(query) + "\n" for query in queries), encoding="utf-8")
-        predict = ["predict", run, "--device", device]
-        rows = [
-            measure("--help", ["--help"], 5),
-            measure("one prediction", [*predict, "--", *queries[0]], 5),
-        ]
-        for suffix in "csv", "jsonl":
-            many = [*predict, "--queries", file, "--out", folder / f"out.{suffix}", "--overwrite"]
-            rows.append(measure(f"{len(queries):,} queries to {suffix}", many, 3))
+        predict = [COMMAND, "predict", run, "--device", device]
+        many = [*predict, "--queries", file, "--overwrite", "--out"]
+        jobs = {
+            "rhkh --help": [COMMAND, "--help"],
+            "import torch": ["import torch"],
+            "one prediction": [*predict, "--", *queries[0]],
+            f"{len(queries):,} queries to CSV": [*many, folder / "out.csv"],
+            f"{len(queries):,} queries to JSON lines": [*many, folder / "out.jsonl"],
+        }
+        rows = measure(jobs, arguments.repeats)
     report(rows, arguments.json)
 
 

@@ -126,6 +126,16 @@ def test_every_format_holds_the_same_predictions(demo, queries, tmp_path, name, 
     assert np.array_equal(found.score.astype("float32"), expected.score)
 
 
+def test_a_query_with_no_candidate_left_has_no_predictions(demo, held_out):
+    relation, name, *rest = held_out[0]
+    ask, lines, rows = [[relation, "?", *rest]], io.StringIO(), io.StringIO()
+    assert demo.predict(relation, [None, *rest], candidates=[name]) == []
+    demo.predict_many(ask, candidates=[name], out=lines, to="jsonl")
+    demo.predict_many(ask, candidates=[name], out=rows)
+    assert json.loads(lines.getvalue())["predictions"] == []
+    assert len(rows.getvalue().splitlines()) == 1
+
+
 def test_rows_show_each_query_under_its_columns(demo, queries):
     vocabulary = demo.data.vocabulary
     rows = demo.predict_many(queries, top=1).to_pylist()
@@ -190,6 +200,10 @@ def test_awkward_names_stay_themselves(awkward, tmp_path):
     for name in AWKWARD:
         best = run.predict(AWKWARD_RELATION, [name, None, "7"], 99, include_known=True)
         assert sorted(p.entity for p in best) == sorted(AWKWARD)
+    ask = [[AWKWARD_RELATION, "nan", "?", "7"]]
+    run.predict_many(ask, 99, include_known=True, out=tmp_path / "a.jsonl")
+    best = json.loads((tmp_path / "a.jsonl").read_text())["predictions"]
+    assert sorted(p["entity"] for p in best) == sorted(AWKWARD)
     run.export(tmp_path / "a.npz")
     run.export(tmp_path / "a.parquet")
     assert sorted(np.load(tmp_path / "a.npz")["names"]) == sorted(AWKWARD)

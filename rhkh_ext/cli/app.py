@@ -63,10 +63,7 @@ def _root(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command and exits. Without `arguments` they are the process's own."""
     if arguments is None:
-        # Importing torch makes a great many objects and no garbage. Sweeping them again and again,
-        # and once more at exit, takes longer than a prediction does.
-        gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
+        _trim_start_up()
     try:
         with messages():
             try:
@@ -93,6 +90,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in signs):
             raise
         _fail("out of memory: lower dim or batch_size, or use a larger machine")
+
+
+def _trim_start_up() -> None:
+    # Importing torch makes a great many objects and little garbage. Sweeping them again and again,
+    # and once more at exit, takes longer than a prediction does.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def _fail(message: str) -> NoReturn:

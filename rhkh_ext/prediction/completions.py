@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from torch import Tensor
 
 from rhkh_ext.data import Facts, Vocabulary
+from rhkh_ext.data.facts import offsets_of
 from rhkh_ext.prediction.columns import FactColumns, Spelling, fact_records
 
 _ROWS_AT_ONCE = 1 << 17
@@ -41,17 +44,21 @@ class Completions:
                 }
             )
 
-    def records(self) -> Iterator[dict[str, Any]]:
-        """One for each query."""
-        names = self.vocabulary.entities
+    def json_lines(self) -> Iterator[str]:
+        """An object for each query. Arrow writes the predictions much faster than `json`."""
+        entities = self.vocabulary.entities
+        names = pa.array(
+            (f'{{"entity": {json.dumps(name)}' for name in entities), pa.large_string()
+        )
         for _, queries, scores, ids in self._blocks():
+            found = ids >= 0
+            numbers = pa.array(scores[found], pa.float64()).cast(pa.string())
+            starts = names.take(ids[found]).cast(pa.string())
+            objects = pc.binary_join_element_wise(starts, ', "score": ', numbers, "}", "")
+            lists = pa.ListArray.from_arrays(offsets_of(found.sum(1)), objects)
             asked = fact_records(self.vocabulary, queries)
-            for record, *row in zip(asked, ids.tolist(), scores.tolist(), strict=True):
-                best = zip(*row, strict=True)
-                record["predictions"] = [
-                    {"entity": names[i], "score": s} for i, s in best if i >= 0
-                ]
-                yield record
+            for record, best in zip(asked, pc.binary_join(lists, ", ").to_pylist(), strict=True):
+                yield f'{json.dumps(record)[:-1]}, "predictions": [{best}]}}'
 
     def _blocks(self) -> Iterator[tuple[int, Facts, np.ndarray, np.ndarray]]:
         step = max(_ROWS_AT_ONCE // min(self.top, len(self.vocabulary.entities)), 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 from collections.abc import Iterator
@@ -28,7 +27,7 @@ class Results(Protocol):
 
     def tables(self, spell: Spelling) -> Iterator[pa.Table]: ...
 
-    def records(self) -> Iterator[dict[str, Any]]: ...
+    def json_lines(self) -> Iterator[str]: ...
 
 
 def as_frame(results: Results, like: Any) -> Any:
@@ -76,7 +75,7 @@ class Destination:
     def _write_text(self, results: Results, file: TextIO) -> None:
         if self.format in ("csv", "tsv"):
             return _write_rows(results.tables(as_text), file, "," if self.format == "csv" else "\t")
-        lines = map(json.dumps, results.records())
+        lines = results.json_lines()
         if self.format == "jsonl":
             return file.writelines(line + "\n" for line in lines)
         file.write(f'{{"{results.key}": [\n{next(lines, "")}')

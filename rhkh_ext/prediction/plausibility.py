@@ -6,6 +6,7 @@ position is hidden in turn, and the fact is judged by how well the others predic
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -57,7 +58,7 @@ class Plausibility:
             values["known_in"] = pa.array([*SPLITS, None]).take(values["known_in"])
             yield pa.table(columns.of(facts) | values)
 
-    def records(self) -> Iterator[dict[str, Any]]:
+    def json_lines(self) -> Iterator[str]:
         """Here `worst_position` is an index into `entities`."""
         for facts, values in self._blocks():
             rows = zip(*(column.tolist() for column in values.values()), strict=True)
@@ -65,7 +66,7 @@ class Plausibility:
                 record.update(zip(values, row, strict=True))
                 record["worst_entity"] = self.vocabulary.entities[record["worst_entity"]]
                 record["known_in"] = (*SPLITS, None)[record["known_in"]]
-                yield record
+                yield json.dumps(record)
 
     def _blocks(self) -> Iterator[tuple[Facts, dict[str, Any]]]:
         for start in range(0, len(self.order), _ROWS_AT_ONCE):

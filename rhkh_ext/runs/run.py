@@ -47,6 +47,7 @@ class Run:
     path: Path | None = None
     backend: str | None = None
     _rankers: dict[tuple[str | None, int | None], Ranker] = field(default_factory=dict, init=False)
+    _known_by_relation: dict[int, KnownAnswers] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
         return f"Run({name_of(self.recipe.model)}, {len(self.history)} epochs, {self.data})"
@@ -63,6 +64,14 @@ class Run:
     def _known_with(self, *more: Facts) -> KnownAnswers:
         facts = Facts.concatenate([*self.data.splits.values(), *more])
         return KnownAnswers(facts, self.model.graph)
+
+    def _known_of(self, relation: int) -> KnownAnswers:
+        """Enough for one query, and much quicker to gather than `known`."""
+        if relation not in self._known_by_relation:
+            parts = [facts[facts.relations == relation] for facts in self.data.splits.values()]
+            known = KnownAnswers(Facts.concatenate(parts), self.model.graph)
+            self._known_by_relation[relation] = known
+        return self._known_by_relation[relation]
 
     def ranker(self, scoring: str | None = None, rerank: int | None = None) -> Ranker:
         """Runs the encoder at the first call only."""
@@ -129,9 +138,8 @@ class Run:
         the only entities to consider.
         """
         query = named_query(self.data.vocabulary, relation, entities)
-        scores, ids = self._topk(self.ranker(scoring, rerank), top, candidates, include_known)(
-            query
-        )
+        known = None if include_known else self._known_of(int(query.relations[0]))
+        scores, ids = self._topk(self.ranker(scoring, rerank), top, candidates, known)(query)
         best = zip(ids[0].tolist(), scores[0].tolist(), strict=True)
         return [Prediction(self.data.vocabulary.entities[i], score) for i, score in best if i >= 0]
 
@@ -163,15 +171,15 @@ class Run:
         asked = Facts.concatenate(
             [*datasets.read_queries(queries, vocabulary, like=like, **options)]
         )
-        topk = self._topk(self.ranker(scoring, rerank), top, candidates, include_known)
+        known = None if include_known else self.known
+        topk = self._topk(self.ranker(scoring, rerank), top, candidates, known)
         results = Completions(vocabulary, asked, top, topk)
         return destination.write(results) if destination else as_frame(results, queries)
 
     def _topk(
-        self, ranker: Ranker, top: int, candidates: Iterable[str] | None, include_known: bool
+        self, ranker: Ranker, top: int, candidates: Iterable[str] | None, known: KnownAnswers | None
     ) -> Callable[[Facts], tuple[Tensor, ...]]:
         check_count("--top", top)
-        known = None if include_known else self.known
         ids = None if candidates is None else candidate_ids(self.data.vocabulary, candidates)
         top = min(int(top), self.data.num_entities)
 
