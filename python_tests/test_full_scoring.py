@@ -15,7 +15,7 @@ from rhkh_ext.data import Facts
 from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate, full, sweep
 from rhkh_ext.models import RHKH
-from rhkh_ext.nn import open_facts
+from rhkh_ext.ops import checks
 from rhkh_ext.settings import Settings
 
 ENTITIES = 130
@@ -96,7 +96,7 @@ def test_fixed_shapes_give_the_same_scores(hardware, monkeypatch):
     size, ids = len(facts.entities), torch.arange(len(facts), device=hardware)
     candidates = torch.randint(ENTITIES, (size + 9, 2), device=hardware)
     want = model.candidate_scores(table, Batch.of(facts, model.graph), candidates[:size])
-    monkeypatch.setattr(open_facts, "can_read", lambda _: False)
+    monkeypatch.setattr(checks, "can_read", lambda _: False)
     padded = FactTable(facts, model.graph).batch(ids, size + 9, padded=True)
     assert len(model.open_facts(table, padded).contexts.images) == (size + 9) * 4
     got = model.candidate_scores(table, padded, candidates)[:size]

@@ -9,6 +9,14 @@ namespace rhkh::RHKH_ISA {
 
 constexpr int64_t kCandidateBlock = 24;  // convolved shifts that stay in L2 while contexts pass
 
+// With e^2a and e^2b at hand, tanh(a + b) needs no transcendental. Both must be normal numbers,
+// which they are up to this size of a and b; their product may overflow.
+constexpr float kLargestHalfExponent = 40;
+
+RHKH_INLINE Vec tanh_of_sum(Vec exp_2a, Vec exp_2b) {
+  return 1.0f - 2.0f / (exp_2a * exp_2b + 1.0f);
+}
+
 // Hands out one thread's scratch piece by piece. Without memory it only adds up the sizes.
 class Arena {
  public:

@@ -40,6 +40,13 @@ __device__ __forceinline__ float fast_exp2(float x) {
   return power;
 }
 
+// 1 / x, to one unit in the last place.
+__device__ __forceinline__ float fast_reciprocal(float x) {
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(x));
+  return reciprocal;
+}
+
 // Rounds to nearest even.
 __device__ __forceinline__ uint32_t bf16_pair(float low, float high) {
   uint32_t pair;

@@ -56,7 +56,7 @@ struct NConvEScores {
   float* projected;   // (contexts, candidates, d). If it is given, `readers` is not used.
   NConvEReaders readers;
 };
-RHKH_CPU_KERNEL(NConvEScores)
+RHKH_KERNEL(NConvEScores)
 
 // Recomputes the features.
 struct NConvEScoresBackward {
@@ -64,15 +64,6 @@ struct NConvEScoresBackward {
   const float* grad_projected;
   float *grad_images, *grad_shifts, *grad_filters, *grad_filter_bias, *grad_projection;
 };
-RHKH_CPU_KERNEL(NConvEScoresBackward)
-
-// With e^2a and e^2b at hand, tanh(a + b) needs no transcendental. Both must be normal numbers,
-// which they are up to this size of a and b; their product may overflow.
-constexpr float kLargestHalfExponent = 40;
-
-template <class T>
-RHKH_INLINE T tanh_of_sum(T exp_2a, T exp_2b) {
-  return 1.0f - 2.0f / (exp_2a * exp_2b + 1.0f);
-}
+RHKH_KERNEL(NConvEScoresBackward)
 
 }  // namespace rhkh

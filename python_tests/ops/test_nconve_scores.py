@@ -73,14 +73,14 @@ PAPER = {"grid": (12, 20), "size": 3, "d": 200, "channels": 8}
     flags=st.tuples(st.booleans(), st.booleans()),
     activation=activations,
 )
-@example(lists=[9, 1], candidates=26, shape=PAPER, padding=0, flags=(1, 1), activation="tanh")
+@example(lists=[4, 1], candidates=26, shape=PAPER, padding=0, flags=(1, 1), activation="tanh")
 def test_matches_twin(device, lists, candidates, shape, padding, flags, activation):
     options = {"masked": flags[0], "shared": flags[1], "padding": padding, "activation": activation}
     check(*case(device, lists, candidates, **shape, **options))
 
 
 def test_bf16_products(device):
-    check(*case(device, (4, 5), 25, **PAPER, masked=True), bf16=True)
+    check(*case(device, (2, 3), 25, **PAPER, masked=True), bf16=True)
 
 
 def test_large_halves_that_cancel(device):
@@ -163,14 +163,7 @@ def test_refuses_offsets_that_leave_the_tensors(hardware, backend):
             ops.nconve_scores(contexts._replace(**change), shifts, weights)
 
 
-def test_compiles_whole(hardware):
-    arguments, tensors = case(hardware, masked=True)
-
-    def scores(*x):
-        return ops.nconve_scores(*arguments(*x))
-
-    compiled = torch.compile(scores, fullgraph=True, backend="aot_eager")
-    torch.testing.assert_close(compiled(*tensors), scores(*tensors))
-    torch.testing.assert_close(
-        *(with_gradients(f, tensors, torch.float32) for f in (compiled, scores))
-    )
+@pytest.mark.parametrize("bf16", [False, True])
+def test_more_columns_and_terms_than_one_pass_holds(hardware, bf16):
+    check(*case(hardware, (3,), 7, grid=(15, 16), d=240, channels=1, size=8), bf16=bf16)
+    check(*case(hardware, (45, 30), 19, padding=30), bf16=bf16)

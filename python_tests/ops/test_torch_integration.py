@@ -13,11 +13,12 @@ DIFFERENTIABLE = [
     "fourier",
     "leave_one_out",
     "linear",
+    "nconve_projected",  # nconve_scores, when it needs a gradient
     "norm_activate",
     "rhnn_aggregate",
     "softmax_loss",
 ]
-ALL = [*DIFFERENTIABLE, "rank", "topk"]
+ALL = [*DIFFERENTIABLE, "nconve_scores", "rank", "topk"]
 
 
 def case(name, device, rows=6):
@@ -27,12 +28,20 @@ def case(name, device, rows=6):
     offsets = torch.tensor([0, 2, rows], device=device)
     exclude = random_exclusions(rows, 7, device)
     scoring = [(rows, 5), (7, 5), (7,)]
+
+    def nconve(images, base, shifts, *weights):
+        contexts = ops.Contexts(images, base, base.cos(), offsets)
+        return ops.nconve_scores(contexts, shifts, ops.NConvEWeights(*weights))
+
+    terms = [(rows, 2, 3), (rows, 5), (2, 2, 5), (2, 2, 2), (2,), (4, 5), (5,), (5,)]
     function, shapes = {
         "circular_correlation": (ops.circular_correlation, [(rows, 5), (rows, 5)]),
         "conv_features": (ops.conv_features, [(rows, 3, 4), (2, 2, 2), (2,)]),
         "fourier": (ops.fourier, [(rows, 5)]),
         "leave_one_out": (lambda x: ops.leave_one_out(x, offsets, rows < 9), [(rows, 5)]),
         "linear": (ops.linear, [(rows, 5), (5, 3), (3,)]),
+        "nconve_projected": (nconve, terms),
+        "nconve_scores": (nconve, terms),
         "norm_activate": (ops.norm_activate, [(rows, 5), (5,), (5,)]),
         "rhnn_aggregate": (lambda e, r: ops.rhnn_aggregate(e, r, graph), [(rows, 5), (14, 5)]),
         "softmax_loss": (lambda q, t, b: ops.softmax_loss(q, t, answers, bias=b), scoring),

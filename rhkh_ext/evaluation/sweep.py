@@ -11,6 +11,7 @@ from rhkh_ext.nn import OpenFacts
 from rhkh_ext.ops.nconve_scores_bound import FLOAT32_ROUNDING, RoughScorer
 
 TERMS_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 25}
+FEWEST_CANDIDATES, MOST_CANDIDATES = 96, 1 << 14  # in one call
 RESCORED_AT_ONCE = 1 << 14
 # The cost of a term that is scored again alone, and the saving on one in bf16, in float32 terms.
 RESCORING_COST, BF16_SAVING = 1.5, 0.45
@@ -43,7 +44,8 @@ class Sweep:
             offsets,
         )
         self._context_of = context_of
-        self._step = max(96, TERMS_AT_ONCE.get(table.device.type, 1 << 20) // len(order))
+        step = TERMS_AT_ONCE.get(table.device.type, 1 << 20) // len(order)
+        self._step = min(max(step, FEWEST_CANDIDATES), MOST_CANDIDATES)
 
     def exact(self, first: int = 0) -> Tensor:
         """The scores, `(queries, candidates)`. A sweep serves one call."""
@@ -63,7 +65,7 @@ class Sweep:
         """
         queries = torch.arange(len(answers), device=answers.device)
         thresholds = self._exact_at(queries, answers.clamp(min=0))[:, None]
-        start, step, total, gain = 0, min(96, self._step), len(self._shifts), 0.0
+        start, step, total, gain = 0, FEWEST_CANDIDATES, len(self._shifts), 0.0
         while start < total and gain >= 0:
             columns = slice(start, min(start + step, total))
             terms, bounds = rough(self._shared, self._shifts[None, columns])

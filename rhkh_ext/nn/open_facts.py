@@ -17,7 +17,7 @@ from torch.nn import functional
 from rhkh_ext import ops
 from rhkh_ext.batch import Batch
 from rhkh_ext.nn.nconve import NConvE
-from rhkh_ext.ops.checks import can_read
+from rhkh_ext.ops import checks
 
 
 class OpenFacts:
@@ -110,7 +110,7 @@ class OpenFacts:
         batch, device = self.batch, readers.device
         offsets = functional.pad((batch.pick(self._arities) - 1).cumsum(0), (1, 0))
         queries, self._segments = len(offsets) - 1, offsets
-        if can_read(offsets):
+        if checks.can_read(offsets):
             index = torch.arange(int(offsets[-1]), device=device)
         else:  # room for the longest facts; each pair left over is a segment of its own
             index = torch.arange(queries * (self.scorer.max_arity - 1), device=device)

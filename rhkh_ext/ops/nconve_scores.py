@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from rhkh_ext.ops import checks
 from rhkh_ext.ops.backend import use_kernel, wants_bf16, widen
 from rhkh_ext.ops.binding import gradient_of, keep_inputs, launch, operator
-from rhkh_ext.ops.checks import as_ids, can_read, check_offsets, check_shape
+from rhkh_ext.ops.checks import as_ids, check_offsets, check_shape
 from rhkh_ext.ops.conv_features import twin as conv_features_twin
 from rhkh_ext.ops.gather import gather
 from rhkh_ext.ops.norm_activate import norm_activate
@@ -60,12 +61,13 @@ def nconve_scores(
     )
     features, d = weights.projection.shape
     rows = max(len(contexts.images), len(contexts.readers))
+    width = len(shifts) * features if shifts.is_cuda else 0  # CUDA stores the convolved shifts
     if not is_native:
         score, width = twin, rows * max(features, d)
     elif learns:
-        score, width = _differentiable, rows * d
+        score, width = _differentiable, max(width, rows * d)
     else:
-        return fused(contexts, shifts, weights, wants_bf16(shifts), False)[0]
+        score = _without_gradient
     step = max(1, MOST_VALUES // max(width, 1))
     if shifts.shape[1] <= step:
         return score(contexts, shifts, weights)
@@ -93,6 +95,10 @@ def twin(contexts: Contexts, shifts: Tensor, weights: NConvEWeights) -> Tensor:
     )
     projected = (features @ weights.projection).view(count, candidates, d) + contexts.base[:, None]
     return _read(projected, contexts, weights)
+
+
+def _without_gradient(contexts: Contexts, shifts: Tensor, weights: NConvEWeights) -> Tensor:
+    return fused(contexts, shifts, weights, wants_bf16(shifts), False)[0]
 
 
 def _differentiable(contexts: Contexts, shifts: Tensor, weights: NConvEWeights) -> Tensor:
@@ -159,13 +165,13 @@ def prepare(
     weights = NConvEWeights(filters, filter_bias, projection, gain, offset, weights.activation)
     is_native = use_kernel(op, images, base, readers, scale, shifts, *weights[:5])
     contexts = Contexts(images, base, readers, list_offsets, reader_offsets, scale)
-    return contexts, shifts, weights, is_native and images.is_cpu
+    return contexts, shifts, weights, is_native
 
 
 def _check_offsets(
     images: Tensor, lists: Tensor, by_context: Tensor | None, readers: Tensor | None
 ) -> None:
-    if can_read(lists):
+    if checks.can_read(lists):
         check_offsets("nconve_scores", lists, min(int(lists[-1]), len(images)))
     if by_context is not None and readers is not None:
         check_offsets("nconve_scores", by_context, len(readers))

@@ -27,6 +27,8 @@ void wait_for_copies() {
 
 inline float fast_exp2(float x) { return x < -126.0f ? 0.0f : exp2f(x); }
 
+inline float fast_reciprocal(float x) { return 1.0f / x; }
+
 inline uint32_t bf16_pair(float low, float high) {
   const auto round = [](float x) {
     const uint32_t bits = __float_as_uint(x);
