@@ -69,7 +69,7 @@ def main() -> None:
         file.write_text("".join("\t".join(query) + "\n" for query in queries), encoding="utf-8")
         predict = [COMMAND, "predict", run, "--device", device]
         many = [*predict, "--queries", file, "--overwrite", "--out"]
-        jobs = {
+        jobs: dict[str, list[Any]] = {
             "rhkh --help": [COMMAND, "--help"],
             "import torch": ["import torch"],
             "one prediction": [*predict, "--", *queries[0]],

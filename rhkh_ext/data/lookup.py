@@ -90,7 +90,7 @@ def read_entities(
     ids = _entity_ids(rows, vocabulary)[rows.cells]
     headers = {column_key(name) for names in vocabulary.columns for name in names or ["entity"]}
     first = int(ids[0] == _UNKNOWN and column_key(rows.text(0)[0].strip('"')) in headers)
-    for row in np.flatnonzero(ids[first:] == _UNKNOWN) + first:
+    for row in (np.flatnonzero(ids[first:] == _UNKNOWN) + first).tolist():
         rows.refuse(row, unknown("entity", rows.text(row)[0], vocabulary.entities))
     return ids[first:]
 
