@@ -65,6 +65,8 @@ class Settings:
     valid_facts: int = _number(5000, 1)
     patience: int = _number(15, 1)
 
+    evidence: str = _choice("auto", "on", "off")  # fitted after the last epoch
+
     seed: int = _number(0, 0, 2**63 - 1)
     precision: str = _choice("auto", "float32", "bf16")
 

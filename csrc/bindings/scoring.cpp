@@ -19,10 +19,14 @@ TargetScores target_scores(Call& call, Tensor queries, Tensor table, OptionalTen
           call.dense("bias", bias, {candidates})};
 }
 
-Exclusions exclusions(Call& call, int64_t count, OptionalTensor offsets, OptionalTensor ids) {
+Exclusions exclusions(Call& call, int64_t count, OptionalTensor offsets, OptionalTensor ids,
+                      OptionalTensor shifts) {
   call.require(offsets.has_value() == ids.has_value(), "offsets and ids go together");
+  call.require(!shifts || (ids && shifts->device_type == Tensor::kCpu),
+               "shifts go with ids, on the CPU");
+  const int64_t total = ids ? ids->size(0) : 0;
   return {call.dense<int64_t>("offsets", offsets, {count + 1}),
-          call.dense<int64_t>("ids", ids, {ids ? ids->size(0) : 0})};
+          call.dense<int64_t>("ids", ids, {total}), call.dense("shifts", shifts, {total})};
 }
 
 }  // namespace
@@ -43,22 +47,23 @@ void bind_scoring(py::module_& module) {
                          call.dense("grad_bias", grad_bias, {s.candidates})});
   });
 
-  module.def("rank",
-             [](Call& call, Tensor queries, Tensor table, OptionalTensor bias, Tensor answers,
-                OptionalTensor offsets, OptionalTensor ids, Tensor best, Tensor worst) {
-               const auto s = target_scores(call, queries, table, bias);
-               call.run(Rank{s, call.dense<int64_t>("answers", answers, {s.count}),
-                             exclusions(call, s.count, offsets, ids),
-                             call.dense<int64_t>("best", best, {s.count}),
-                             call.dense<int64_t>("worst", worst, {s.count})});
-             });
+  module.def("rank", [](Call& call, Tensor queries, Tensor table, OptionalTensor bias,
+                        Tensor answers, OptionalTensor offsets, OptionalTensor ids,
+                        OptionalTensor shifts, Tensor best, Tensor worst) {
+    const auto s = target_scores(call, queries, table, bias);
+    call.run(Rank{s, call.dense<int64_t>("answers", answers, {s.count}),
+                  exclusions(call, s.count, offsets, ids, shifts),
+                  call.dense<int64_t>("best", best, {s.count}),
+                  call.dense<int64_t>("worst", worst, {s.count})});
+  });
 
   module.def("topk", [](Call& call, Tensor queries, Tensor table, OptionalTensor bias,
-                        OptionalTensor offsets, OptionalTensor ids, Tensor scores, Tensor top_ids) {
+                        OptionalTensor offsets, OptionalTensor ids, OptionalTensor shifts,
+                        Tensor scores, Tensor top_ids) {
     const auto s = target_scores(call, queries, table, bias);
     const int64_t k = scores.size(1);
     call.require(k >= 1 && k <= s.candidates, "k must be between 1 and the table's length");
-    call.run(Topk{s, exclusions(call, s.count, offsets, ids), k,
+    call.run(Topk{s, exclusions(call, s.count, offsets, ids, shifts), k,
                   call.dense("scores", scores, {s.count, k}),
                   call.dense<int64_t>("top_ids", top_ids, {s.count, k})});
   });

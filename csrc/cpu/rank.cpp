@@ -3,6 +3,18 @@
 #include "cpu/target_scores.h"
 
 namespace rhkh::RHKH_ISA {
+namespace {
+
+// An answer is shifted like its rivals, but never left out.
+float shifted(float score, const Exclusions& exclude, int64_t query, int64_t answer) {
+  if (!exclude.shifts) return score;
+  for (int64_t i = exclude.offsets[query]; i < exclude.offsets[query + 1]; ++i) {
+    if (exclude.ids[i] == answer && exclude.shifts[i] > -kInfinity) score += exclude.shifts[i];
+  }
+  return score;
+}
+
+}  // namespace
 
 void run(Tag, const Rank& op, const Launch& launch) {
   ScoreStream(op.scores, op.exclude, launch).each_block([&](ScoreStream::Block& block) {
@@ -12,7 +24,8 @@ void run(Tag, const Rank& op, const Launch& launch) {
     for (int64_t lane = 0; lane < block.count; ++lane) {
       const int64_t v = lane / kLanes, i = lane % kLanes;
       answers[v][i] = greater(op.answers[block.first + lane], 0);
-      targets[v][i] = block.score(answers[v][i], v * kLanes)[i];
+      const float score = block.score(answers[v][i], v * kLanes)[i];
+      targets[v][i] = shifted(score, op.exclude, block.first + lane, answers[v][i]);
     }
 
     block.scan([&](int64_t lane, int64_t first, int64_t rows, float* scores, int64_t stride) {

@@ -33,7 +33,8 @@ class ScoreStream {
         queries_(launch, workers_, packed_size(Precision::kFloat32, in.d, block_)),
         scores_(launch, workers_, kChunk * padded(block_)),
         bucket_ends_(launch, workers_, chunks_ + 1),
-        buckets_(launch, workers_, most_exclusions()) {}
+        buckets_(launch, workers_, most_exclusions()),
+        bucket_shifts_(launch, workers_, exclude.shifts ? most_exclusions() : 0) {}
 
   // A worker's view of queries [first, first + count).
   class Block {
@@ -74,7 +75,8 @@ class ScoreStream {
           faults[lane / kLanes] |= met;
         }
         for (int64_t i = chunk ? ends[chunk - 1] : 0; i < ends[chunk]; ++i) {
-          scores[stream_.buckets_[worker_][i]] = -kInfinity;
+          scores[stream_.buckets_[worker_][i]] +=
+              stream_.exclude_.shifts ? stream_.bucket_shifts_[worker_][i] : -kInfinity;
         }
         for (int64_t lane = 0; lane < count; lane += kLanes) {
           visit(lane, start, height, scores + lane, stride);
@@ -100,7 +102,7 @@ class ScoreStream {
 
     // Sorts the block's exclusions by chunk, as places in the chunk's scores. Returns their ends.
     const int64_t* bucket_exclusions() const {
-      const auto [offsets, ids] = stream_.exclude_;
+      const auto [offsets, ids, shifts] = stream_.exclude_;
       int64_t* cursors = stream_.bucket_ends_[worker_];
       for (int64_t chunk = 0; chunk <= stream_.chunks_; ++chunk) cursors[chunk] = 0;
       if (!offsets) return cursors;
@@ -111,7 +113,9 @@ class ScoreStream {
       uint16_t* places = stream_.buckets_[worker_];
       for (int64_t lane = 0; lane < count; ++lane) {
         for (int64_t i = offsets[first + lane]; i < offsets[first + lane + 1]; ++i) {
-          places[cursors[ids[i] / kChunk]++] = ids[i] % kChunk * queries_.stride + lane;
+          const int64_t at = cursors[ids[i] / kChunk]++;
+          places[at] = ids[i] % kChunk * queries_.stride + lane;
+          if (shifts) stream_.bucket_shifts_[worker_][at] = shifts[i];
         }
       }
       return cursors;
@@ -149,6 +153,7 @@ class ScoreStream {
   const Slices<> queries_, scores_;
   const Slices<int64_t> bucket_ends_;
   const Slices<uint16_t> buckets_;
+  const Slices<> bucket_shifts_;
 };
 
 }  // namespace rhkh::RHKH_ISA

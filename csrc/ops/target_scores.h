@@ -14,9 +14,13 @@ struct TargetScores {
 
 // Candidates to leave out, for each query: ids[offsets[q]:offsets[q + 1]], in any order, repeats
 // allowed. Optional. Python has checked that offsets and ids are in range.
+//
+// On the CPU, optional `shifts` are added to those candidates' scores instead, and only a shift of
+// -inf leaves one out.
 struct Exclusions {
   const int64_t* offsets;  // (count + 1)
   const int64_t* ids;
+  const float* shifts = nullptr;  // like ids
 };
 
 }  // namespace rhkh

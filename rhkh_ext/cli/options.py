@@ -8,6 +8,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from rhkh_ext.data.options import EMPTY_CELLS, FORMATS, MIXED_ARITY, ReadOptions
+from rhkh_ext.errors import UserError
+from rhkh_ext.settings import Settings
 
 DATA_HELP = "A folder with train, valid and test files; one file; a benchmark's name; or demo."
 Data = Annotated[str, Argument(metavar="DATA", help=DATA_HELP)]
@@ -24,11 +26,23 @@ Scoring = Annotated[
 Rerank = Annotated[
     int | None, Option(metavar="K", help="Order target scoring's best K by full scoring.")
 ]
+NoEvidence = Annotated[
+    bool, Option("--no-evidence", help="Use the model's own scores, without overlap evidence.")
+]
 Seed = Annotated[int, Option(metavar="N", min=0, max=2**63 - 1, help="Decides the split.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is there.")]
 SkipUnknown = Annotated[
     bool, Option("--skip-unknown", help="Leave out rows with a name that the run does not know.")
 ]
+
+ModelName = Annotated[str | None, Option(metavar="NAME", help="By default rhkh.")]
+Preset = Annotated[str | None, Option(metavar="default|paper|best", help="Settings.")]
+Config = Annotated[str | None, Option(metavar="FILE", help="Settings, TOML or JSON.")]
+Changes = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting; may repeat.")
+]
+Epochs = Annotated[int | None, Option(metavar="N", help="The most epochs to train.")]
+RunSeed = Annotated[int | None, Option(metavar="N", help="Repeats a run exactly.")]
 
 _READING = {
     "format": ("NAME", f"{', '.join(FORMATS)}. By default the data decides."),
@@ -40,6 +54,25 @@ _READING = {
     "empty_cells": ("|".join(EMPTY_CELLS), "What an empty cell inside a fact does."),
     "mixed_arity": ("|".join(MIXED_ARITY), "What a relation with two arities does."),
 }
+
+
+def pairs(option: str, given: list[str] | None, example: str) -> dict[str, Any]:
+    """The settings' names and values in a repeated KEY=VALUE option."""
+    values = {}
+    for pair in given or []:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise UserError(f"{option} takes KEY=VALUE, such as {example}, not {pair!r}")
+        values[name.strip().replace("-", "_")] = value.strip()
+    return values
+
+
+def settings_of(changes: list[str] | None, **shortcuts: Any) -> dict[str, Any]:
+    """What `--set` gives, and the options that stand for one setting each."""
+    settings = pairs("--set", changes, "dim=100")
+    settings |= {name: value for name, value in shortcuts.items() if value is not None}
+    Settings().replace(settings)  # a key such as `out` must not pass for an argument
+    return settings
 
 
 def reads_facts(command: Callable[..., None]) -> Callable[..., None]:

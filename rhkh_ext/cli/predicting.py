@@ -36,12 +36,16 @@ def predict(
     include_known: Annotated[
         bool, Option("--include-known", help="Also give entities that make a known fact.")
     ] = False,
+    explain: Annotated[
+        bool, Option("--explain", help="List the training facts that support each one.")
+    ] = False,
     queries: Annotated[str | None, Option(metavar="FILE", help="A query in each row.")] = None,
     out: Out = None,
     to: To = None,
     overwrite: options.Overwrite = False,
     scoring: options.Scoring = None,
     rerank: options.Rerank = None,
+    no_evidence: options.NoEvidence = False,
     device: options.Device = "auto",
     backend: options.Backend = "auto",
     as_json: options.Json = False,
@@ -56,6 +60,8 @@ def predict(
     given = {"out": out, "to": to, **reading}
     if query and (unused := [name for name in given if given[name] and name not in used]):
         raise UserError(f"--{unused[0].replace('_', '-')} goes with --queries FILE")
+    if explain and not query:
+        raise UserError("--explain goes with one query, not with --queries FILE")
     loaded = rhkh_ext.load_run(run, device=device, backend=backend)
     vocabulary = loaded.data.vocabulary
     if candidates is not None:
@@ -64,7 +70,8 @@ def predict(
         ids = read_entities(candidates, vocabulary, reading.get("encoding"))
         candidate = [vocabulary.entities[i] for i in ids]
     choices: dict[str, Any] = {"candidates": candidate, "include_known": include_known}
-    choices |= {"scoring": scoring, "rerank": rerank}
+    scorer: dict[str, Any] = {"scoring": scoring, "rerank": rerank, "evidence": not no_evidence}
+    choices, uses_evidence = choices | scorer, _uses_evidence(loaded, scorer)
     if not query:
         choices |= {"top": top, "overwrite": overwrite, **reading}
         return _deliver(loaded.predict_many, queries, out, to, as_json, choices)
@@ -80,15 +87,29 @@ def predict(
     names = [vocabulary.entities[i] if i >= 0 else None for i in asked.entities]
     if candidate and len(best) < min(top, len(set(candidate))):
         log.info("candidates that make a known fact are left out; --include-known shows them")
+    found = [prediction.entity for prediction in best]
+    reasons = loaded.explain(query[0], query[1:], found, **scorer) if explain else []
     if as_json:
         about = {"relation": relation, "entities": names, "columns": columns}
-        return print_json(about | {"predictions": [prediction._asdict() for prediction in best]})
+        records = [prediction._asdict() for prediction in best]
+        for record, reason in zip(records, reasons, strict=False):
+            record |= {"model_score": record["score"] - reason.evidence, **reason._asdict()}
+        return print_json(about | {"evidence": uses_evidence, "predictions": records})
     labels = [f"{column}=" for column in columns] if columns else [""] * len(names)
     cells = (label + (name or "?") for label, name in zip(labels, names, strict=True))
     print(printable(f"{relation}({', '.join(cells)})"))
     rows = [(rank, f"{p.score:.3f}", p.entity) for rank, p in enumerate(best, 1)]
     heading = columns[names.index(None)] if columns else "entity"
-    print_table([("rank", "score", heading), *rows], ">><")
+    if not explain:
+        return print_table([("rank", "score", heading), *rows], ">><")
+    table: list[tuple[object, ...]] = [("rank", "score", "evidence", heading, "training facts")]
+    for (rank, total, entity), reason in zip(rows, reasons, strict=True):
+        facts = [f"{name}({', '.join(members)})" for name, *members in reason.facts] or ["none"]
+        if more := reason.fact_count - len(reason.facts):
+            facts.append(f"and {more:,} more")
+        table.append((rank, total, f"{reason.evidence:+.3f}", entity, facts[0]))
+        table += [("", "", "", "", fact) for fact in facts[1:]]
+    print_table(table, ">>><<")
 
 
 @options.reads_facts
@@ -101,6 +122,7 @@ def score(
     to: To = None,
     overwrite: options.Overwrite = False,
     scoring: options.Scoring = None,
+    no_evidence: options.NoEvidence = False,
     device: options.Device = "auto",
     backend: options.Backend = "auto",
     as_json: options.Json = False,
@@ -108,13 +130,18 @@ def score(
 ) -> None:
     """Score whole facts, to find the suspect ones."""
     loaded = rhkh_ext.load_run(run, device=device, backend=backend)
-    choices = {
-        "sort": sort,
-        "scoring": scoring,
-        "skip_unknown": skip_unknown,
-        "overwrite": overwrite,
-    }
+    scorer = {"scoring": scoring, "evidence": not no_evidence}
+    _uses_evidence(loaded, scorer)
+    choices = {"sort": sort, "skip_unknown": skip_unknown, "overwrite": overwrite, **scorer}
     _deliver(loaded.score, file, out, to, as_json, choices | reading)
+
+
+def _uses_evidence(run: "rhkh_ext.Run", scorer: dict[str, Any]) -> bool:
+    """Also tells the user, since rows of scores do not show it."""
+    used = run.ranker(**scorer).evidence is not None
+    if used:
+        log.info("scores include overlap evidence; --no-evidence gives the model's own")
+    return used
 
 
 def _deliver(

@@ -9,8 +9,7 @@ import rhkh_ext
 from rhkh_ext.cli import options
 from rhkh_ext.cli.terminal import print_json, print_table, progress_bar
 from rhkh_ext.data.options import check_choice
-from rhkh_ext.errors import UserError
-from rhkh_ext.settings import Settings
+from rhkh_ext.report.evidence import beside_own
 
 _BREAKDOWNS = ("arity", "position", "relation")
 
@@ -20,14 +19,12 @@ def train(
     data: Annotated[str | None, Argument(metavar="DATA", help=options.DATA_HELP)] = None,
     *,
     out: Annotated[str, Option(metavar="RUN", help="The folder to keep the run in.")],
-    model: Annotated[str | None, Option(metavar="NAME", help="By default rhkh.")] = None,
-    preset: Annotated[str | None, Option(metavar="default|paper|best", help="Settings.")] = None,
-    config: Annotated[str | None, Option(metavar="FILE", help="Settings, TOML or JSON.")] = None,
-    changes: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting; may repeat.")
-    ] = None,
-    epochs: Annotated[int | None, Option(metavar="N", help="The most epochs to train.")] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Repeats a run exactly.")] = None,
+    model: options.ModelName = None,
+    preset: options.Preset = None,
+    config: options.Config = None,
+    changes: options.Changes = None,
+    epochs: options.Epochs = None,
+    seed: options.RunSeed = None,
     precision: Annotated[
         str | None, Option(metavar="auto|float32|bf16", help="Of training's matrix products.")
     ] = None,
@@ -43,15 +40,7 @@ def train(
     **reading: Any,
 ) -> None:
     """Train a model, keep its best epoch on valid, and rank test."""
-    settings: dict[str, Any] = {}
-    for change in changes or []:
-        name, equals, value = change.partition("=")
-        if not equals:
-            raise UserError(f"--set takes KEY=VALUE, such as dim=100, not {change!r}")
-        settings[name.strip().replace("-", "_")] = value.strip()
-    shortcuts = {"epochs": epochs, "seed": seed, "precision": precision}
-    settings |= {name: value for name, value in shortcuts.items() if value is not None}
-    Settings().replace(settings)  # a key such as `out` must not pass for an argument
+    settings = options.settings_of(changes, epochs=epochs, seed=seed, precision=precision)
     with progress_bar() as on_step:
         run = rhkh_ext.train(
             data,
@@ -85,6 +74,7 @@ def evaluate(
     ] = None,
     scoring: options.Scoring = None,
     rerank: options.Rerank = None,
+    no_evidence: options.NoEvidence = False,
     ties: Annotated[
         str, Option(metavar="realistic|optimistic|pessimistic", help="The rank among ties.")
     ] = "realistic",
@@ -103,6 +93,7 @@ def evaluate(
         split=split,
         scoring=scoring,
         rerank=rerank,
+        evidence=not no_evidence,
         ties=ties,
         limit=limit,
         skip_unknown=skip_unknown,
@@ -113,13 +104,14 @@ def evaluate(
     _print_metrics({"all": result} | {f"{by} {key}": v for key, v in result[f"by_{by}"].items()})
     print(
         f"{result['facts']:,} facts, {result['facts_with_unseen_entities']:,} with an entity "
-        f"absent from train; {ties} ties; scoring: {result['scoring']}; {result['seconds']:.2f} s"
+        f"absent from train; {ties} ties; scoring: {result['scoring']}; "
+        f"{'with' if result['evidence'] else 'without'} evidence; {result['seconds']:.2f} s"
     )
 
 
 def _print_metrics(results: Mapping[str, Mapping[str, Any]]) -> None:
     rows = [["", "MRR", "Hits@1", "Hits@3", "Hits@10", "Mean rank", "Queries"]]
-    for label, result in results.items():
+    for label, result in beside_own(results):
         shares = [f"{result[key]:.4f}" for key in ("mrr", "hits@1", "hits@3", "hits@10")]
         rows.append([label, *shares, f"{result['mean_rank']:,.1f}", f"{result['queries']:,}"])
     print_table(rows, "<>>>>>>")

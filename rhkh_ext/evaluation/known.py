@@ -10,6 +10,7 @@ from torch import Tensor
 from rhkh_ext.batch import Batch
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.ops.scramble import scramble
 from rhkh_ext.ops.target_scores import Exclusions
 
 MOST_IDS_AT_ONCE = 1 << 24  # every query of a hub lists all of its answers
@@ -49,17 +50,6 @@ def query_keys(batch: Batch) -> Tensor:
     queries against a million facts meet a false match with odds of about 1 in 10^7.
     """
     places = batch.slots << 32
-    terms = _scramble(places + batch.entities + 1)
+    terms = scramble(places + batch.entities + 1)
     totals = torch.nn.functional.pad(terms.cumsum(0), (1, 0))[batch.offsets].diff()
-    return batch.pick(totals[batch.owners] - terms + _scramble(places))
-
-
-def _scramble(x: Tensor) -> Tensor:
-    """SplitMix64's public-domain finaliser. Torch's integers are signed, and wrap."""
-    for shift, factor in (
-        (30, 0xBF58476D1CE4E5B9 - 2**64),
-        (27, 0x94D049BB133111EB - 2**64),
-        (31, 1),
-    ):
-        x = (x ^ ((x >> shift) & ((1 << 64 - shift) - 1))) * factor
-    return x
+    return batch.pick(totals[batch.owners] - terms + scramble(places))

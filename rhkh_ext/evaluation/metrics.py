@@ -39,8 +39,9 @@ def evaluate(
     ranks, owners = best + TIES[ties] * (worst - best), facts.owners
     unseen = ranker.model.graph.degrees.cpu().numpy()[facts.entities] == 0
     name_of = str if relation_names is None else relation_names.__getitem__
-    return {
+    result = {
         **summarise(ranks),
+        "evidence": ranker.evidence is not None,
         "scoring": ranker.scoring,
         "ties": ties,
         "seconds": seconds,
@@ -50,6 +51,10 @@ def evaluate(
         "by_position": _by(facts.positions, ranks, str),
         "by_relation": _by(facts.relations[owners], ranks, name_of),
     }
+    if ranker.evidence is not None:
+        own = evaluate(ranker.with_evidence(None), facts, known, ties=ties)
+        result["without_evidence"] = {k: own[k] for k in (*summarise(ranks), "seconds", "by_arity")}
+    return result
 
 
 def summarise(ranks: NDArray[np.float64]) -> dict[str, Any]:

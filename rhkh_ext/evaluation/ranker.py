@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -11,22 +12,29 @@ from torch import Tensor
 from rhkh_ext.batch import Batch
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.errors import UserError
+from rhkh_ext.evaluation.evidence import ShiftedQueries
 from rhkh_ext.evaluation.full import FullQueries, full_groups
 from rhkh_ext.evaluation.known import KnownAnswers
 from rhkh_ext.evaluation.queries import Group, ids_at, topk_of_lists
 from rhkh_ext.evaluation.reranking import RerankedQueries
 from rhkh_ext.evaluation.target import target_groups
 from rhkh_ext.models.base import Model
+from rhkh_ext.models.evidence import Evidence
 from rhkh_ext.ops.backend import has_fast_bf16, has_kernels
 from rhkh_ext.ops.checks import as_ids, check_range
 from rhkh_ext.ops.nconve_scores_bound import RoughScorer
-from rhkh_ext.ops.target_scores import Exclusions
+from rhkh_ext.ops.overlap_evidence import Questions
+from rhkh_ext.ops.target_scores import Exclusions, Shifts
 
 SCORINGS = ("target", "full")
 WHOLE_FACT_LOSSES = ("bce", "contrastive")
 
 # Takes a group of queries and their exclusions; gives tensors with a row for each.
 Consumer = Callable[[Group, Exclusions | None], tuple[Tensor, ...]]
+
+
+def trained_scoring(model: Model) -> str:
+    return "full" if model.settings.loss in WHOLE_FACT_LOSSES else "target"
 
 
 class Ranker:
@@ -49,8 +57,7 @@ class Ranker:
         bf16: bool = True,
     ) -> None:
         if scoring is None:
-            is_full = rerank is not None or model.settings.loss in WHOLE_FACT_LOSSES
-            scoring = "full" if is_full else "target"
+            scoring = trained_scoring(model) if rerank is None else "full"
         if scoring not in SCORINGS:
             raise UserError(f"unknown scoring {scoring!r}: choose from {', '.join(SCORINGS)}")
         if rerank is not None and (scoring != "full" or rerank < 1):
@@ -61,8 +68,17 @@ class Ranker:
             self.table = model.encode()
             # Where scores are linear in the candidate, the two scorings are one.
             nothing = Batch.of(model.graph.facts[:0], model.graph)
-            opened = model.open_facts(self.table, nothing) if scoring == "full" else None
-        self._weights = None if opened is None else opened.weights
+            opened = model.open_facts(self.table, nothing)
+        self._is_linear = opened is None
+        self._weights = opened.weights if opened is not None and scoring == "full" else None
+        self.evidence: Evidence | None = None
+
+    def with_evidence(self, evidence: Evidence | None) -> Ranker:
+        """This ranker with `evidence` added to its scores, if they are those it was fitted to."""
+        fits = self.scoring == trained_scoring(self.model) or self._is_linear
+        ranker = copy.copy(self)
+        ranker.evidence = evidence if fits else None
+        return ranker
 
     def rank(self, facts: Facts, known: KnownAnswers | None = None) -> tuple[Tensor, ...]:
         """Each answer's best and worst rank among ties."""
@@ -101,6 +117,15 @@ class Ranker:
         """Each answer's log-probability under a softmax over all entities."""
         return self._map(facts, None, lambda g, _: (g.queries.log_probabilities(g.answers),))[0]
 
+    def ranks_by_beta(self, facts: Facts, known: KnownAnswers, betas: Tensor) -> Tensor:
+        """`ShiftedQueries.ranks_by_beta`, for a ranker with evidence."""
+
+        def ranks(group: Group, exclude: Exclusions | None) -> tuple[Tensor]:
+            assert isinstance(group.queries, ShiftedQueries)
+            return (group.queries.ranks_by_beta(group.answers, exclude, betas),)
+
+        return self._map(facts, known, ranks)[0]
+
     def _checked(self, candidates: Tensor, facts: Facts) -> Tensor:
         ids = torch.as_tensor(candidates, device=self.table.device)
         if ids.dim() and ids.shape[-1] == 0:
@@ -112,6 +137,16 @@ class Ranker:
         return ids.unique() if is_shared else ids
 
     def _groups(self, facts: Facts, rough: RoughScorer | None) -> Iterator[Group]:
+        if self.evidence is None:
+            yield from self._model_groups(facts, rough)
+            return
+        questions = Questions.of(Batch.of(facts, self.model.graph))
+        for group in self._model_groups(facts, None):
+            shifts = self.evidence.shifts(questions.pick(group.numbers.cpu()))
+            shifts = Shifts(*(part.to(self.table.device) for part in shifts))
+            yield group._replace(queries=ShiftedQueries(group.queries, shifts))
+
+    def _model_groups(self, facts: Facts, rough: RoughScorer | None) -> Iterator[Group]:
         if self._weights is None or len(facts) == 0:
             yield from target_groups(self.model, self.table, facts)
             return

@@ -33,10 +33,15 @@ class TargetQueries:
     def topk(
         self, k: int, exclude: Exclusions | None, ids: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        _, queries, table, bias = self.targets
-        if ids is not None:
-            table, bias = table[ids], None if bias is None else bias[ids]
+        _, queries, table, bias = self.among(ids)
         return ops.topk(queries, table, k, bias=bias, exclude=among(ids, exclude))
+
+    def among(self, ids: Tensor | None) -> Targets:
+        """The targets with only these candidates, if any are given."""
+        rows, queries, table, bias = self.targets
+        if ids is None:
+            return self.targets
+        return Targets(rows, queries, table[ids], None if bias is None else bias[ids])
 
     def log_probabilities(self, answers: Tensor) -> Tensor:
         _, queries, table, bias = self.targets

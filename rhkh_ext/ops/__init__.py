@@ -14,6 +14,7 @@ from rhkh_ext.ops.leave_one_out import leave_one_out
 from rhkh_ext.ops.linear import linear
 from rhkh_ext.ops.nconve_scores import Contexts, NConvEWeights, nconve_scores
 from rhkh_ext.ops.norm_activate import norm_activate
+from rhkh_ext.ops.overlap_evidence import overlap_evidence
 from rhkh_ext.ops.rank import rank
 from rhkh_ext.ops.rhnn_aggregate import rhnn_aggregate
 from rhkh_ext.ops.softmax_loss import log_probabilities, softmax_loss
@@ -34,6 +35,7 @@ __all__ = [
     "log_probabilities",
     "nconve_scores",
     "norm_activate",
+    "overlap_evidence",
     "rank",
     "rhnn_aggregate",
     "softmax_loss",

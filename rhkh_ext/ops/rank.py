@@ -8,7 +8,7 @@ from torch import Tensor
 from rhkh_ext.ops import target_scores
 from rhkh_ext.ops.binding import launch, operator
 from rhkh_ext.ops.checks import as_ids, check_range
-from rhkh_ext.ops.target_scores import Exclusions
+from rhkh_ext.ops.target_scores import Exclusions, Shifts
 
 
 @torch.no_grad()
@@ -19,6 +19,7 @@ def rank(
     *,
     bias: Tensor | None = None,  # (N,)
     exclude: Exclusions | None = None,
+    shifts: Shifts | None = None,  # on CUDA these take the twin
 ) -> tuple[Tensor, Tensor]:
     """Each answer's best and worst rank among ties, from 1. A query's own answer is never excluded.
 
@@ -27,7 +28,11 @@ def rank(
     queries, table, bias, is_native = target_scores.prepare("rank", queries, table, bias)
     answers = as_ids("rank", "answers", answers, queries.device, queries.shape[0])
     offsets, ids = target_scores.unpack_exclusions("rank", exclude, queries)
-    return (_rank if is_native else twin)(queries, table, bias, answers, offsets, ids)
+    shifts = target_scores.checked_shifts("rank", shifts, queries, table)
+    if is_native and target_scores.takes_shifts(queries, shifts):
+        lists = target_scores.merged("rank", offsets, ids, shifts)
+        return _rank(queries, table, bias, answers, *lists)
+    return twin(queries, table, bias, answers, offsets, ids, shifts)
 
 
 def twin(
@@ -37,9 +42,11 @@ def twin(
     answers: Tensor,
     offsets: Tensor | None,
     ids: Tensor | None,
+    shifts: Shifts | None = None,
 ) -> tuple[Tensor, Tensor]:
     _check(table, answers, offsets, ids)
-    return rank_scores(target_scores.exact_scores(queries, table, bias), answers, offsets, ids)
+    scores = target_scores.exact_scores(queries, table, bias)
+    return rank_scores(target_scores.shifted(scores, shifts), answers, offsets, ids)
 
 
 def rank_scores(
@@ -62,7 +69,7 @@ def _check(table: Tensor, answers: Tensor, offsets: Tensor | None, ids: Tensor |
 def _run(
     queries: Tensor, table: Tensor, bias: Tensor | None, answers: Tensor, *rest: Tensor
 ) -> None:
-    offsets, ids, best, _ = rest
+    offsets, ids, _, best, _ = rest
     _check(table, answers, offsets, ids)
     launch("rank", queries, table, bias, answers, *rest)
     target_scores.check_finite("rank", best < 0)
@@ -70,7 +77,7 @@ def _run(
 
 @operator(
     "rank(Tensor queries, Tensor table, Tensor? bias, Tensor answers, Tensor? offsets, "
-    "Tensor? ids) -> (Tensor, Tensor)",
+    "Tensor? ids, Tensor? shifts) -> (Tensor, Tensor)",
     _run,
 )
 def _rank(queries: Tensor, *_: object) -> tuple[Tensor, Tensor]:

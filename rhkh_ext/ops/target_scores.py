@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -10,6 +12,18 @@ from rhkh_ext.ops.checks import as_ids, check_offsets, check_range, check_shape
 
 # CSR: query q leaves out the candidates ids[offsets[q]:offsets[q + 1]].
 Exclusions = tuple[Tensor, Tensor]
+
+
+class Shifts(NamedTuple):
+    """CSR too: `values` are added to the scores of `ids`, which are distinct within a query."""
+
+    offsets: Tensor
+    ids: Tensor
+    values: Tensor
+
+    @property
+    def owners(self) -> Tensor:
+        return torch.repeat_interleave(self.offsets.diff(), output_size=len(self.ids))
 
 
 def prepare(
@@ -37,6 +51,43 @@ def unpack_exclusions(
     )
 
 
+def checked_shifts(op: str, shifts: Shifts | None, queries: Tensor, table: Tensor) -> Shifts | None:
+    if shifts is None:
+        return None
+    offsets = as_ids(op, "shifts' offsets", shifts[0], queries.device, queries.shape[0] + 1)
+    ids, values = as_ids(op, "shifts' ids", shifts[1], queries.device, None), shifts[2]
+    check_shape(op, "shifts' values", values, len(ids))
+    check_offsets(op, offsets, len(ids))
+    check_range(op, "shifts", ids, 0, len(table))
+    check_finite(op, ~values.isfinite())
+    return Shifts(offsets, ids, values.to(queries))
+
+
+def takes_shifts(queries: Tensor, shifts: Shifts | None) -> bool:
+    """Whether the kernels on this device can do what is asked. CUDA's know only exclusions."""
+    return shifts is None or not queries.is_cuda
+
+
+def merged(
+    op: str, offsets: Tensor | None, ids: Tensor | None, shifts: Shifts | None
+) -> tuple[Tensor | None, ...]:
+    """The kernels' one list: each query's shifts, then its exclusions as shifts of -inf."""
+    if shifts is None:
+        return offsets, ids, None
+    if offsets is None or ids is None:
+        return shifts
+    check_offsets(op, offsets, len(ids))
+    places = torch.arange(len(ids)) + shifts.offsets[1:].repeat_interleave(offsets.diff())
+    is_shift = ids.new_ones(len(ids) + len(shifts.ids), dtype=torch.bool).index_fill(0, places, 0)
+    all_ids = ids.new_empty(len(is_shift)).index_copy_(0, places, ids)
+    values = shifts.values.new_full(is_shift.shape, -torch.inf)
+    return (
+        offsets + shifts.offsets,
+        all_ids.masked_scatter_(is_shift, shifts.ids),
+        values.masked_scatter_(is_shift, shifts.values),
+    )
+
+
 def check_exclusions(op: str, offsets: Tensor | None, ids: Tensor | None, table: Tensor) -> None:
     if offsets is not None and ids is not None:
         check_offsets(op, offsets, len(ids))
@@ -61,6 +112,13 @@ def exact_scores(queries: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
         queries = torch.nn.functional.pad(queries, (0, 0, 0, 16 - count))
     with torch.autocast(queries.device.type, enabled=False):
         return all_scores(queries, table, bias)[:count]
+
+
+def shifted(scores: Tensor, shifts: Shifts | None) -> Tensor:
+    """`scores`, with the shifts added in place."""
+    if shifts is not None:
+        scores.index_put_((shifts.owners, shifts.ids), shifts.values, accumulate=True)
+    return scores
 
 
 def without(scores: Tensor, offsets: Tensor | None, ids: Tensor | None) -> Tensor:

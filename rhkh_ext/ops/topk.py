@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rhkh_ext.ops import target_scores
 from rhkh_ext.ops.binding import launch, operator
-from rhkh_ext.ops.target_scores import Exclusions
+from rhkh_ext.ops.target_scores import Exclusions, Shifts
 
 
 @torch.no_grad()
@@ -20,6 +20,7 @@ def topk(
     *,
     bias: Tensor | None = None,  # (N,)
     exclude: Exclusions | None = None,
+    shifts: Shifts | None = None,  # on CUDA these take the twin
 ) -> tuple[Tensor, Tensor]:
     """Scores and ids, each `(Q, min(k, N))`, best first and ties by id.
 
@@ -28,10 +29,13 @@ def topk(
     """
     queries, table, bias, is_native = target_scores.prepare("topk", queries, table, bias)
     offsets, ids = target_scores.unpack_exclusions("topk", exclude, queries)
+    shifts = target_scores.checked_shifts("topk", shifts, queries, table)
     if k < 0:
         raise ValueError(f"topk: k is {k}, below 0")
     k = min(k, table.shape[0])
-    return (_topk if is_native else twin)(queries, table, bias, offsets, ids, k)
+    if is_native and target_scores.takes_shifts(queries, shifts):
+        return _topk(queries, table, bias, *target_scores.merged("topk", offsets, ids, shifts), k)
+    return twin(queries, table, bias, offsets, ids, k, shifts)
 
 
 def twin(
@@ -41,9 +45,11 @@ def twin(
     offsets: Tensor | None,
     ids: Tensor | None,
     k: int,
+    shifts: Shifts | None = None,
 ) -> tuple[Tensor, Tensor]:
     target_scores.check_exclusions("topk", offsets, ids, table)
-    return topk_scores(target_scores.exact_scores(queries, table, bias), k, offsets, ids)
+    scores = target_scores.exact_scores(queries, table, bias)
+    return topk_scores(target_scores.shifted(scores, shifts), k, offsets, ids)
 
 
 def topk_scores(
@@ -57,16 +63,16 @@ def topk_scores(
 
 
 def _run(queries: Tensor, table: Tensor, bias: Tensor | None, *rest: Any) -> None:
-    offsets, ids, k, top_scores, top_ids = rest
+    offsets, ids, shifts, k, top_scores, top_ids = rest
     target_scores.check_exclusions("topk", offsets, ids, table)
     if k > 0:
-        launch("topk", queries, table, bias, offsets, ids, top_scores, top_ids)
+        launch("topk", queries, table, bias, offsets, ids, shifts, top_scores, top_ids)
         target_scores.check_finite("topk", top_scores[:, 0].isnan())
 
 
 @operator(
-    "topk(Tensor queries, Tensor table, Tensor? bias, Tensor? offsets, Tensor? ids, SymInt k) "
-    "-> (Tensor, Tensor)",
+    "topk(Tensor queries, Tensor table, Tensor? bias, Tensor? offsets, Tensor? ids, "
+    "Tensor? shifts, SymInt k) -> (Tensor, Tensor)",
     _run,
 )
 def _topk(queries: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from rhkh_ext.data import Dataset
 from rhkh_ext.report.charts import line_chart
+from rhkh_ext.report.evidence import beside_own
 
 Results = Mapping[str, Any]  # as `evaluate` gives them
 _SHARES = {"hits@1": "Hits@1", "hits@3": "Hits@3", "hits@10": "Hits@10"}
@@ -56,7 +57,7 @@ def _overall(results: Mapping[str, Results]) -> Iterator[str]:
         yield "<p>No facts were held out, so there is nothing to rank.</p>"
         return
     split, last = list(results.items())[-1]
-    yield "<h2>Results</h2>" + _table("Split", results.items())
+    yield "<h2>Results</h2>" + _table("Split", beside_own(results))
     yield (
         f'<p class="note">Filtered ranking of every position against all entities, with '
         f"{_text(last['scoring'])} scoring and {_text(last['ties'])} ties. "

@@ -25,6 +25,7 @@ from torch import Tensor
 from rhkh_ext.data import SPLITS, Dataset, Facts, Vocabulary
 from rhkh_ext.errors import UserError
 from rhkh_ext.models import Model
+from rhkh_ext.models.evidence import Evidence
 from rhkh_ext.runs import files
 from rhkh_ext.runs.recipe import Recipe
 from rhkh_ext.training.trainer import Record
@@ -32,8 +33,8 @@ from rhkh_ext.training.trainer import Record
 FORMAT, VERSION = "rhkh_ext run", 1
 MANIFEST, VOCABULARY, FACTS = "run.json", "vocabulary.json", "facts.safetensors"
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
-METRICS, HISTORY = "metrics.json", "history.jsonl"
-FILES = (MANIFEST, VOCABULARY, FACTS, WEIGHTS, CHECKPOINT, METRICS, HISTORY)
+METRICS, HISTORY, EVIDENCE = "metrics.json", "history.jsonl", "evidence.safetensors"
+FILES = (MANIFEST, VOCABULARY, FACTS, WEIGHTS, CHECKPOINT, METRICS, HISTORY, EVIDENCE)
 _NEXT, _READY = ".rhkh-next", ".rhkh-ready"
 _PARTS = [part.name for part in fields(Facts)]
 
@@ -239,11 +240,19 @@ class RunFolder:
         with files.writing_to(self.path / HISTORY), (self.path / HISTORY).open("a") as file:
             file.write(json.dumps(record) + "\n")
 
-    def finish(self, model: Model, history: Sequence[Record], metrics: Mapping[str, Any]) -> None:
+    def finish(
+        self,
+        model: Model,
+        history: Sequence[Record],
+        metrics: Mapping[str, Any],
+        evidence: Evidence | None,
+    ) -> None:
         """The weights come last, and mark the run as finished."""
         self.write_history(history)
         files.write_json(self.path / METRICS, metrics)
-        self.write_tensors(WEIGHTS, model.state_dict())
+        if evidence is not None:
+            self.write_tensors(EVIDENCE, evidence.state())
+        self.write_tensors(WEIGHTS, model.state_dict(), evidence=evidence is not None)
 
 
 def _checksum(names: Any) -> int:

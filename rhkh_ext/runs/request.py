@@ -19,7 +19,7 @@ from rhkh_ext.settings import Settings
 
 log = logging.getLogger("rhkh_ext")
 
-EXTENDABLE = ("epochs", "patience")  # the settings that may change when a run is resumed
+EXTENDABLE = ("epochs", "patience", "evidence")  # what may change when a run is resumed
 
 
 class Request:

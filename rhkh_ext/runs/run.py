@@ -22,11 +22,13 @@ from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
 from rhkh_ext.hardware import choose_device, on_backend
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.models import Model
+from rhkh_ext.models.evidence import Evidence
 from rhkh_ext.prediction import Prediction, candidate_ids, check_count, named_query
+from rhkh_ext.prediction.evidence import Explanation, explain
 from rhkh_ext.report import render
 from rhkh_ext.runs import files
 from rhkh_ext.runs.embeddings import KINDS, Embeddings, export, parameter_rows
-from rhkh_ext.runs.folder import CHECKPOINT, METRICS, WEIGHTS, RunFolder
+from rhkh_ext.runs.folder import CHECKPOINT, EVIDENCE, METRICS, WEIGHTS, RunFolder
 from rhkh_ext.runs.recipe import Recipe, model_class, name_of
 from rhkh_ext.settings import Settings
 from rhkh_ext.training.trainer import Record
@@ -46,6 +48,7 @@ class Run:
     metrics: dict[str, Any]  # as in metrics.json
     path: Path | None = None
     backend: str | None = None
+    evidence: Evidence | None = None
     _rankers: dict[tuple[str | None, int | None], Ranker] = field(default_factory=dict, init=False)
     _known_by_relation: dict[int, KnownAnswers] = field(default_factory=dict, init=False)
 
@@ -73,15 +76,17 @@ class Run:
             self._known_by_relation[relation] = known
         return self._known_by_relation[relation]
 
-    def ranker(self, scoring: str | None = None, rerank: int | None = None) -> Ranker:
-        """Runs the encoder at the first call only."""
+    def ranker(
+        self, scoring: str | None = None, rerank: int | None = None, evidence: bool = True
+    ) -> Ranker:
+        """Runs the encoder at the first call only. `evidence=False` leaves the run's out."""
         if rerank is not None:
             check_count("--rerank", rerank)
         if (scoring, rerank) not in self._rankers:
             self._check_weights()
             with on_backend(self.backend):
                 self._rankers[scoring, rerank] = Ranker(self.model, scoring, rerank=rerank)
-        return self._rankers[scoring, rerank]
+        return self._rankers[scoring, rerank].with_evidence(self.evidence if evidence else None)
 
     def evaluate(
         self,
@@ -90,6 +95,7 @@ class Run:
         split: str | None = None,
         scoring: str | None = None,
         rerank: int | None = None,
+        evidence: bool = True,
         ties: str = "realistic",
         limit: int | None = None,
         skip_unknown: bool = False,
@@ -117,7 +123,7 @@ class Run:
             known = self._known_with(chosen)
         names = self.data.vocabulary.relations
         with on_backend(self.backend):
-            ranker = self.ranker(scoring, rerank)
+            ranker = self.ranker(scoring, rerank, evidence)
             return evaluate(ranker, chosen[:limit], known, ties=ties, relation_names=names)
 
     def predict(
@@ -130,6 +136,7 @@ class Run:
         include_known: bool = False,
         scoring: str | None = None,
         rerank: int | None = None,
+        evidence: bool = True,
     ) -> list[Prediction]:
         """The best entities for the one position that is None, best first.
 
@@ -139,9 +146,33 @@ class Run:
         """
         query = named_query(self.data.vocabulary, relation, entities)
         known = None if include_known else self._known_of(int(query.relations[0]))
-        scores, ids = self._topk(self.ranker(scoring, rerank), top, candidates, known)(query)
+        scores, ids = self._topk(self.ranker(scoring, rerank, evidence), top, candidates, known)(
+            query
+        )
         best = zip(ids[0].tolist(), scores[0].tolist(), strict=True)
         return [Prediction(self.data.vocabulary.entities[i], score) for i, score in best if i >= 0]
+
+    def explain(
+        self,
+        relation: str,
+        entities: Sequence[str | None] | Mapping[str, str | None],
+        candidates: Sequence[str],
+        *,
+        most: int = 3,
+        scoring: str | None = None,
+        rerank: int | None = None,
+        evidence: bool = True,
+    ) -> list[Explanation]:
+        """For each of `candidates`, the `most` training facts that best tie it to the query."""
+        check_count("most", most)
+        if isinstance(candidates, str):
+            raise UserError("give the candidates as a list of names")
+        vocabulary = self.data.vocabulary
+        query = named_query(vocabulary, relation, entities)
+        ids = [vocabulary.entity_id(name) for name in candidates]
+        used = self.ranker(scoring, rerank, evidence).evidence or Evidence.blank(self.model.graph)
+        with on_backend(self.backend):
+            return list(explain(used, vocabulary, query, ids, most))
 
     def predict_many(
         self,
@@ -152,6 +183,7 @@ class Run:
         include_known: bool = False,
         scoring: str | None = None,
         rerank: int | None = None,
+        evidence: bool = True,
         out: PathLike | TextIO | None = None,
         to: str | None = None,
         overwrite: bool = False,
@@ -172,7 +204,7 @@ class Run:
             [*datasets.read_queries(queries, vocabulary, like=like, **options)]
         )
         known = None if include_known else self.known
-        topk = self._topk(self.ranker(scoring, rerank), top, candidates, known)
+        topk = self._topk(self.ranker(scoring, rerank, evidence), top, candidates, known)
         results = Completions(vocabulary, asked, top, topk)
         return destination.write(results) if destination else as_frame(results, queries)
 
@@ -195,6 +227,7 @@ class Run:
         *,
         sort: bool = False,
         scoring: str | None = None,
+        evidence: bool = True,
         skip_unknown: bool = False,
         out: PathLike | TextIO | None = None,
         to: str | None = None,
@@ -212,7 +245,9 @@ class Run:
         destination = None if out is None else Destination.of(out, to, overwrite)
         read = self._read_facts(facts, skip_unknown, options)
         with on_backend(self.backend):
-            results = Plausibility.of(read, self.data, self.ranker(scoring), self.known)
+            results = Plausibility.of(
+                read, self.data, self.ranker(scoring, evidence=evidence), self.known
+            )
         results = results.worst_first() if sort else results
         return destination.write(results) if destination else as_frame(results, facts)
 
@@ -256,7 +291,9 @@ class Run:
         folder = RunFolder(path)
         with folder.locked():
             folder.check_free(overwrite, "choose another folder, or pass overwrite=True")
-            folder.begin(self.recipe, self.data).finish(self.model, self.history, self.metrics)
+            folder.begin(self.recipe, self.data).finish(
+                self.model, self.history, self.metrics, self.evidence
+            )
             folder.take_over()
         return folder.path
 
@@ -311,7 +348,10 @@ def load_run(
         if misfit := first_misfit(network, weights):
             raise ValueError(f"its {misfit!r} does not fit the model and settings in run.json")
     network.load_state_dict(weights)
-    return Run(network.to(place).eval(), data, recipe, history, metrics, folder.path, backend)
+    run = Run(network.to(place).eval(), data, recipe, history, metrics, folder.path, backend)
+    if notes.get("evidence"):
+        run.evidence = Evidence.from_state(graph, folder.tensors(EVIDENCE)[0])
+    return run
 
 
 def first_misfit(model: Model, weights: Mapping[str, Tensor]) -> str | None:

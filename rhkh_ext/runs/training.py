@@ -22,6 +22,7 @@ from rhkh_ext.runs.request import Request
 from rhkh_ext.runs.run import PathLike, Run, load_run
 from rhkh_ext.runs.warm_start import copy_weights
 from rhkh_ext.training import Trainer
+from rhkh_ext.training.evidence import fit_evidence
 from rhkh_ext.training.trainer import Record
 
 log = logging.getLogger("rhkh_ext")
@@ -101,18 +102,20 @@ def train(
         path = home.path if home else None
         run = Run(trainer.model, dataset, recipe, trainer.history, {}, path, backend)
         run.known = trainer.known
+        run.evidence, fitted = fit_evidence(run.ranker(), trainer.valid_facts, trainer.known)
         run.metrics = {
             **{s: run.evaluate(split=s) if len(dataset.splits[s]) else None for s in SPLITS[1:]},
             "epochs": len(trainer.history),
             "best_epoch": trainer.best_epoch,
             "train_seconds": trainer.train_seconds,
+            "evidence": fitted,
             "backend": kernels,
             "device": str(place),
             "precision": "bf16" if trainer.step.bf16 else "float32",
             "threads": torch.get_num_threads(),
         }
         if home and folder:
-            folder.finish(run.model, run.history, run.metrics)
+            folder.finish(run.model, run.history, run.metrics, run.evidence)
             if folder is not home:
                 home.take_over()
         return run

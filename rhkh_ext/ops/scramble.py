@@ -1,0 +1,16 @@
+"""A 64-bit hash of integers."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+
+def scramble(x: Tensor) -> Tensor:
+    """SplitMix64's public-domain finaliser. Torch's integers are signed, and wrap."""
+    for shift, factor in (
+        (30, 0xBF58476D1CE4E5B9 - 2**64),
+        (27, 0x94D049BB133111EB - 2**64),
+        (31, 1),
+    ):
+        x = (x ^ ((x >> shift) & ((1 << 64 - shift) - 1))) * factor
+    return x
