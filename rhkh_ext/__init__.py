@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rhkh_ext.models import Model
     from rhkh_ext.runs import Run, load_run, train
     from rhkh_ext.settings import Settings
+    from rhkh_ext.tuning import tune
 
     __version__: str
 
@@ -28,6 +29,7 @@ _HOMES = {
     "load_dataset": "data",
     "load_run": "runs",
     "train": "runs",
+    "tune": "tuning",
 }
 
 __all__ = [
@@ -45,6 +47,7 @@ __all__ = [
     "nn",
     "ops",
     "train",
+    "tune",
 ]
 
 if not TYPE_CHECKING:

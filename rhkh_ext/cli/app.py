@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import rhkh_ext
-from rhkh_ext.cli import data, doctor, predicting, sharing, training
+from rhkh_ext.cli import data, doctor, predicting, sharing, training, tuning
 from rhkh_ext.cli.terminal import messages, printable
 from rhkh_ext.errors import UserError
 
@@ -27,6 +27,7 @@ app = typer.Typer(
 COMMANDS = (
     training.train,
     training.evaluate,
+    tuning.tune,
     predicting.predict,
     predicting.score,
     sharing.export,
