@@ -22,7 +22,7 @@ from rhkh_ext.ops.overlap_evidence import Overlaps, Questions
 log = logging.getLogger("rhkh_ext")
 
 MOST_QUERIES = 200_000
-LEARNING_RATE, FIRST_SQUARES = 0.3, 2.0  # Adagrad's; the second keeps a rare pattern's steps short
+LEARNING_RATE, FIRST_SQUARES = 1.0, 2.0  # Adagrad's; the second keeps a rare pattern's steps short
 NEWCOMERS = 0.1  # the prior's mass for all entities alike, beside 1 for those seen in the slot
 BETAS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0, 1.25, 1.6, 2.0)
 UNVALIDATED_BETA = 0.5
