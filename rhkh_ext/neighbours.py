@@ -38,6 +38,17 @@ class Block(NamedTuple):
         return [Plans.build(*entries, sizes, gradients=torch.is_grad_enabled())]
 
 
+class Selection(NamedTuple):
+    """Some entities of a graph that is small enough to aggregate whole in every step."""
+
+    graph: Hypergraph
+    ids: Tensor
+
+
+# Where a layer's messages come from, and which rows it gives.
+Neighbourhood = Hypergraph | Selection | Block
+
+
 class Neighbours:
     """Indexes a graph by entity."""
 

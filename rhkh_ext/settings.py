@@ -50,12 +50,14 @@ class Settings:
 
     # Large graphs.
     subgraph: bool = False
-    fanout: int = _number(16, 1)
+    fanout: int = _number(0, 0)  # 0 is every neighbour
 
     # The optimiser.
     optimizer: str = _choice("adam", "adagrad")
     learning_rate: float = _number(0.003, 0)
     schedule: str = _choice("one-cycle", "constant")
+    entity_rate: float = _number(1.0, 0)  # times learning_rate
+    entity_momentum: float = _number(0.9, 0, 0.999)
     weight_decay: float = _number(0.0, 0)
     batch_size: int = _number(256, 1)
     epochs: int = _number(25, 1, 100_000)

@@ -129,7 +129,7 @@ def test_the_optimiser_is_torchs(name):
 
 def test_one_cycle_warms_up_then_falls_to_nothing():
     settings = Settings(optimizer="adagrad", learning_rate=1)
-    rates = coefficients(settings, torch.arange(1, 1001), 1000)[:, 0]
+    rates = coefficients(settings, torch.arange(1, 1001), 1000)[:, 1, 0]
     assert rates.argmax() == 50
     assert rates.max() == pytest.approx(1, abs=1e-4)
     assert 0 < rates[0] < 0.02
@@ -137,10 +137,11 @@ def test_one_cycle_warms_up_then_falls_to_nothing():
 
 
 @pytest.mark.parametrize("layers", [0, 1, 2])
-def test_a_subgraph_that_holds_everything_gives_the_full_gradients(hardware, layers):
+@pytest.mark.parametrize("fanout", [0, 10**6])
+def test_a_subgraph_that_holds_everything_gives_the_full_gradients(hardware, layers, fanout):
     shared = {**NO_DROPOUT, "layers": layers, "entity_bias": True}
     full = trainer(hardware, **shared)
-    sampled = trainer(hardware, **shared, subgraph=True, negatives=20_000, fanout=10**6)
+    sampled = trainer(hardware, **shared, subgraph=True, negatives=20_000, fanout=fanout)
     (want_loss, want), (loss, got) = (t.step.gradients(first_batch(t)) for t in (full, sampled))
     parameters = full.optimizer.parameters
     torch.testing.assert_close((loss, dense(got, parameters)), (want_loss, dense(want, parameters)))

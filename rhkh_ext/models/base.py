@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -12,7 +12,7 @@ from rhkh_ext import ops
 from rhkh_ext.batch import Batch
 from rhkh_ext.errors import UserError
 from rhkh_ext.hypergraph import Hypergraph
-from rhkh_ext.neighbours import Block, Neighbours
+from rhkh_ext.neighbours import Neighbourhood, Neighbours
 from rhkh_ext.nn import OpenFacts, RHNNLayer, role_table, xavier_table
 from rhkh_ext.settings import Settings
 
@@ -68,7 +68,7 @@ class Model(nn.Module):
             )
         self._graph, self.settings = graph, settings
         self._neighbours: Neighbours | None = None
-        self.blocks: list[Block] | None = None  # during a subgraph step, each layer's messages
+        self.focus: Sequence[Neighbourhood] | None = None  # for each layer, in a subgraph step
         dim = settings.dim
         self.entities = xavier_table(graph.num_entities, dim)  # spectra, if there are layers
         self.entity_bias = (
@@ -99,9 +99,9 @@ class Model(nn.Module):
 
     def propagate(self, table: Tensor) -> Tensor:
         for depth, layer in enumerate(self.layers):
-            if self.blocks is not None:
-                table = layer(table, self.roles, self.blocks[depth])
-            elif self.settings.subgraph and not torch.is_grad_enabled():
+            if self.focus is not None:
+                table = layer(table, self.roles, self.focus[depth])
+            elif self.settings.fanout and not torch.is_grad_enabled():
                 table = layer.in_blocks(table, self.roles, self.neighbours.exact_blocks())  # type: ignore[operator]
             else:
                 table = layer(table, self.roles, self.graph)

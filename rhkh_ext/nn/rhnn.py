@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rhkh_ext import ops
-from rhkh_ext.hypergraph import Hypergraph
-from rhkh_ext.neighbours import Block
+from rhkh_ext.neighbours import Block, Neighbourhood, Selection
 from rhkh_ext.nn.parameters import xavier_table
 
 
@@ -42,8 +41,8 @@ class RHNNLayer(nn.Module):
         self,
         entities: Tensor,  # (N, in_dim)
         roles: Tensor,  # (graph.num_slots, in_dim)
-        graph: Hypergraph | Block,
-    ) -> Tensor:  # (N, out_dim), or a row for each of a block's receivers
+        graph: Neighbourhood,
+    ) -> Tensor:  # (N, out_dim), or the rows that a selection or block names
         return self._receive(entities if self.spectral else ops.fourier(entities), roles, graph)
 
     @torch.no_grad()
@@ -55,7 +54,10 @@ class RHNNLayer(nn.Module):
             out[block.receivers] = self._receive(spectra, roles, block)
         return out
 
-    def _receive(self, spectra: Tensor, roles: Tensor, graph: Hypergraph | Block) -> Tensor:
+    def _receive(self, spectra: Tensor, roles: Tensor, graph: Neighbourhood) -> Tensor:
+        if isinstance(graph, Selection):
+            aggregated = ops.rhnn_aggregate(spectra, roles, graph.graph, spectral=True)
+            return self.combine(ops.gather(spectra, graph.ids), ops.gather(aggregated, graph.ids))
         own = spectra[graph.receivers] if isinstance(graph, Block) else spectra
         return self.combine(own, ops.rhnn_aggregate(spectra, roles, graph, spectral=True))
 

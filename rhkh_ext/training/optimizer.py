@@ -16,9 +16,17 @@ WARM_UP = 0.05  # of a one-cycle schedule's steps
 
 
 def coefficients(settings: Settings, steps: Tensor, total: int) -> Tensor:
-    """What `ops.adaptive_step` needs at each of `steps`, which count from 1 up to `total`."""
+    """What `Optimizer.step` needs at each of `steps`, which count from 1 up to `total`.
+
+    A step has two rows for `ops.adaptive_step`: that of the entity table, and that of the rest.
+    """
     steps = steps.double()
-    rate = torch.full_like(steps, settings.learning_rate)
+    entities = _row(settings, steps, total, settings.entity_rate, settings.entity_momentum)
+    return torch.stack([entities, _row(settings, steps, total, 1.0, 0.9)], 1).float()
+
+
+def _row(settings: Settings, steps: Tensor, total: int, factor: float, momentum: float) -> Tensor:
+    rate = torch.full_like(steps, settings.learning_rate * factor)
     if settings.schedule == "one-cycle":
         progress = (steps - 0.5) / total
         falling = (1 + torch.cos(math.pi * (progress - WARM_UP) / (1 - WARM_UP))) / 2
@@ -26,10 +34,11 @@ def coefficients(settings: Settings, steps: Tensor, total: int) -> Tensor:
     shrink = 1 - rate * settings.weight_decay
     columns: list[Tensor | float]
     if settings.optimizer == "adam":
-        columns = [rate / (1 - 0.9**steps), 0.9, 0.999, 0.001, 1 / (1 - 0.999**steps), 1e-8, shrink]
+        correction = 1 / (1 - 0.999**steps)
+        columns = [rate / (1 - momentum**steps), momentum, 0.999, 0.001, correction, 1e-8, shrink]
     else:
         columns = [rate, 0.0, 1.0, 1.0, 1.0, 1e-10, shrink]
-    return torch.stack([torch.zeros_like(steps) + column for column in columns], 1).float()
+    return torch.stack([torch.zeros_like(steps) + column for column in columns], 1)
 
 
 class Rows(NamedTuple):
@@ -48,4 +57,5 @@ class Optimizer:
     def step(self, gradients: Mapping[str, Rows], coefficients: Tensor) -> None:
         for name, (grad, ids) in gradients.items():
             state = self.means[name], self.squares[name]
-            ops.adaptive_step(self.parameters[name], grad, *state, coefficients, ids)
+            row = coefficients[0 if name == "entities" else 1]
+            ops.adaptive_step(self.parameters[name], grad, *state, row, ids)

@@ -1,19 +1,20 @@
-"""The training step for large graphs, whose cost follows the batch.
+"""The training step for graphs with many entities.
 
-The batch's entities and some random ones form a small world. The step encodes those alone, takes
-the softmax over them, and updates only the rows of the entity tables that it read.
+The batch's entities and some random ones form a small world. The step encodes those alone and
+takes the softmax over them. With a `fanout` it also samples their neighbours and updates only the
+rows that it read, so that its cost follows the batch and not the graph.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from rhkh_ext.batch import Batch
 from rhkh_ext.models import Model
-from rhkh_ext.neighbours import Block
+from rhkh_ext.neighbours import Neighbourhood, Selection
 from rhkh_ext.training import losses, negatives
 from rhkh_ext.training.optimizer import Rows
 
@@ -41,20 +42,29 @@ class Subgraph(nn.Module):
         drawn = torch.randint(model.graph.num_entities, (self._negatives,), device=device)
         world, local = torch.cat([batch.entities, drawn]).unique(return_inverse=True)
         local = local[: len(batch.entities)]
-        sources, blocks = model.neighbours.sample(world, len(model.layers), model.settings.fanout)
+        sources, focus = self._focus_on(world)
 
         read = {}
         for name, table in parameters.items():
-            if model.rows.get(name) == "entity":
-                ids = sources if name == "entities" else world
+            ids = sources if name == "entities" else world
+            if model.rows.get(name) == "entity" and ids is not None:
                 read[name] = Rows(table.detach().index_select(0, ids).requires_grad_(), ids)
         swapped = {f"model.{name}": rows.values for name, rows in read.items()}
-        arguments = (batch._replace(entities=local, answers=local), blocks, self._correction[world])
+        arguments = (batch._replace(entities=local, answers=local), focus, self._correction[world])
         return torch.func.functional_call(self, swapped, arguments), read
 
-    def forward(self, batch: Batch, blocks: list[Block], correction: Tensor) -> Tensor:
-        self.model.blocks = blocks
+    def _focus_on(self, world: Tensor) -> tuple[Tensor | None, Sequence[Neighbourhood]]:
+        """The rows of the entity table that encoding `world` reads, or None for all of them."""
+        model, layers = self.model, len(self.model.layers)
+        if layers == 0:
+            return world, []
+        if model.settings.fanout:
+            return model.neighbours.sample(world, layers, model.settings.fanout)
+        return None, [*[model.graph] * (layers - 1), Selection(model.graph, world)]
+
+    def forward(self, batch: Batch, focus: Sequence[Neighbourhood], correction: Tensor) -> Tensor:
+        self.model.focus = focus
         try:
             return losses.softmax(self.model, self.model.encode(), batch, correction)
         finally:
-            self.model.blocks = None
+            self.model.focus = None
