@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +11,8 @@ from rhkh_ext.data import Dataset
 from rhkh_ext.errors import UserError
 from rhkh_ext.models import Model
 from rhkh_ext.settings import Settings
+
+log = logging.getLogger("rhkh_ext")
 
 PRESETS = ("default", "paper", "best")
 
@@ -18,19 +22,38 @@ def choose_settings(
 ) -> Settings:
     if preset not in PRESETS:
         raise UserError(f"unknown preset {preset!r}: choose from {', '.join(PRESETS)}")
-    settings = Settings().replace(_sized_for(data)).replace(model.presets.get("default", {}))
-    if preset != "default":
-        # A preset's entry for one benchmark, such as "paper/JF17K", refines its general one.
-        names = [name for name in (preset, f"{preset}/{data.benchmark}") if name in model.presets]
-        if not names:
-            raise UserError(
-                f"{model.__name__} has no preset {preset!r} for this data: use the default preset"
-            )
-        for name in names:
-            settings = settings.replace(model.presets[name])
-    return settings.replace(changes)
+    # A preset's entry for one benchmark, such as "paper/JF17K", refines its general one.
+    names = [name for name in (preset, f"{preset}/{data.benchmark}") if name in model.presets]
+    if preset != "default" and not names:
+        raise UserError(
+            f"{model.__name__} has no preset {preset!r} for this data: use the default preset"
+        )
+    chosen = _sized_for(data)
+    for name in ("default", *names):
+        chosen |= model.presets.get(name, {})
+    if changes.get("loss", "softmax") != "softmax":  # the other losses need the whole graph
+        chosen["subgraph"] = False
+    settings = Settings().replace(chosen | dict(changes))
+    if "fanout" not in changes and not settings.subgraph:
+        return settings.replace({"fanout": 0})
+    if settings.fanout and settings.layers:
+        log.info("large graph: a step samples up to %d facts of each entity", settings.fanout)
+    return settings
 
 
 def _sized_for(data: Dataset) -> dict[str, Any]:
     """The defaults that follow the size of the training set."""
-    return {"batch_size": 256 if len(data.train) < 20_000 else 512}
+    facts = max(len(data.train), 1)
+    batch_size = min(max(2 ** round(math.log2(2.7 * math.sqrt(facts))), 32), 2048)
+    steps = math.ceil(facts / batch_size)
+    # Twenty epochs; more if that is too few steps to learn from, fewer past a million facts.
+    epochs = max(min(20, math.ceil(20e6 / facts)), min(500 // steps, 100), 2)
+    is_large = data.num_entities > 200_000 or len(data.train.entities) > 5_000_000
+    return {
+        "batch_size": batch_size,
+        "epochs": epochs,
+        "validate_every": max(epochs // 10, 1),
+        "valid_facts": 1000 if is_large else 5000,
+        "subgraph": is_large or data.num_entities > 8000,
+        "fanout": 128 if is_large else 0,
+    }

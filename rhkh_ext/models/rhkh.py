@@ -9,38 +9,13 @@ from rhkh_ext import ops
 from rhkh_ext.batch import Batch
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.models.base import Model
+from rhkh_ext.models.rhkh_presets import PRESETS
 from rhkh_ext.nn import NConvE, OpenFacts, role_table, xavier_table
 from rhkh_ext.settings import Settings
 
-# The paper's section 5.1.4. It does not give the filters or the negatives: see docs/model.md.
-PAPER = {
-    "dim": 200,
-    "entity_bias": False,
-    "layers": 1,
-    "inner_dropout": 0.0,
-    "dropout": 0.2,
-    "filters": 8,
-    "kernel_size": 3,
-    "activation": "tanh",
-    "input_dropout": 0.0,
-    "feature_dropout": 0.3,
-    "hidden_dropout": 0.0,
-    "loss": "bce",
-    "negatives": 2,
-    "subgraph": False,
-    "optimizer": "adam",
-    "learning_rate": 0.001,
-    "schedule": "constant",
-    "weight_decay": 0.0,
-    "batch_size": 256,
-    "epochs": 500,
-    "validate_every": 50,  # by full scoring, which is slow
-    "valid_facts": 200,
-}
-
 
 class RHKH(Model):
-    presets = {"paper": PAPER, "paper/JF17K": {"feature_dropout": 0.2}}
+    presets = PRESETS
     static_shapes = True
 
     def __new__(cls, graph: Hypergraph | None = None, settings: Settings | None = None) -> RHKH:

@@ -1,0 +1,46 @@
+"""RHKH's settings. All but the paper's were chosen on valid."""
+
+from typing import Any
+
+DEFAULT = {
+    "dropout": 0.25,
+    "filters": 2,
+    "feature_dropout": 0.1,
+    "learning_rate": 0.003,
+    "entity_rate": 3.0,
+    "entity_momentum": 0.0,
+}
+
+# The paper's section 5.1.4. It does not give the filters or the negatives: see docs/model.md.
+PAPER = {
+    "dim": 200,
+    "entity_bias": False,
+    "layers": 1,
+    "inner_dropout": 0.0,
+    "dropout": 0.2,
+    "filters": 8,
+    "kernel_size": 3,
+    "activation": "tanh",
+    "input_dropout": 0.0,
+    "feature_dropout": 0.3,
+    "hidden_dropout": 0.0,
+    "loss": "bce",
+    "negatives": 2,
+    "subgraph": False,
+    "optimizer": "adam",
+    "learning_rate": 0.001,
+    "entity_rate": 1.0,
+    "entity_momentum": 0.9,
+    "schedule": "constant",
+    "weight_decay": 0.0,
+    "batch_size": 256,
+    "epochs": 500,
+    "validate_every": 50,  # by full scoring, which is slow
+    "valid_facts": 200,
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": DEFAULT,
+    "paper": PAPER,
+    "paper/JF17K": {"feature_dropout": 0.2},
+}
