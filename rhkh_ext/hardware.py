@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from contextlib import AbstractContextManager, nullcontext
 
@@ -12,7 +13,7 @@ from rhkh_ext.errors import UserError
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
-    """`auto` is the current GPU if there is one, else the CPU."""
+    """`auto` is the current GPU, or this process's under `torchrun`; without one, the CPU."""
     match = re.fullmatch(r"auto|cpu|cuda(?::(\d{1,4}))?", str(name).strip().lower())
     if not match:
         raise UserError(f"unknown device {str(name)!r}: choose auto, cpu, cuda or cuda:N")
@@ -21,7 +22,8 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     if not torch.cuda.is_available():
         cause = "no GPU is visible" if torch.version.cuda else "this torch was built without CUDA"
         raise UserError(f"cannot use {match[0]}: {cause}. Pass --device cpu")
-    index, count = int(match[1] or torch.cuda.current_device()), torch.cuda.device_count()
+    index = int(match[1] or os.environ.get("LOCAL_RANK") or torch.cuda.current_device())
+    count = torch.cuda.device_count()
     if index >= count:
         raise UserError(f"cannot use {match[0]}: the GPUs are cuda:0 to cuda:{count - 1}")
     return torch.device("cuda", index)

@@ -10,6 +10,7 @@ from rhkh_ext import ops
 from rhkh_ext.errors import UserError
 from rhkh_ext.ops import checks
 from rhkh_ext.settings import Settings
+from rhkh_ext.training import memory
 from rhkh_ext.training import trainer as trainer_module
 from rhkh_ext.training.optimizer import Optimizer, Rows, coefficients
 
@@ -75,8 +76,9 @@ def test_both_backends_give_the_same_gradients(hardware, changes):
         torch.testing.assert_close(run.step.gradients(first_batch(run)), native)
 
 
-def test_padding_changes_nothing():
-    run = trainer(**NO_DROPOUT, batch_size=1000)
+@pytest.mark.parametrize("subgraph", [False, True])
+def test_padding_changes_nothing(subgraph):
+    run = trainer(**NO_DROPOUT, batch_size=1000, subgraph=subgraph, negatives=20_000)
     exact = [run.step.gradients(work) for work in run.batches(np.random.default_rng(0))]
     run.step.padded = True
     works = list(run.batches(np.random.default_rng(0)))
@@ -100,8 +102,9 @@ class HostReads(TorchDispatchMode):
         return op(*args, **(kwargs or {}))
 
 
-def test_a_padded_step_never_waits_for_the_device(monkeypatch):
-    run = trainer()
+@pytest.mark.parametrize("subgraph", [False, True])
+def test_a_padded_step_never_waits_for_the_device(monkeypatch, subgraph):
+    run = trainer(subgraph=subgraph)
     run.step.padded = True
     work, schedule = first_batch(run), coefficients(run.settings, torch.ones(1), 9)[0]
     with HostReads() as building_plans:
@@ -145,6 +148,25 @@ def test_a_subgraph_that_holds_everything_gives_the_full_gradients(hardware, lay
     (want_loss, want), (loss, got) = (t.step.gradients(first_batch(t)) for t in (full, sampled))
     parameters = full.optimizer.parameters
     torch.testing.assert_close((loss, dense(got, parameters)), (want_loss, dense(want, parameters)))
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_a_world_holds_the_batch_and_others_at_the_stated_chance(padded):
+    torch.manual_seed(0)
+    subgraph, present = trainer(subgraph=True, negatives=60).step.subgraph, torch.tensor([3, 9, 3])
+    draws = [
+        (subgraph._world_of_fixed_size if padded else subgraph._world)(present) for _ in range(300)
+    ]
+    seen = torch.cat([world for world, _ in draws]).bincount(minlength=256) / 300
+    assert seen[present].tolist() == [1, 1, 1]
+    assert seen[10:].mean().item() == pytest.approx(1 - float(draws[0][1]), abs=0.005)
+
+
+def test_a_job_that_cannot_fit_is_refused_before_it_starts(monkeypatch):
+    monkeypatch.setattr(memory, "capacity", lambda _: 10**7)
+    with pytest.raises(UserError, match=r"at least 0.1 GB.*lower dim"):
+        trainer(dim=8192)
+    assert trainer(dim=8).history == []
 
 
 def test_a_subgraph_step_updates_only_the_rows_it_read(hardware):

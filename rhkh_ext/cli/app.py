@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import gc
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -65,6 +66,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command and exits. Without `arguments` they are the process's own."""
     if arguments is None:
         _trim_start_up()
+        if int(os.environ.get("RANK", 0)) > 0 and "WORLD_SIZE" in os.environ:
+            logging.disable(logging.INFO)  # under torchrun the first process speaks for all
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     try:
         with messages():
             try:

@@ -88,17 +88,21 @@ def evaluate(
 ) -> None:
     """Rank every position of held-out facts: filtered MRR and hits."""
     check_choice("--by", by, _BREAKDOWNS)
-    result = rhkh_ext.load_run(run, device=device, backend=backend).evaluate(
-        facts,
-        split=split,
-        scoring=scoring,
-        rerank=rerank,
-        evidence=not no_evidence,
-        ties=ties,
-        limit=limit,
-        skip_unknown=skip_unknown,
-        **reading,
-    )
+    from rhkh_ext.distributed import joined  # imports torch, which --help must not
+
+    loaded = rhkh_ext.load_run(run, device=device, backend=backend)
+    with joined(loaded.model.entities.device):
+        result = loaded.evaluate(
+            facts,
+            split=split,
+            scoring=scoring,
+            rerank=rerank,
+            evidence=not no_evidence,
+            ties=ties,
+            limit=limit,
+            skip_unknown=skip_unknown,
+            **reading,
+        )
     if as_json:
         return print_json(result)
     _print_metrics({"all": result} | {f"{by} {key}": v for key, v in result[f"by_{by}"].items()})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +22,6 @@ _NO_CUDA_BUILD = (
 )
 
 _backend = "auto"
-_warned_of_slow_path = False
 
 
 @contextmanager
@@ -65,23 +65,27 @@ def has_kernels(device: torch.device, dtype: torch.dtype = torch.float32) -> boo
     """Whether, on the active backend, tensors like these go to native kernels."""
     if _backend == "torch":
         return False
-    lacks_build = device.type == "cuda" and not CUDA_COMPILED
-    if dtype == torch.float32 and device.type in ("cpu", "cuda") and not lacks_build:
+    obstacle = _gpu_obstacle(device) if device.type == "cuda" else None
+    if dtype == torch.float32 and device.type in ("cpu", "cuda") and obstacle is None:
         return True
     if _backend == "native":
-        raise UserError(
-            _NO_CUDA_BUILD if lacks_build else f"there are no kernels for {dtype} on {device.type}"
-        )
-    if lacks_build and not torch.compiler.is_compiling():
-        _warn_of_slow_path()
+        raise UserError(obstacle or f"there are no kernels for {dtype} on {device.type}")
+    if obstacle and not torch.compiler.is_compiling():
+        _warn_of_slow_path(obstacle)
     return False
 
 
-def _warn_of_slow_path() -> None:
-    global _warned_of_slow_path
-    if not _warned_of_slow_path:
-        _warned_of_slow_path = True
-        logging.getLogger("rhkh_ext").warning("Using the slower PyTorch path: %s", _NO_CUDA_BUILD)
+def _gpu_obstacle(device: torch.device) -> str | None:
+    if not CUDA_COMPILED:
+        return _NO_CUDA_BUILD
+    if torch.cuda.get_device_capability(device)[0] < 8:
+        return "the CUDA kernels need a GPU of compute capability 8.0 or later."
+    return None
+
+
+@functools.cache  # so it is said once
+def _warn_of_slow_path(obstacle: str) -> None:
+    logging.getLogger("rhkh_ext").warning("Using the slower PyTorch path: %s", obstacle)
 
 
 def use_kernel(op: str, first: Tensor, *others: Tensor | None) -> bool:

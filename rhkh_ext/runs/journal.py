@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from rhkh_ext.distributed import team
 from rhkh_ext.errors import UserError
 from rhkh_ext.runs import files
 from rhkh_ext.runs.folder import CHECKPOINT, RunFolder
@@ -44,7 +45,7 @@ class Journal:
                 self._checkpoint()
             try:
                 self._tell(record)
-                if callback and callback(dict(record)) is True:
+                if team().from_leader(callback is not None and callback(dict(record)) is True):
                     break
             except BaseException:
                 self._checkpoint()  # between epochs the state is whole

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from rhkh_ext.data import SPLITS, Dataset
+from rhkh_ext.distributed import joined
 from rhkh_ext.errors import UserError
 from rhkh_ext.hardware import choose_device, on_backend
 from rhkh_ext.models import Model
@@ -51,7 +52,7 @@ def train(
     keywords. The other keywords are `Settings`; they override `config`, which overrides `preset`.
     With `out` the run is kept in that folder as it goes, and `resume` continues it.
     `callback` gets each epoch's record and may return True to stop. `on_step` gets the number of
-    steps done and planned.
+    steps done and planned. Under `torchrun` every process makes this call, and they share the work.
     """
     request = Request(data, model, preset, read_config(config) | settings, warm_start)
     if resume and overwrite:
@@ -63,14 +64,25 @@ def train(
     with ExitStack() as stack:
         stack.enter_context(on_backend(backend))
         kernels = "native" if has_kernels(place) else "torch"
-        stored = None
-        if home:
-            stack.enter_context(home.locked())
-            stored = _stored_run(home, resume, overwrite)
-        recipe, dataset = request.resumed(stored) if stored else request.fresh()
-        if stored and stored.has(WEIGHTS) and recipe == stored.recipe(recipe.model):
-            log.info("%s is already finished", stored.path)
-            return load_run(stored.path, model=recipe.model, device=place, backend=backend)
+        team = stack.enter_context(joined(place))
+        if team.rank > 0:  # only the leader reads, writes and reports
+            home, callback, on_step, tensorboard = None, None, None, False
+        stored = job = None
+        try:
+            if home:
+                stack.enter_context(home.locked())
+                stored = _stored_run(home, resume, overwrite)
+            if team.rank == 0:
+                job = request.resumed(stored) if stored else request.fresh()
+        finally:  # so that the others hear of the leader's error
+            job = team.from_leader(job)
+        if job is None:
+            raise UserError("the first process could not start the run")
+        recipe, dataset = job
+        is_done = stored and stored.has(WEIGHTS) and recipe == stored.recipe(recipe.model)
+        if done := team.from_leader(stored.path if stored and is_done else None):
+            log.info("%s is already finished", done)
+            return load_run(done, model=recipe.model, device=place, backend=backend)
 
         log.info(
             "training %s on %s (%s backend): %s", name_of(recipe.model), place, kernels, dataset
@@ -78,8 +90,9 @@ def train(
         trainer = Trainer(recipe.model, dataset, recipe.settings, place)
         if stored and stored.has_model:
             _restore(trainer, stored)
-        elif recipe.warm_start is not None:
+        elif recipe.warm_start is not None and team.rank == 0:
             copy_weights(request.older_run(recipe), trainer.model, dataset.vocabulary)
+        trainer.follow_leader()
 
         if tensorboard is True and home:
             tensorboard = home.path / "tensorboard"
@@ -112,6 +125,7 @@ def train(
             "backend": kernels,
             "device": str(place),
             "precision": "bf16" if trainer.step.bf16 else "float32",
+            "processes": team.size,
             "threads": torch.get_num_threads(),
         }
         if home and folder:

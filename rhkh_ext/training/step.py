@@ -36,7 +36,7 @@ class Step:
         precision = model.settings.precision
         self.bf16 = has_fast_bf16(device) if precision == "auto" else precision == "bf16"
         self.subgraph = Subgraph(model) if model.settings.subgraph else None
-        is_static = model.static_shapes and self.subgraph is None and self.team.size == 1
+        is_static = model.static_shapes and not model.settings.fanout and self.team.size == 1
         # A CUDA graph needs fixed shapes, so its batches are padded.
         self.padded = is_static and device.type == "cuda" and has_kernels(device)
         self._recordings: dict[int, Recording] = {}
@@ -63,7 +63,7 @@ class Step:
             if self.subgraph is None:
                 loss, read = LOSSES[model.settings.loss](model, model.encode(), batch), {}
             else:
-                loss, read = self.subgraph.loss(batch, parameters)
+                loss, read = self.subgraph.loss(batch, parameters, self.padded)
         loss = loss * work.weight
         leaves = [read[name].values if name in read else p for name, p in parameters.items()]
         found = torch.autograd.grad(loss, leaves, materialize_grads=True)

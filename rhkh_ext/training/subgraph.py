@@ -27,21 +27,20 @@ class Subgraph(nn.Module):
         self.model = model
         settings, graph = model.settings, model.graph
         self._negatives = settings.negatives or negatives.PER_BATCH
-        # An entity in many facts is in the world more often than its share. Lowering its score by
-        # the log of its chance makes the small softmax learn what the full one would.
         in_batch = min(settings.batch_size / len(graph.facts), 1.0)
-        absent = (1 - in_batch) ** graph.degrees.double()
-        absent *= (1 - 1 / graph.num_entities) ** self._negatives
-        self._correction = -torch.log1p(-absent).float()
+        self._not_in_batch = (1 - in_batch) ** graph.degrees.double()  # each entity's chance
 
     def loss(
-        self, batch: Batch, parameters: Mapping[str, Tensor]
+        self, batch: Batch, parameters: Mapping[str, Tensor], padded: bool
     ) -> tuple[Tensor, dict[str, Rows]]:
         """The batch's loss, and the rows that stand in for each entity table in it."""
-        model, device = self.model, batch.entities.device
-        drawn = torch.randint(model.graph.num_entities, (self._negatives,), device=device)
-        world, local = torch.cat([batch.entities, drawn]).unique(return_inverse=True)
-        local = local[: len(batch.entities)]
+        model = self.model
+        world, not_drawn = (self._world_of_fixed_size if padded else self._world)(batch.entities)
+        local = torch.searchsorted(world, batch.entities)
+        batch = batch._replace(entities=local, answers=torch.where(batch.answers < 0, -1, local))
+        # An entity in many facts is in the world more often than the rest. Taking the log of its
+        # chance from its score makes the small softmax learn what the full one would.
+        correction = -torch.log1p(-self._not_in_batch[world] * not_drawn).float()
         sources, focus = self._focus_on(world)
 
         read = {}
@@ -50,8 +49,21 @@ class Subgraph(nn.Module):
             if model.rows.get(name) == "entity" and ids is not None:
                 read[name] = Rows(table.detach().index_select(0, ids).requires_grad_(), ids)
         swapped = {f"model.{name}": rows.values for name, rows in read.items()}
-        arguments = (batch._replace(entities=local, answers=local), focus, self._correction[world])
-        return torch.func.functional_call(self, swapped, arguments), read
+        return torch.func.functional_call(self, swapped, (batch, focus, correction)), read
+
+    def _world(self, present: Tensor) -> tuple[Tensor, float]:
+        """The sorted ids of `present` and the negatives, and an entity's chance of being missed."""
+        total = self.model.graph.num_entities
+        drawn = torch.randint(total, (self._negatives,), device=present.device)
+        return torch.cat([present, drawn]).unique(), (1 - 1 / total) ** self._negatives
+
+    def _world_of_fixed_size(self, present: Tensor) -> tuple[Tensor, Tensor]:
+        """`_world` for a CUDA graph: more negatives take the places that repeats would leave."""
+        total = self.model.graph.num_entities
+        size = min(len(present) + self._negatives, total)
+        lots = torch.rand(total, device=present.device).index_fill_(0, present, 2.0)
+        world = lots.topk(size).indices.sort().values
+        return world, (total - size) / (lots < 2).sum().clamp(min=1)
 
     def _focus_on(self, world: Tensor) -> tuple[Tensor | None, Sequence[Neighbourhood]]:
         """The rows of the entity table that encoding `world` reads, or None for all of them."""

@@ -22,7 +22,7 @@ from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.models import Model
 from rhkh_ext.settings import Settings
 from rhkh_ext.training.losses import AVERAGED_OVER_FACTS
-from rhkh_ext.training.memory import keep_freed_memory
+from rhkh_ext.training.memory import check_fits, keep_freed_memory
 from rhkh_ext.training.optimizer import Optimizer, coefficients
 from rhkh_ext.training.step import Step, Work
 
@@ -41,6 +41,7 @@ class Trainer:
         self, model: type[Model], data: Dataset, settings: Settings, device: torch.device
     ) -> None:
         self.settings, self.device, self.train_facts = settings, device, data.train
+        check_fits(data, settings, device)
         keep_freed_memory()
         graph = Hypergraph(data.train, data.num_entities, data.arities, lazy=True)
         with self._seeded(0) as random:
@@ -121,6 +122,13 @@ class Trainer:
             k: tensors[f"best/{k}"].to(self.device) for k in self.model.state_dict()
         }
         self.history = list(history)
+
+    def follow_leader(self) -> None:
+        """Gives every process the leader's state, which may come from a checkpoint."""
+        self.history = team().from_leader(self.history)
+        if self.history and not self.best_weights:
+            self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
+        team().copy_from_leader(list(self.state().values()))
 
     def _live_state(self) -> dict[str, dict[str, Tensor]]:
         return {
