@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 
 from rhkh_ext import ops
+from rhkh_ext.batch import Batch
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.ops.backend import CUDA_COMPILED, has_fast_bf16
+from rhkh_ext.ops.overlap_evidence import FactIndex, Questions
 
 # Relative to the float64 twin. Rounding stays well below these, and a wrong kernel far above.
 TOLERANCES = {"float32": 1e-4, "bf16": 3e-2}
@@ -118,6 +120,11 @@ def _cases(device: torch.device) -> dict[str, Case]:
         ops.adaptive_step(parameter, grad, mean, square.abs_(), coefficients)
         return [parameter, mean, square]
 
+    def overlaps() -> list[Tensor]:
+        questions = Questions.of(Batch.of(graph.facts[:4], graph), hide_own=True)
+        found = ops.overlap_evidence(FactIndex.of(graph), questions, 100)
+        return [torch.cat(found) % 997]  # keys are too long for a float
+
     def full_scores(images: Tensor, base: Tensor, readers: Tensor, *rest: Tensor) -> Tensor:
         shifts, filters, bias, projection, gain, offset = rest
         weights = ops.NConvEWeights(filters / 3, bias, projection / 8, gain, offset)
@@ -146,6 +153,7 @@ def _cases(device: torch.device) -> dict[str, Case]:
             ],
         ),
         "norm_activate": (ops.norm_activate, [rows, vector, vector]),
+        "overlap_evidence": (overlaps, []),
         "rank": (
             lambda q, t: ops.rank(q.round(), t.round(), answers, exclude=exclude),
             [rows, table],

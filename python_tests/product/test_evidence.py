@@ -153,6 +153,15 @@ def test_held_out_facts_do_not_reach_the_weights(copying):
     assert off.metrics["test"]["mrr"] == copying.metrics["test"]["without_evidence"]["mrr"]
 
 
+def test_resuming_changes_the_setting_without_training(copying, tmp_path):
+    rhkh_ext.train(copying.data, out=tmp_path, evidence="off", **TINY)
+    run = rhkh_ext.train(out=tmp_path, resume=True, evidence="on", on_step=pytest.fail)
+    assert run.metrics["test"]["mrr"] == copying.metrics["test"]["mrr"]
+    rhkh_ext.train(out=tmp_path, resume=True, evidence="off")
+    assert rhkh_ext.load_run(tmp_path).evidence is None
+    assert not (tmp_path / "evidence.safetensors").exists()
+
+
 def test_explains_a_prediction_by_training_facts(copying, rhkh):
     vocabulary = copying.data.vocabulary
     train = named(copying.data.train, vocabulary)
