@@ -33,7 +33,7 @@ def test_predictions_are_the_models_scores_in_order(demo, held_out):
     expected = (demo.model.queries(table, batch) @ table.T).detach().cpu()
     for place in range(len(names)):
         query = [None if i == place else name for i, name in enumerate(names)]
-        best = demo.predict(relation, query, 5, include_known=True)
+        best = demo.predict(relation, query, 5, include_known=True, evidence=False)
         scores, ids = expected[place].topk(5)
         assert [p.entity for p in best] == [demo.data.vocabulary.entities[i] for i in ids]
         assert [p.score for p in best] == pytest.approx(scores.tolist(), abs=1e-4)
@@ -65,7 +65,7 @@ def test_candidates_keep_their_order_and_scores(demo, scoring):
 
 def test_reranking_orders_the_target_scorings_best_by_full_scoring(demo):
     query = "skilled_in", [None, "piano"]
-    shortlist = [prediction.entity for prediction in demo.predict(*query, 5)]
+    shortlist = [prediction.entity for prediction in demo.predict(*query, 5, evidence=False)]
     expected = demo.predict(*query, 5, candidates=shortlist, scoring="full")
     assert [p.entity for p in demo.predict(*query, 5, rerank=5)] == [p.entity for p in expected]
 

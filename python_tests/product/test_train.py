@@ -110,7 +110,7 @@ class Flat(RHKH):
 def test_constant_scores_rank_by_the_tie_rule(ties, rank):
     splits = {"train": ["ab", "cd"], "valid": ["ef"], "test": ["gh"]}
     rows = {split: [["r", *pair] for pair in pairs] for split, pairs in splits.items()}
-    run = train(rows, Flat, format="relation-first", **TINY)
+    run = train(rows, Flat, format="relation-first", evidence="off", **TINY)
     result = run.evaluate(ties=ties)
     assert (result["mean_rank"], result["facts_with_unseen_entities"]) == (rank, 1)
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from rhkh_ext import ops
 from rhkh_ext.hypergraph import Hypergraph
-from rhkh_ext.ops.overlap_evidence import LIMIT, FactIndex, Overlaps, Questions
+from rhkh_ext.ops.overlap_evidence import LIMIT, FactIndex, Overlaps, Questions, sums_by
 from rhkh_ext.ops.scramble import scramble
 from rhkh_ext.ops.target_scores import Shifts
 
@@ -81,7 +81,7 @@ class Evidence:
         base, slope = self.weights[rows].sum(1).T.contiguous()
         terms = base.index_select(0, found.link_patterns).double()
         terms.addcmul_(slope.index_select(0, found.link_patterns), log_counts(found))
-        return terms.new_zeros(len(found.candidates)).index_add_(0, found.link_candidates, terms)
+        return sums_by(found.link_candidates, terms, len(found.candidates))
 
     @cached_property
     def _slot_table(self) -> tuple[Tensor, Tensor]:

@@ -87,8 +87,9 @@ class Overlaps(NamedTuple):
 
 
 class Sightings(NamedTuple):
-    """Each time that one query meets a candidate."""
+    """Each time that a query meets a candidate."""
 
+    queries: Tensor
     candidates: Tensor
     keys: Tensor
     slots: Tensor
@@ -125,72 +126,74 @@ def overlap_evidence(index: FactIndex, queries: Questions, limit: int = LIMIT) -
     links = torch.empty(3, count * room, dtype=torch.int32)
     launch(op, *index, given, torch.stack(columns, 1), limit, offsets, candidates, patterns, links)
     sizes = offsets[:, -1].tolist()
-    return Overlaps(
-        *offsets, candidates.view(-1)[: sizes[0]], *patterns[: sizes[1]].T, *links[:, : sizes[2]]
-    )
+    lists = [candidates.view(-1)[: sizes[0]], *patterns[: sizes[1]].T, *links[:, : sizes[2]]]
+    return Overlaps._make([*offsets, *lists])
 
 
 def twin(index: FactIndex, queries: Questions, limit: int) -> Overlaps:
-    rows: list[list[Tensor]] = [[torch.zeros(0, dtype=torch.int64)] * 8]
-    candidate_count = pattern_count = 0
-    for query in range(len(queries.slots)):
-        seen = sightings(index, queries, query, limit)
-        candidate, first_candidates = _number(seen.candidates)
-        pattern, first_patterns = _number(seen.keys)
-        link, first_links = _number(pattern * len(first_candidates) + candidate)
-        rows.append(
-            [
-                seen.candidates[first_candidates],
-                *(column[first_patterns] for column in seen[1:5]),
-                candidate[first_links] + candidate_count,
-                pattern[first_links] + pattern_count,
-                torch.bincount(link),
-            ]
-        )
-        candidate_count += len(first_candidates)
-        pattern_count += len(first_patterns)
-    offsets = (torch.tensor([len(row[i]) for row in rows]).cumsum(0) for i in (0, 1, 5))
-    lists = [torch.cat(column) for column in zip(*rows, strict=True)]
-    return Overlaps(*offsets, *lists[:5], *(links.int() for links in lists[5:]))
-
-
-def sightings(index: FactIndex, queries: Questions, query: int, limit: int = LIMIT) -> Sightings:
-    """What `overlap_evidence` counts for one of the queries."""
-    begin, end, gap, slot, hidden = (int(column[query]) for column in queries[1:])
-    at = torch.cat([torch.arange(begin, gap), torch.arange(gap + 1, end)])
-    which, firsts = _number(queries.given[at])
-    own = queries.given[at][firsts]
-    places = torch.zeros_like(own).index_add(0, which, scramble(at - begin + 1))
-    degrees = index.member_offsets[own + 1] - index.member_offsets[own]
-    order = degrees.argsort(stable=True)
-    own, places, degrees = own[order], places[order], degrees[order]
-
-    facts = index.members[_ranges(index.member_offsets[own], degrees.clamp(max=limit + 1))]
-    facts = facts[facts != hidden]
-    facts = facts[(index.offsets[facts + 1] - index.offsets[facts]).cumsum(0) <= limit]
-    facts = facts[_number(facts)[1]]
-
-    arities = index.offsets[facts + 1] - index.offsets[facts]
-    at, owners = _ranges(index.offsets[facts], arities), torch.repeat_interleave(arities)
-    entities, slots = index.entities[at], index.slots[at]
-    is_own = entities[:, None] == own
-    terms = (is_own * places).sum(1) * scramble(~slots)
-    placements = torch.zeros_like(facts).index_add(0, owners, terms)
-    shared = torch.zeros_like(facts).index_add(0, owners, is_own.sum(1))
-    counterparts = gap + slots - slot  # in the query, if the fact has its relation
-    is_inside = (counterparts - begin == at - index.offsets[facts][owners]) & (counterparts < end)
-    is_same = entities == queries.given[counterparts.clamp(begin, end - 1)]
-    agreeing = is_inside & (is_same | (slots == slot))
-    known = (torch.zeros_like(facts).index_add(0, owners, agreeing.long()) == end - begin)[owners]
-    new, none = torch.where(known, slots == slot, ~is_own.any(1)), torch.full_like(own, -1)
-    return Sightings(
-        torch.cat([own, entities[new]]),
-        torch.cat([places, (placements[owners] + slots)[new]]) + (slot << 32),
-        torch.cat([none, slots[new]]),
-        torch.cat([torch.zeros_like(own), shared[owners][new]]),
-        torch.cat([torch.zeros_like(own), known[new]]),
-        torch.cat([none, facts[owners][new]]),
+    seen = sightings(index, queries, limit)
+    candidate, candidates = _number(seen.queries << 32 | seen.candidates)
+    pattern, patterns = _number(seen.queries << 32 | seen.keys.unique(return_inverse=True)[1])
+    link, links = _number(pattern << 32 | candidate)
+    bounds = torch.arange(len(queries.slots) + 1)
+    return Overlaps._make(
+        [
+            *(torch.searchsorted(seen.queries[i], bounds) for i in (candidates, patterns, links)),
+            seen.candidates[candidates],
+            *(column[patterns] for column in (seen.keys, seen.slots, seen.shared, seen.known)),
+            *(column.int() for column in (candidate[links], pattern[links], link.bincount())),
+        ]
     )
+
+
+def sightings(index: FactIndex, queries: Questions, limit: int = LIMIT) -> Sightings:
+    """What `overlap_evidence` counts, query after query."""
+    # Each query's distinct entities, with a hash of their places in it.
+    at, asker = _ranges(queries.begins, queries.ends - queries.begins)
+    is_given = at != queries.opens[asker]
+    at, asker = at[is_given], asker[is_given]
+    which, firsts = _number(asker << 32 | queries.given[at])
+    places = sums_by(which, scramble(at - queries.begins[asker] + 1), len(firsts))
+    own, holder = queries.given[at][firsts], asker[firsts]
+    degrees = index.member_offsets[own + 1] - index.member_offsets[own]
+    order = (holder << 32 | degrees).argsort(stable=True)
+    own, holder, places, degrees = own[order], holder[order], places[order], degrees[order]
+
+    # Their facts, as far as the limit allows. Lists that start beyond it are not even opened.
+    lengths = degrees.clamp(max=limit)
+    lengths *= _running(holder, (lengths - 1).clamp(min=0)) - lengths <= limit
+    at, source = _ranges(index.member_offsets[own], lengths)
+    facts, reader = index.members[at], holder[source]
+    is_seen = facts != queries.hidden[reader]
+    arities = index.offsets[facts + 1] - index.offsets[facts]
+    kept = torch.nonzero(is_seen & (_running(reader, arities * is_seen) <= limit))[:, 0]
+    kept = kept[_number(reader[kept] << 32 | facts[kept])[1]]
+    facts, reader = facts[kept], reader[kept]
+
+    # Each position of those facts, and which of the query's entities it holds.
+    at, owners = _ranges(index.offsets[facts], arities[kept])
+    entities, slots, asker = index.entities[at], index.slots[at], reader[owners]
+    stored, order = (holder << 32 | own).sort()
+    match = torch.searchsorted(stored, asker << 32 | entities).clamp(max=len(stored) - 1)
+    is_own = stored[match] == asker << 32 | entities
+    placements = sums_by(owners, is_own * places[order[match]] * scramble(~slots), len(facts))
+    shared = sums_by(owners, is_own.long(), len(facts))
+
+    # A known fact has the query's relation, and its entities everywhere but in its slot.
+    begin, end, is_open = queries.begins[asker], queries.ends[asker], slots == queries.slots[asker]
+    facing = queries.opens[asker] + slots - queries.slots[asker]
+    is_aligned = (facing - begin == at - index.offsets[facts][owners]) & (facing < end)
+    agrees = is_aligned & (is_open | (entities == queries.given[facing.clamp(begin, end - 1)]))
+    known = sums_by(owners, agrees.long(), len(facts))[owners] == end - begin
+
+    none, zero = torch.full_like(own, -1), torch.zeros_like(own)
+    in_query = Sightings(holder, own, places, none, zero, zero, none)
+    keys, counted = placements[owners] + slots, torch.where(known, is_open, ~is_own)
+    in_facts = Sightings(asker, entities, keys, slots, shared[owners], known, facts[owners])
+    both = [torch.cat([a, b[counted]]) for a, b in zip(in_query, in_facts, strict=True)]
+    order = both[0].argsort(stable=True)
+    seen = Sightings._make(column[order] for column in both)
+    return seen._replace(keys=seen.keys + (queries.slots[seen.queries] << 32))
 
 
 def _number(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -202,5 +205,17 @@ def _number(values: Tensor) -> tuple[Tensor, Tensor]:
     return order.argsort()[inverse], firsts
 
 
-def _ranges(starts: Tensor, lengths: Tensor) -> Tensor:
-    return torch.from_numpy(ranges(starts.numpy(), lengths.numpy()))
+def _ranges(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """`ranges`, and the range that each item is from."""
+    items = torch.from_numpy(ranges(starts.numpy(), lengths.numpy()))
+    return items, torch.repeat_interleave(lengths)
+
+
+def _running(groups: Tensor, values: Tensor) -> Tensor:
+    """The running total within each of the rising `groups`."""
+    totals = values.cumsum(0)
+    return totals - (totals - values)[torch.searchsorted(groups, groups)]
+
+
+def sums_by(groups: Tensor, values: Tensor, count: int) -> Tensor:
+    return values.new_zeros(count).index_add_(0, groups, values)

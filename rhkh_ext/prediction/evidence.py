@@ -32,8 +32,8 @@ def explain(
     shift_of = dict(zip(ids.tolist(), values.tolist(), strict=True))
 
     ranked: dict[int, list[tuple[int, float, int, int]]] = {}
-    seen = sightings(evidence.index, questions, 0)
-    for entity, key, _, shared, known, fact in torch.stack(seen, 1).tolist():
+    seen = sightings(evidence.index, questions)
+    for _, entity, key, _, shared, known, fact in torch.stack(seen, 1).tolist():
         if fact >= 0:
             ranked.setdefault(entity, []).append((-known, -weight_of[key], -shared, fact))
     for candidate in candidates:

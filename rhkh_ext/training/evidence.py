@@ -17,7 +17,7 @@ from rhkh_ext.data.facts import Facts
 from rhkh_ext.evaluation import KnownAnswers, Ranker
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.models.evidence import Evidence, log_counts
-from rhkh_ext.ops.overlap_evidence import Overlaps, Questions
+from rhkh_ext.ops.overlap_evidence import Overlaps, Questions, sums_by
 
 log = logging.getLogger("rhkh_ext")
 
@@ -114,21 +114,17 @@ def gradient(
     is_answer = found.candidates == questions.given[questions.opens].index_select(0, owners)
     masses = prior.masses(questions.slots.index_select(0, owners), found.candidates)
     masses -= is_answer.double()  # the query's own fact is hidden from the prior too
-    others = prior.totals(questions.slots) - 1 - _sums(owners, masses, count)
+    others = prior.totals(questions.slots) - 1 - sums_by(owners, masses, count)
 
     masses[found.link_candidates[found.known.bool().index_select(0, found.link_patterns)]] = 0
     masses *= evidence.totals(found, rows).clamp(max=600).exp()
-    norms = others.clamp(min=1e-9) + _sums(owners, masses, count)
+    norms = others.clamp(min=1e-9) + sums_by(owners, masses, count)
     errors = masses / norms.index_select(0, owners) - is_answer.double()
 
     errors = errors.index_select(0, found.link_candidates)
     columns = (
-        _sums(found.link_patterns, x, len(rows)) for x in (errors, errors * log_counts(found))
+        sums_by(found.link_patterns, x, len(rows)) for x in (errors, errors * log_counts(found))
     )
     grads = torch.stack(tuple(columns), 1).float().repeat_interleave(2, 0)
     distinct, places = rows.flatten().unique(return_inverse=True)
     return distinct, grads.new_zeros(len(distinct), 2).index_add_(0, places, grads)
-
-
-def _sums(groups: Tensor, values: Tensor, count: int) -> Tensor:
-    return values.new_zeros(count).index_add_(0, groups, values)
