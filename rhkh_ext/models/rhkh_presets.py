@@ -37,6 +37,7 @@ PAPER = {
     "epochs": 500,
     "validate_every": 50,  # by full scoring, which is slow
     "valid_facts": 200,
+    "evidence": "off",
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
