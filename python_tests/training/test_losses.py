@@ -5,7 +5,9 @@ import torch
 from torch.nn import functional
 
 from python_tests.test_full_scoring import ENTITIES, literal_scores, model_of
+from python_tests.training.test_trainer import HostReads
 from rhkh_ext.batch import Batch, FactTable
+from rhkh_ext.ops import checks
 from rhkh_ext.training import negatives
 from rhkh_ext.training.losses import LOSSES
 
@@ -69,3 +71,13 @@ def test_negatives_are_uniform_over_the_wrong_answers(hardware):
     shares = functional.one_hot(drawn[:, 1:]).float().mean(1)
     assert shares.trace() == 0
     torch.testing.assert_close(shares, (1 - torch.eye(4)) / 3, rtol=0.1, atol=0)
+
+
+@pytest.mark.parametrize("name", ["bce", "contrastive", "sampled"])
+def test_a_recorded_loss_never_waits_for_the_device(monkeypatch, name):
+    model = model_of("cpu", hidden_dropout=0.1).train()
+    table, batch = model.encode(), Batch.of(model.graph.facts, model.graph)
+    monkeypatch.setattr(checks, "can_read", lambda _: False)
+    with HostReads() as reads:
+        LOSSES[name](model, table, batch).backward()
+    assert reads.found == []
