@@ -10,19 +10,20 @@ DEFAULT: dict[str, Any] = {
     "input_dropout": 0.2,
     "hidden_dropout": 0.2,
     "loss": "softmax",
-    "subgraph": True,
     "negatives": 0,
     "label_smoothing": 0.1,
     "optimizer": "adam",
     "learning_rate": 0.05,
+    "entity_rate": 1.0,
+    "entity_momentum": 0.9,
     "schedule": "one-cycle",
     "weight_decay": 0.0,
     "epochs": 15,
     "validate_every": 5,
 }
 
+# The HypE paper's recipe, applied on top of the above.
 PAPER: dict[str, Any] = {
-    "dim": 200,
     "input_dropout": 0.0,
     "hidden_dropout": 0.2,
     "loss": "contrastive",
@@ -31,8 +32,8 @@ PAPER: dict[str, Any] = {
     "label_smoothing": 0.0,
     "optimizer": "adagrad",
     "schedule": "constant",
-    "weight_decay": 0.0,
     "batch_size": 128,
     "epochs": 1000,
     "validate_every": 100,
+    "evidence": "off",
 }
