@@ -87,6 +87,8 @@ def aggregate(name: str, data: Dataset, device: torch.device, compiled: bool) ->
         functions["compiled"] = tuned.Aggregate(
             graph, functools.partial(torch.compile, dynamic=False)
         )
+    if device.type == "cpu" and len(graph.entities) > 1_000_000:
+        del functions["literal"]  # it takes 8 GB, and many seconds a call
     jobs = {kind: with_backward(function, inputs) for kind, function in functions.items()}
     row = compare(f"rhnn_aggregate {name}", jobs, device)
     # Four transforms read and write a table; three sparse passes read a row for each entry, and

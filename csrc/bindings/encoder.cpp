@@ -15,11 +15,11 @@ void bind_encoder(py::module_& module) {
                                  call.dense("out", out, {rows, d})});
   });
 
-  module.def("fourier", [](Call& call, Tensor x, Tensor basis, bool inverse, Tensor out) {
+  module.def("fourier", [](Call& call, Tensor x, bool inverse, Tensor out) {
     const int64_t rows = x.size(0), d = x.size(1);
-    call.require(d > 0, "rows are empty");
-    call.run(Fourier{rows, d, call.dense("x", x, {rows, d}), call.dense("basis", basis, {d, d}),
-                     inverse, call.dense("out", out, {rows, d})});
+    call.require(d > 0 && d <= kMaxDirectWidth, "rows are empty or too wide");
+    call.run(Fourier{rows, d, call.dense("x", x, {rows, d}), inverse,
+                     call.dense("out", out, {rows, d})});
   });
 
   module.def("rhnn_aggregate", [](Call& call, Tensor left, Tensor right, Tensor offsets,

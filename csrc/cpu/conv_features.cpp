@@ -12,16 +12,6 @@ constexpr int kRun = 6;  // neighbouring outputs held in registers
 
 using Pixel = Vec __attribute__((may_alias));
 
-// Transposes `count` rows into `length` pixels, with zeros in the lanes left over.
-void to_pixels(const float* rows, int64_t count, int64_t length, int64_t stride, float* pixels) {
-  if (count < kLanes) fill(pixels, length * kLanes, 0);
-  transpose({rows, count, length, stride, 1}, pixels, kLanes);
-}
-
-void from_pixels(const float* pixels, int64_t count, int64_t length, float* rows, int64_t stride) {
-  transpose({pixels, length, count, kLanes, 1}, rows, stride);
-}
-
 // Calls emit(place, sum) with the filter's sum over `image` at each of rows x cols places. It reads
 // up to kRun pixels past the image, and drops what they give.
 template <class Emit>
@@ -56,7 +46,7 @@ void run(Tag, const ConvFeatures& op, const Launch& launch) {
   const Slices<> maps(launch, launch.threads, out_area * kLanes);
   parallel_ranges(in.count, kLanes, launch.threads, [&](int64_t begin, int64_t end, int worker) {
     const int64_t count = end - begin;
-    to_pixels(in.images + begin * area, count, area, area, images[worker]);
+    rows_to_lanes(in.images + begin * area, count, area, area, images[worker]);
     Pixel* map = pixels(maps[worker]);
     for (int64_t channel = 0; channel < in.channels; ++channel) {
       Vec scale{};
@@ -65,8 +55,9 @@ void run(Tag, const ConvFeatures& op, const Launch& launch) {
       slide(in.filters + channel * in.size * in.size, in.size, pixels(images[worker]), in.width,
             in.out_height(), in.out_width(), [&](int64_t at, Vec sum) { map[at] = sum + bias; });
       for (int64_t at = 0; at < out_area; ++at) map[at] = activate(in.activation, map[at]) * scale;
-      from_pixels(maps[worker], count, out_area,
-                  op.features + (begin * in.channels + channel) * out_area, in.channels * out_area);
+      lanes_to_rows(maps[worker], count, out_area,
+                    op.features + (begin * in.channels + channel) * out_area,
+                    in.channels * out_area);
     }
   });
 }
@@ -91,7 +82,7 @@ void run(Tag, const ConvFeaturesBackward& op, const Launch& launch) {
     float *grad_filters = partial[begin / kLanes], *grad_rows = maps[2 * worker];
     const Pixel *image = pixels(images[2 * worker]), *grad = pixels(maps[2 * worker + 1]);
     Pixel *grad_image = pixels(images[2 * worker + 1]), *frame = pixels(frames[worker]);
-    to_pixels(in.images + begin * area, count, area, area, images[2 * worker]);
+    rows_to_lanes(in.images + begin * area, count, area, area, images[2 * worker]);
     fill(images[2 * worker + 1], area * kLanes, 0);
     fill(frames[worker], (frame_area + kRun) * kLanes, 0);
 
@@ -111,7 +102,7 @@ void run(Tag, const ConvFeaturesBackward& op, const Launch& launch) {
         grad_bias += sum;
       }
       grad_filters[filter_size + channel] = sum_lanes(grad_bias);
-      to_pixels(grad_rows, count, out_area, stride, maps[2 * worker + 1]);
+      rows_to_lanes(grad_rows, count, out_area, stride, maps[2 * worker + 1]);
 
       for (int64_t tap = 0; tap < taps; ++tap) {
         Vec total{};
@@ -130,7 +121,7 @@ void run(Tag, const ConvFeaturesBackward& op, const Launch& launch) {
       slide(flipped + channel * taps, size, frame, frame_width, in.height, in.width,
             [&](int64_t at, Vec sum) { grad_image[at] += sum; });
     }
-    from_pixels(images[2 * worker + 1], count, area, op.grad_images + begin * area, area);
+    lanes_to_rows(images[2 * worker + 1], count, area, op.grad_images + begin * area, area);
   });
   sum_slices(partial, tasks, 0, filter_size, op.grad_filters);
   sum_slices(partial, tasks, filter_size, in.channels, op.grad_bias);

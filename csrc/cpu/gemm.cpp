@@ -54,21 +54,6 @@ RHKH_INLINE void tile(const Left& left, const Right& right, const Output& out, i
   }
 }
 
-class Prefetcher {
- public:
-  Prefetcher(Upcoming memory, int64_t tiles)
-      : next_(memory.data), end_(next_ + memory.count), share_(divide_up(memory.count, tiles)) {}
-
-  RHKH_INLINE void fetch_share() {
-    const float* stop = next_ + lesser(share_, end_ - next_);
-    for (; next_ < stop; next_ += 16) __builtin_prefetch(next_, 0, 2);
-  }
-
- private:
-  const float *next_, *end_;
-  int64_t share_;
-};
-
 // A panel of columns stays in L1 while all the rows pass over it. The operands are copies, so the
 // compiler knows that no store changes them.
 template <bool kBf16, int kVectors>
@@ -124,6 +109,16 @@ void transpose_words(bool bf16, const Matrix matrix, Word* out, int64_t stride, 
   for (int64_t row = 0; row < matrix.rows; row += kLanes) {
     for (int64_t word = 0; word < words; word += kLanes) {
       Vec square[kLanes];
+      const bool is_whole = row + kLanes <= matrix.rows && word + kLanes <= words;
+      if (is_whole && !bf16 && matrix.col_stride == 1) {  // most squares need no edge checks
+        const float* from = matrix.data + row * matrix.row_stride + word;
+        RHKH_UNROLL
+        for (int i = 0; i < kLanes; ++i) square[i] = load(from + i * matrix.row_stride);
+        transpose(square);
+        RHKH_UNROLL
+        for (int i = 0; i < kLanes; ++i) store(out + (word + i) * stride + row, square[i]);
+        continue;
+      }
       RHKH_UNROLL
       for (int i = 0; i < kLanes; ++i) square[i] = words_along(bf16, matrix, row + i, word);
       transpose(square);

@@ -66,11 +66,39 @@ Right pack_right(Precision precision, const Matrix& matrix, Word* buffer);
 // Writes the transpose of `matrix` as rows that lie `stride` apart.
 void transpose(const Matrix& matrix, float* out, int64_t stride);
 
+// Up to kLanes rows as `length` vectors, one row to a lane, with zeros in the lanes left over.
+inline void rows_to_lanes(const float* rows, int64_t count, int64_t length, int64_t stride,
+                          float* vectors) {
+  if (count < kLanes) fill(vectors, length * kLanes, 0);
+  transpose({rows, count, length, stride, 1}, vectors, kLanes);
+}
+
+inline void lanes_to_rows(const float* vectors, int64_t count, int64_t length, float* rows,
+                          int64_t stride) {
+  transpose({vectors, length, count, kLanes, 1}, rows, stride);
+}
+
 // Memory that the caller will read next. A product leaves the memory bus idle, so it fetches this
 // a few lines for each tile.
 struct Upcoming {
   const float* data = nullptr;
   int64_t count = 0;
+};
+
+// Spreads the fetching of some memory over a number of calls.
+class Prefetcher {
+ public:
+  Prefetcher(Upcoming memory, int64_t calls)
+      : next_(memory.data), end_(next_ + memory.count), share_(divide_up(memory.count, calls)) {}
+
+  RHKH_INLINE void fetch_share() {
+    const float* stop = next_ + lesser(share_, end_ - next_);
+    for (; next_ < stop; next_ += 16) __builtin_prefetch(next_, 0, 2);
+  }
+
+ private:
+  const float *next_, *end_;
+  int64_t share_;
 };
 
 // The span of a matrix, unless most of that span belongs to other blocks.

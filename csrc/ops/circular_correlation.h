@@ -13,7 +13,7 @@ struct CircularCorrelation {
 };
 RHKH_KERNEL(CircularCorrelation)
 
-// These kernels cost d^2 a row. Past this width an FFT is quicker, and Python calls torch's.
+// The kernels keep a row in their fastest memory. Past this width Python calls torch's FFT.
 constexpr int64_t kMaxDirectWidth = 512;
 
 }  // namespace rhkh

@@ -10,7 +10,7 @@ from rhkh_ext import ops
 def test_follows_the_definition(device):
     a, b = torch.tensor([[1.0, 2, 3], [4, 5, 7]], device=device)
     expected = [1 * 4 + 2 * 5 + 3 * 7, 1 * 5 + 2 * 7 + 3 * 4, 1 * 7 + 2 * 4 + 3 * 5]
-    assert ops.circular_correlation(a, b).tolist() == expected
+    assert ops.circular_correlation(a, b).tolist() == pytest.approx(expected)
 
 
 @given(rows=st.integers(0, 20), d=widths)

@@ -11,7 +11,7 @@ def test_matches_twin(device, rows, d, inverse):
     assert_matches_twin(lambda x: ops.fourier(x, inverse), normal(rows, d, device=device))
 
 
-@given(d=widths)
+@given(d=widths | st.integers(1, 512))
 def test_is_orthonormal(device, d):
     identity = torch.eye(d, device=device)
     basis = ops.fourier(identity)

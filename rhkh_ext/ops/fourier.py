@@ -6,14 +6,13 @@ parts of `1..(d-1)//2`.
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from rhkh_ext.ops.backend import use_kernel, widen
-from rhkh_ext.ops.binding import gradient_of, launch, operator
+from rhkh_ext.ops.binding import gradient_of, operator
 from rhkh_ext.ops.checks import check_shape
 from rhkh_ext.ops.circular_correlation import MAX_DIRECT_WIDTH
 
@@ -49,16 +48,7 @@ def twin(x: Tensor, inverse: bool = False) -> Tensor:
     return (parts / spectrum_scale(x)).to(dtype)
 
 
-@functools.lru_cache(maxsize=16)
-def _basis(d: int) -> Tensor:
-    return twin(torch.eye(d, dtype=torch.float64, device="cpu")).float()
-
-
-def _run(x: Tensor, inverse: bool, out: Tensor) -> None:
-    launch("fourier", x, _basis(x.shape[1]), inverse, out)
-
-
-@operator("fourier(Tensor x, bool inverse) -> Tensor", _run)
+@operator("fourier(Tensor x, bool inverse) -> Tensor")
 def _fourier(x: Tensor, inverse: bool) -> Tensor:
     return x.new_empty(x.shape)
 
