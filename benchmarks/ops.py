@@ -82,7 +82,11 @@ def aggregate(name: str, data: Dataset, device: torch.device, compiled: bool) ->
     graph = Hypergraph(data.train, data.num_entities, data.arities, lazy=True).to(device)
     inputs = [torch.randn(n, DIM, device=device) for n in (graph.num_entities, graph.num_slots)]
     native = functools.partial(ops.rhnn_aggregate, graph=graph)
-    functions = {"native": native, "literal": literal(native), "tuned": tuned.Aggregate(graph)}
+    functions: dict[str, Function] = {
+        "native": native,
+        "literal": literal(native),
+        "tuned": tuned.Aggregate(graph),
+    }
     if compiled:
         functions["compiled"] = tuned.Aggregate(
             graph, functools.partial(torch.compile, dynamic=False)
@@ -95,7 +99,7 @@ def aggregate(name: str, data: Dataset, device: torch.device, compiled: bool) ->
     # two of them write a table. Rows that stay in cache can take this past 1.
     rows_moved = 10 * graph.num_entities + 3 * len(graph.plans[0].forward[2])
     row["ceiling"] = rows_moved * DIM * 4 / bandwidth(device) / (row["native"] / 1e3)
-    if len(graph.entities) < 200_000:  # beyond, the float64 twin takes many gigabytes
+    if len(graph.entities) < 200_000:  # beyond, the float64 twin takes too much memory
         row["error"] = error_ratio(native, inputs)
     return row
 
@@ -103,19 +107,16 @@ def aggregate(name: str, data: Dataset, device: torch.device, compiled: bool) ->
 def softmax_loss(entities: int, device: torch.device, compiled: bool) -> Iterator[Row]:
     count = 1300  # a batch of 512 JF17K facts
     inputs = [torch.randn(n, DIM, device=device) * 0.3 for n in (count, entities)]
-    options = {"answers": torch.randint(entities, (count,), device=device), "label_smoothing": 0.1}
+    answers = torch.randint(entities, (count,), device=device)
 
     def plain(queries: Tensor, table: Tensor) -> Tensor:
-        return torch.nn.functional.cross_entropy(
-            queries @ table.T, options["answers"], label_smoothing=0.1
-        )  # type: ignore[arg-type]
+        return torch.nn.functional.cross_entropy(queries @ table.T, answers, label_smoothing=0.1)
 
-    native = functools.partial(ops.softmax_loss, **options)  # type: ignore[arg-type]
-    functions = {
-        "native": native,
-        "literal": plain,
-        "tuned": functools.partial(tuned.softmax_loss, **options),
-    }  # type: ignore[arg-type]
+    native, tiled = (
+        functools.partial(loss, answers=answers, label_smoothing=0.1)
+        for loss in (ops.softmax_loss, tuned.softmax_loss)
+    )
+    functions: dict[str, Function] = {"native": native, "literal": plain, "tuned": tiled}
     if compiled:
         functions["compiled"] = torch.compile(plain, dynamic=False)
     for precision in ("float32", "bf16"):

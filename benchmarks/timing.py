@@ -58,7 +58,7 @@ def peak_megabytes(job: Job, device: torch.device = CPU) -> float:
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         job()
     held = peak = 0
-    for event in sorted(profile.kineto_results.events(), key=lambda event: event.start_ns()):  # type: ignore[union-attr]
+    for event in sorted(profile.kineto_results.events(), key=lambda event: event.start_ns()):
         if event.name() == "[memory]":
             held += event.nbytes()
             peak = max(peak, held)

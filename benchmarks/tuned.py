@@ -91,19 +91,25 @@ class _TiledSoftmaxLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, queries: Tensor, table: Tensor, answers: Tensor, smoothing: float
+        ctx: Any,
+        queries: Tensor,
+        table: Tensor,
+        answers: Tensor,
+        bias: Tensor | None,
+        smoothing: float,
     ) -> Tensor:
         kind, count, total = queries.device.type, len(queries), len(table)
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else table.dtype
         block = 256 if kind == "cpu" else 8192
-        loss, grad_queries, grad_table = 0, [], torch.zeros_like(table)
+        loss, grad_queries, grad_table = table.new_zeros(()), [], torch.zeros_like(table)
         with torch.autocast(kind, enabled=False):
             low = table.to(dtype)
             columns = low.T.contiguous()
             for some, own in zip(
                 queries.to(dtype).split(block), answers[:, None].split(block), strict=True
             ):
-                logs = _product(some, low).log_softmax(1)
+                scores = _product(some, low)
+                logs = (scores if bias is None else scores.add_(bias.to(dtype))).log_softmax(1)
                 loss -= (1 - smoothing) * logs.gather(1, own).sum(dtype=torch.float32)
                 loss -= smoothing * logs.mean(1).sum(dtype=torch.float32)
                 grads = logs.exp_().sub_(smoothing / total)
@@ -115,17 +121,23 @@ class _TiledSoftmaxLoss(torch.autograd.Function):
                     else grads.T @ some
                 )
         ctx.grads, ctx.count = (torch.cat(grad_queries).float(), grad_table), count
-        return loss / count  # type: ignore[return-value]
+        return loss / count
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return *(unit.mul_(grad / ctx.count) for unit in ctx.grads), None, None
+        return *(unit.mul_(grad / ctx.count) for unit in ctx.grads), None, None, None
 
 
 def softmax_loss(
-    queries: Tensor, table: Tensor, answers: Tensor, *, bias: None = None, label_smoothing: float
+    queries: Tensor,
+    table: Tensor,
+    answers: Tensor,
+    *,
+    bias: Tensor | None = None,
+    label_smoothing: float,
 ) -> Tensor:
-    return _TiledSoftmaxLoss.apply(queries, table, answers, label_smoothing)
+    """`bias` is taken as a constant."""
+    return _TiledSoftmaxLoss.apply(queries, table, answers, bias, label_smoothing)
 
 
 def count_rivals(

@@ -59,9 +59,10 @@ class Step:
         """The whole batch's loss and gradients, summed over the processes."""
         model, parameters = self.model, self.optimizer.parameters
         batch = self.facts.batch(work.ids, work.size, padded=self.padded)
+        read: dict[str, Rows] = {}
         with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
             if self.subgraph is None:
-                loss, read = LOSSES[model.settings.loss](model, model.encode(), batch), {}
+                loss = LOSSES[model.settings.loss](model, model.encode(), batch)
             else:
                 loss, read = self.subgraph.loss(batch, parameters, self.padded)
         loss = loss * work.weight
