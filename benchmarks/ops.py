@@ -95,9 +95,11 @@ def aggregate(name: str, data: Dataset, device: torch.device, compiled: bool) ->
         del functions["literal"]  # it takes 8 GB, and many seconds a call
     jobs = {kind: with_backward(function, inputs) for kind, function in functions.items()}
     row = compare(f"rhnn_aggregate {name}", jobs, device)
-    # Four transforms read and write a table; three sparse passes read a row for each entry, and
-    # two of them write a table. Rows that stay in cache can take this past 1.
-    rows_moved = 10 * graph.num_entities + 3 * len(graph.plans[0].forward[2])
+    # Four transforms read and write a table. Three sparse passes read four tables and write two,
+    # unless a table is too large to stay in cache: then every entry reads a row.
+    rows_moved = 14 * graph.num_entities
+    if inputs[0].nbytes > 1e8:
+        rows_moved += 3 * (len(graph.plans[0].forward[2]) - graph.num_entities)
     row["ceiling"] = rows_moved * DIM * 4 / bandwidth(device) / (row["native"] / 1e3)
     if len(graph.entities) < 200_000:  # beyond, the float64 twin takes too much memory
         row["error"] = error_ratio(native, inputs)

@@ -31,11 +31,11 @@ void run(Tag, const CircularCorrelation& op, const Launch& launch) {
       const int64_t count = lesser(kLanes, end - row), next = row + count;
       const int64_t next_size = lesser(kLanes, op.rows - next) * d;
       Fft::Signal a = fft.load(worker, 0, op.a + row * d, count);
-      fft.forward(a, {op.a + next * d, next_size});
+      fft.forward(a, {op.a + next * d, next_size}, {});
       Fft::Signal b = fft.load(worker, 1, op.b + row * d, count);
-      fft.forward(b, {op.b + next * d, next_size});
+      fft.forward(b, {op.b + next * d, next_size}, {});
       multiply_spectra(a.samples, b.samples, d, !op.convolve);
-      fft.inverse(a, {op.out + row * d, count * d});
+      fft.inverse(a, {}, {op.out + row * d, count * d});
       fft.store(a, count, op.out + row * d);
     }
   });

@@ -65,14 +65,14 @@ RHKH_INLINE void butterfly(Point* x, int64_t radix, const Turn& turn, Point* out
 
 // kRadix is 0 for a prime that has no copy of its own.
 template <int kRadix>
-void run_stage(const Stage stage, Prefetcher& ahead) {
+void run_stage(const Stage stage, Prefetcher (&ahead)[2]) {
   const int64_t radix = kRadix ? kRadix : stage.radix, rest = stage.rest;
   const auto turn = [&](int64_t power) {
     return stage.roots[power * stage.done * stage.root_step];
   };
   for (int64_t j = 0; j < stage.done; ++j) {
     for (int64_t k = 0; k < rest; ++k) {
-      ahead.fetch_share();
+      for (Prefetcher& prefetcher : ahead) prefetcher.fetch_share();
       Point x[kRadix ? kRadix : kMaxDirectWidth];
       x[0] = stage.from[k + rest * radix * j];
       for (int64_t r = 1; r < radix; ++r) {
@@ -115,8 +115,8 @@ void Fft::store(const Signal& signal, int64_t count, float* rows) const {
   lanes_to_rows(reinterpret_cast<const float*>(signal.samples), count, d_, rows, d_);
 }
 
-void Fft::complex_transform(Signal& signal, int64_t length, Upcoming upcoming) const {
-  Prefetcher ahead(upcoming, divide_up(length, 2));
+void Fft::complex_transform(Signal& signal, int64_t length, Upcoming input, Upcoming output) const {
+  Prefetcher ahead[2] = {{input, divide_up(length, 2)}, {output, divide_up(length, 2)}};
   for (int64_t done = 1; done < length;) {
     const int64_t radix = next_radix(length / done);
     const Stage stage{reinterpret_cast<Point*>(signal.samples),
@@ -147,7 +147,7 @@ void Fft::complex_transform(Signal& signal, int64_t length, Upcoming upcoming) c
   }
 }
 
-void Fft::forward(Signal& signal, Upcoming upcoming) const {
+void Fft::forward(Signal& signal, Upcoming input, Upcoming output) const {
   const int64_t d = d_, half = d / 2;
   const bool is_even = d % 2 == 0;
   // An even signal is read as half as many complex points. An odd one gets imaginary parts of 0.
@@ -156,7 +156,7 @@ void Fft::forward(Signal& signal, Upcoming upcoming) const {
       reinterpret_cast<Point*>(signal.spare)[t] = {signal.samples[t], Vec{}};
     swap_buffers(signal);
   }
-  complex_transform(signal, is_even ? half : d, upcoming);
+  complex_transform(signal, is_even ? half : d, input, output);
 
   const Point* z = reinterpret_cast<Point*>(signal.samples);
   Vec* out = signal.spare;
@@ -176,9 +176,9 @@ void Fft::forward(Signal& signal, Upcoming upcoming) const {
 }
 
 // The Hartley transform is `forward` and then this rotation, and it is its own inverse.
-void Fft::inverse(Signal& signal, Upcoming upcoming) const {
+void Fft::inverse(Signal& signal, Upcoming input, Upcoming output) const {
   to_hartley(signal);
-  forward(signal, upcoming);
+  forward(signal, input, output);
   to_hartley(signal);
 }
 

@@ -22,12 +22,12 @@ class Fft {
   Signal load(int worker, int signal, const float* rows, int64_t count) const;
   void store(const Signal& signal, int64_t count, float* rows) const;
 
-  // Both fetch `upcoming` while they work.
-  void forward(Signal& signal, Upcoming upcoming) const;
-  void inverse(Signal& signal, Upcoming upcoming) const;
+  // Both fetch the next input and the output while they work.
+  void forward(Signal& signal, Upcoming input, Upcoming output) const;
+  void inverse(Signal& signal, Upcoming input, Upcoming output) const;
 
  private:
-  void complex_transform(Signal& signal, int64_t length, Upcoming upcoming) const;
+  void complex_transform(Signal& signal, int64_t length, Upcoming input, Upcoming output) const;
   void to_hartley(Signal& signal) const;
 
   const int64_t d_;

@@ -103,28 +103,40 @@ RHKH_INLINE Vec words_down([[maybe_unused]] bool bf16, const Matrix& matrix, int
   return load_row(matrix, word, col);
 }
 
+// Not inlined: the compiler would keep each row's address as a loop variable, in memory.
+__attribute__((noinline)) void transpose_square(const float* from, int64_t from_stride, float* to,
+                                                int64_t to_stride) {
+  Vec square[kLanes];
+  RHKH_UNROLL
+  for (int i = 0; i < kLanes; ++i, from += from_stride) square[i] = load(from);
+  transpose(square);
+  RHKH_UNROLL
+  for (int i = 0; i < kLanes; ++i, to += to_stride) store(to, square[i]);
+}
+
 // Row i of `out` gets word i of each of the matrix's rows, then zeros up to `length`.
 void transpose_words(bool bf16, const Matrix matrix, Word* out, int64_t stride, int64_t length) {
   const int64_t words = bf16 ? divide_up(matrix.cols, 2) : matrix.cols;
+  if (!bf16 && matrix.col_stride == 1 && length == matrix.rows && lesser(length, words) >= kLanes) {
+    for (int64_t next_row = 0; next_row < length; next_row += kLanes) {
+      for (int64_t next_word = 0; next_word < words; next_word += kLanes) {
+        // The last squares overlap their neighbours, so that all are whole.
+        const int64_t row = lesser(next_row, length - kLanes),
+                      word = lesser(next_word, words - kLanes);
+        transpose_square(matrix.data + row * matrix.row_stride + word, matrix.row_stride,
+                         out + word * stride + row, stride);
+      }
+    }
+    return;
+  }
   for (int64_t row = 0; row < matrix.rows; row += kLanes) {
     for (int64_t word = 0; word < words; word += kLanes) {
-      Vec square[kLanes];
-      const bool is_whole = row + kLanes <= matrix.rows && word + kLanes <= words;
-      if (is_whole && !bf16 && matrix.col_stride == 1) {  // most squares need no edge checks
-        const float* from = matrix.data + row * matrix.row_stride + word;
-        RHKH_UNROLL
-        for (int i = 0; i < kLanes; ++i) square[i] = load(from + i * matrix.row_stride);
-        transpose(square);
-        RHKH_UNROLL
-        for (int i = 0; i < kLanes; ++i) store(out + (word + i) * stride + row, square[i]);
-        continue;
-      }
-      RHKH_UNROLL
-      for (int i = 0; i < kLanes; ++i) square[i] = words_along(bf16, matrix, row + i, word);
-      transpose(square);
-      RHKH_UNROLL
-      for (int i = 0; i < kLanes; ++i) {
-        if (word + i < words) store(out + (word + i) * stride + row, square[i], length - row);
+      float square[2][kLanes * kLanes];
+      for (int i = 0; i < kLanes; ++i)
+        store(square[0] + i * kLanes, words_along(bf16, matrix, row + i, word));
+      transpose_square(square[0], kLanes, square[1], kLanes);
+      for (int i = 0; i < lesser(kLanes, words - word); ++i) {
+        store(out + (word + i) * stride + row, load(square[1] + i * kLanes), length - row);
       }
     }
   }

@@ -22,22 +22,29 @@ void sum_entries(const RhnnAggregate& op, int64_t begin, int64_t end, int64_t fi
     const int64_t lanes = v == kVectors - 1 ? last : kLanes;
     return Complex<Vec>{load(row + v * kLanes, lanes), load(row + half + v * kLanes, lanes)};
   };
+  const auto prefetch = [&](const float* table, int64_t entry,
+                            int side) __attribute__((always_inline)) {
+    const float* row =
+        table + op.indices[2 * lesser(entry + kLookAhead, op.entries - 1) + side] * d + first;
+    RHKH_UNROLL
+    for (int at = 0; at < kVectors * kLanes; at += 16) {
+      __builtin_prefetch(row + at);
+      __builtin_prefetch(row + half + at);
+    }
+  };
   const Ints is_real = first_lanes(first == 0);
 
   Complex<Vec> total[kVectors] = {};
   for (int64_t entry = begin; entry < end;) {
     const int32_t j = op.indices[2 * entry + 1];
     Complex<Vec> run[kVectors] = {};
+    prefetch(op.right, entry, 1);
     do {
-      const float* ahead = op.left + op.indices[2 * lesser(entry + kLookAhead, op.entries - 1)] * d;
+      prefetch(op.left, entry, 0);
       const float* row = op.left + op.indices[2 * entry] * d + first;
       const float weight = op.weights[entry];
       RHKH_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        if (v * kLanes % 16 == 0) {
-          __builtin_prefetch(ahead + first + v * kLanes);
-          __builtin_prefetch(ahead + first + half + v * kLanes);
-        }
         const Complex<Vec> x = load_pair(row, v);
         run[v].re += weight * x.re;
         run[v].im += weight * x.im;

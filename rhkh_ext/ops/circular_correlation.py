@@ -11,6 +11,14 @@ from rhkh_ext.ops.backend import native, use_kernel, widen
 from rhkh_ext.ops.binding import gradient_of, keep_inputs, operator
 
 MAX_DIRECT_WIDTH: int = native.max_direct_width
+_LARGE_PRIMES = [n for n in range(100, MAX_DIRECT_WIDTH) if all(n % k for k in range(2, 23))]
+_AWKWARD_WIDTHS = {d for p in _LARGE_PRIMES for d in range(p, MAX_DIRECT_WIDTH + 1, p)}
+
+
+def suits_kernel(x: Tensor) -> bool:
+    """Past these limits torch's FFT is quicker: ours costs the square of each prime factor."""
+    d = x.shape[-1]
+    return 0 < d <= MAX_DIRECT_WIDTH and not (x.is_cpu and d in _AWKWARD_WIDTHS)
 
 
 def circular_correlation(a: Tensor, b: Tensor) -> Tensor:
@@ -20,7 +28,7 @@ def circular_correlation(a: Tensor, b: Tensor) -> Tensor:
         shapes = f"{tuple(a.shape)} and {tuple(b.shape)}"
         raise ValueError(f"circular_correlation: the last dimensions of {shapes} must be equal")
     d = a.shape[-1]
-    if not use_kernel("circular_correlation", a, b) or not 0 < d <= MAX_DIRECT_WIDTH:
+    if not use_kernel("circular_correlation", a, b) or not suits_kernel(a):
         return twin(a, b)
     a, b = torch.broadcast_tensors(a, b)
     return _correlate(a.reshape(-1, d), b.reshape(-1, d), False).view(a.shape)

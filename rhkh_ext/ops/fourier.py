@@ -14,14 +14,14 @@ from torch import Tensor
 from rhkh_ext.ops.backend import use_kernel, widen
 from rhkh_ext.ops.binding import gradient_of, operator
 from rhkh_ext.ops.checks import check_shape
-from rhkh_ext.ops.circular_correlation import MAX_DIRECT_WIDTH
+from rhkh_ext.ops.circular_correlation import suits_kernel
 
 
 def fourier(x: Tensor, inverse: bool = False) -> Tensor:
     """The spectrum of each row of `x`, `(rows, d)`, or with `inverse` the signal of each."""
     x = widen(x)
     check_shape("fourier", "x", x, None, None)
-    if use_kernel("fourier", x) and x.is_cpu and 0 < x.shape[1] <= MAX_DIRECT_WIDTH:
+    if use_kernel("fourier", x) and x.is_cpu and suits_kernel(x):
         return _fourier(x, inverse)
     return twin(x, inverse)
 
