@@ -16,7 +16,8 @@ from rhkh_ext.ops import gather, leave_one_out
 class Batch(NamedTuple):
     """Fact `i` is the positions `offsets[i]:offsets[i + 1]`. Each position is also a query.
 
-    A batch that is padded to a fixed size ends in a dummy fact whose answers are all -1.
+    In a batch that is padded to a fixed size, each spare position is a fact of its own, with the
+    answer -1. As one long fact they would overflow a product.
     """
 
     offsets: Tensor  # (facts + 1,)
@@ -66,14 +67,18 @@ class FactTable:
         """The facts `ids` as `size` positions: exactly their number or, if `padded`, no fewer."""
         offsets = torch.nn.functional.pad(self._arities[ids].cumsum(0), (1, 0))
         index = torch.arange(size, device=ids.device)
-        owners = torch.searchsorted(offsets, index, right=True) - 1
-        positions = index - offsets[owners]
         if padded:
-            positions = positions * (owners < len(ids))
-            ids = torch.nn.functional.pad(ids, (0, 1), value=self.padding)
-            offsets = torch.nn.functional.pad(offsets, (0, 1), value=size)
-        facts = ids[owners]
+            ids = torch.nn.functional.pad(ids, (0, size), value=self.padding)
+            offsets = with_single_rows(offsets, size)
+        owners = torch.searchsorted(offsets, index, right=True) - 1
+        positions, facts = index - offsets[owners], ids[owners]
         answers, relations = self._entities[self._starts[facts] + positions], self._relations[facts]
         slots = self._slot_starts[relations] + positions
         entities = answers.clamp(min=0)
         return Batch(offsets, entities, answers, relations, positions, slots, owners, ids=ids)
+
+
+def with_single_rows(offsets: Tensor, rows: int) -> Tensor:
+    """`offsets` and `rows` more segments: one for each row past their end, then empty ones."""
+    steps = torch.arange(1, rows + 1, device=offsets.device)
+    return torch.cat([offsets, (offsets[-1] + steps).clamp(max=rows)])

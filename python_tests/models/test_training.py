@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 import rhkh_ext
 from examples import own_model
-from python_tests.models.cases import BASELINES, build, every_model, random_facts, recipe
+from python_tests.models.cases import BASELINES, build, every_model, random_facts, recipe, shaken
 from python_tests.training.test_trainer import HostReads
 from rhkh_ext.batch import FactTable
 from rhkh_ext.data import synthetic
@@ -52,9 +52,11 @@ def test_every_loss_reaches_every_weight(name, loss):
 @every_model
 def test_padding_changes_no_gradient(name):
     model, batch = build(name, **NO_DROPOUT)
+    shaken(model)
     table = FactTable(model.graph.facts, model.graph)
     ids = torch.tensor([*range(table.padding + 1), table.padding])
-    padded = table.batch(ids, len(batch.entities) + 40, padded=True)
+    # An epoch's last batch may be mostly padding: enough to overflow a product over all of it.
+    padded = table.batch(ids, len(batch.entities) + 2000, padded=True)
     losses = (LOSSES["softmax"](model.train(), model.encode(), each) for each in (batch, padded))
     plain, actual = (torch.autograd.grad(loss, list(model.parameters())) for loss in losses)
     assert_close(actual, plain, rtol=1e-3, atol=1e-5)

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rhkh_ext import ops
-from rhkh_ext.batch import Batch
+from rhkh_ext.batch import Batch, with_single_rows
 from rhkh_ext.nn.nconve import NConvE
 from rhkh_ext.ops import checks
 
@@ -38,8 +38,7 @@ class OpenFacts:
         self.scorer, self.table, self.batch, self.bias = scorer, table, batch, bias
         self._roles, self._relations = batch.pick(roles), relations
         self._mask = scorer.channel_mask(len(roles))
-        # A dummy fact's positions are all 0, so it has no other positions to pair up with.
-        self._arities = batch.positions[batch.offsets[batch.owners + 1] - 1] + 1
+        self._arities = batch.offsets.diff()[batch.owners]
         share = functional.dropout(
             (1 / self._arities.to(table.dtype))[:, None].expand_as(roles),
             scorer.hidden_dropout,
@@ -114,8 +113,7 @@ class OpenFacts:
             index = torch.arange(int(offsets[-1]), device=device)
         else:  # room for the longest facts; each pair left over is a segment of its own
             index = torch.arange(queries * (self.scorer.max_arity - 1), device=device)
-            spare = (offsets[-1] + 1 + index).clamp(max=len(index))
-            self._segments = torch.cat([offsets, spare])
+            self._segments = with_single_rows(offsets, len(index))
         query = (torch.searchsorted(offsets, index, right=True) - 1).clamp(max=queries - 1)
         nth, start = index - offsets[query], batch.pick(batch.offsets[batch.owners])[query]
         others = start + nth + (nth >= batch.pick(batch.positions)[query])
