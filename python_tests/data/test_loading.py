@@ -108,11 +108,32 @@ def test_duplicates_count_once_and_overlap_is_reported():
         "test": [*RAGGED[1:3], PLAYED[4]] * 2,
     }
     report = inspect(source)
-    assert report["splits"] == {"train": len(PLAYED), "valid": 2, "test": 3}
+    assert report["splits"] == {"train": len(PLAYED) - 1, "valid": 1, "test": 3}
     assert report["facts"] == len(PLAYED) + 3
     assert report["duplicates"] == {"train": 2, "valid": 0, "test": 3}
     assert report["overlap"] == {"train_valid": 0, "train_test": 1, "valid_test": 1}
     assert any("row 3: 1 test fact(s) are also in train" in note for note in report["notes"])
+
+
+@pytest.mark.parametrize("valid", [None, RAGGED[:6], RAGGED[3:9]], ids=["none", "as test", "part"])
+def test_what_is_held_out_is_never_trained_on(valid):
+    found = split_rows(load_dataset({"train": RAGGED, "valid": valid, "test": RAGGED[:6]}))
+    assert found["test"] == RAGGED[:6]
+    assert found["valid"]
+    assert sorted(found["train"] + found["valid"]) == sorted(RAGGED[6:])
+
+
+def test_a_train_file_that_is_all_held_out():
+    source = {"train": RAGGED, "test": RAGGED}
+    assert inspect(source)["overlap"]["train_test"] == len(RAGGED)
+    with pytest.raises(UserError, match="every train fact is also in"):
+        load_dataset(source)
+
+
+@pytest.mark.parametrize("source", [None, {"train": None}, {"train": None, "test": RAGGED}])
+def test_nothing_is_not_the_demo(source):
+    with pytest.raises(UserError, match="give a"):
+        load_dataset(source)
 
 
 def test_inspect_counts_what_only_valid_or_test_hold():

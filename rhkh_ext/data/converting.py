@@ -85,7 +85,7 @@ def _pooled(data: Dataset) -> Dataset:
     if not len(data.valid) + len(data.test):
         return data
     facts = distinct(Facts.concatenate(list(data.splits.values())))
-    return replace(data, train=facts, valid=facts[:0], test=facts[:0])
+    return replace(data, train=facts, valid=facts[:0], test=facts[:0], overlap={})
 
 
 def _write(data: Dataset, out: Path, to: str, overwrite: bool, one_file: bool) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from rhkh_ext.data.catalogue import BENCHMARKS
-from rhkh_ext.data.facts import Facts
-from rhkh_ext.data.hashing import fact_hashes
+from rhkh_ext.data.facts import Facts, Ids, offsets_of
+from rhkh_ext.data.hashing import fact_hashes, first_occurrences
 from rhkh_ext.data.vocabulary import Vocabulary
 
 SPLITS = ("train", "valid", "test")
@@ -26,6 +26,7 @@ class Dataset:
     notes: list[str] = field(default_factory=list)  # how the files were understood
     read_options: dict[str, Any] = field(default_factory=dict)  # `like` of `read_facts`
     duplicates: dict[str, int] = field(default_factory=dict)  # repeated rows dropped, by source
+    overlap: dict[str, int] = field(default_factory=dict)  # facts in two sources, as `train_test`
 
     def __repr__(self) -> str:
         counts = " / ".join(f"{len(facts):,}" for facts in self.splits.values())
@@ -49,6 +50,13 @@ class Dataset:
     @property
     def arities(self) -> list[int]:
         return self.vocabulary.arities
+
+    def split_of(self, facts: Facts) -> Ids:
+        """The index in `SPLITS` of the first split that has each fact, or one past the last."""
+        splits = list(self.splits.values())
+        ends = offsets_of([len(split) for split in splits])[1:]
+        first = first_occurrences(Facts.concatenate([*splits, facts]))[ends[-1] :]
+        return np.searchsorted(ends, first, side="right")
 
     @cached_property
     def fingerprint(self) -> str:

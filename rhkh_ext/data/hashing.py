@@ -53,6 +53,12 @@ def first_occurrences(facts: Facts, salt: int = 0) -> Ids:
     return first_occurrences(facts, salt + 1)  # two different facts shared a hash
 
 
+def absent_from(others: Facts, facts: Facts) -> Facts:
+    """Those of `facts` that `others` lacks, in order."""
+    first = first_occurrences(Facts.concatenate([others, facts]))[len(others) :]
+    return facts[first >= len(others)]
+
+
 def distinct(facts: Facts) -> Facts:
     """The first of each set of equal facts, in order."""
     is_first = first_occurrences(facts) == np.arange(len(facts))

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from itertools import combinations
 from typing import Any, Unpack
 
 import numpy as np
 
 from rhkh_ext.data.dataset import Dataset
-from rhkh_ext.data.facts import Facts, offsets_of
+from rhkh_ext.data.facts import Facts
 from rhkh_ext.data.hashing import first_occurrences
 from rhkh_ext.data.loading import complete, read_dataset
 from rhkh_ext.data.options import ReadOptions
-from rhkh_ext.data.rows import occurring
 from rhkh_ext.data.splitting import unseen_in_train
+from rhkh_ext.errors import UserError
 
 _HUBS = 5
 
@@ -21,14 +22,12 @@ _HUBS = 5
 def inspect(source: Any, *, seed: int = 0, **options: Unpack[ReadOptions]) -> dict[str, Any]:
     """Counts and checks of anything `load_dataset` takes, as a dictionary that JSON can hold."""
     data = read_dataset(source, **options)
-    if len(data.train) > 2:  # fewer cannot be split, but can be described
+    with suppress(UserError):  # what cannot be split can still be described
         data = complete(data, seed)
     vocabulary, splits = data.vocabulary, data.splits
     facts = Facts.concatenate(list(splits.values()))
-    first = first_occurrences(facts)
-    is_first = first == np.arange(len(facts))
-    parts = np.split(first, offsets_of([len(part) for part in splits.values()])[1:-1])
-    holds = {split: occurring(part, len(facts)) for split, part in zip(splits, parts, strict=True)}
+    is_first = first_occurrences(facts) == np.arange(len(facts))
+    pairs = map("_".join, combinations(splits, 2))
     by_arity = np.bincount(facts.arities[is_first]).tolist()
     by_relation = np.bincount(facts.relations[is_first], minlength=data.num_relations).tolist()
     return {
@@ -40,9 +39,7 @@ def inspect(source: Any, *, seed: int = 0, **options: Unpack[ReadOptions]) -> di
         "arities": {str(arity): count for arity, count in enumerate(by_arity) if count},
         "degrees": _degrees(data),
         "duplicates": {split: data.duplicates.get(split, 0) for split in splits},
-        "overlap": {
-            f"{a}_{b}": int((holds[a] & holds[b]).sum()) for a, b in combinations(splits, 2)
-        },
+        "overlap": {pair: data.overlap.get(pair, 0) for pair in pairs},
         "unseen": unseen_in_train(data),
         "benchmark": data.benchmark,
         "fingerprint": data.fingerprint,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -15,12 +16,13 @@ from rhkh_ext.data.dataset import SPLITS, Dataset
 from rhkh_ext.data.download import fetch
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.data.generated import DEMO_COLUMNS, demo_rows
-from rhkh_ext.data.hashing import first_occurrences
+from rhkh_ext.data.hashing import absent_from, first_occurrences
 from rhkh_ext.data.indexing import index
 from rhkh_ext.data.names import near_matches, show, show_all
 from rhkh_ext.data.options import Notes, ReadOptions, Settings, check_choice
 from rhkh_ext.data.paths import SPLIT_WORDS, find_splits, split_candidates
 from rhkh_ext.data.reader import Reader, settle_empty_cells
+from rhkh_ext.data.rows import occurring
 from rhkh_ext.data.splitting import HELD_OUT_SHARE, hold_out, unseen_in_train
 from rhkh_ext.data.statements import Known, Statements
 from rhkh_ext.errors import UserError
@@ -44,7 +46,9 @@ def load_dataset(source: Any, *, seed: int = 0, **options: Unpack[ReadOptions]) 
 
 
 def complete(data: Dataset, seed: int) -> Dataset:
-    """Fills empty splits from train, and notes the facts that train leaves a model blind to."""
+    """Keeps the splits apart, fills empty ones from train, and notes what train is blind to."""
+    if any(data.overlap.values()):
+        data = _separate(data)
     if missing := [split for split in SPLITS[1:] if not len(data.splits[split])]:
         data = carve(data, dict.fromkeys(missing, HELD_OUT_SHARE), seed)
     for split, count in unseen_in_train(data)["facts"].items():
@@ -54,6 +58,24 @@ def complete(data: Dataset, seed: int) -> Dataset:
     return data
 
 
+def _separate(data: Dataset) -> Dataset:
+    """A fact that is in several splits stays in the last, so that what is held out is unseen."""
+    notes = Notes(data.notes)
+    if data.benchmark:
+        notes.tell(f"{data.benchmark} keeps its splits as published, so that results compare")
+        return data
+    train = absent_from(Facts.concatenate([data.valid, data.test]), data.train)
+    if not len(train):
+        raise UserError(
+            "every train fact is also in valid or test: give the train file alone, to have it split"
+        )
+    valid = absent_from(data.test, data.valid)
+    for split, kept in ("train", train), ("valid", valid):
+        if count := len(data.splits[split]) - len(kept):
+            notes.tell(f"left {count:,} fact(s) out of {split}, since a later split holds them out")
+    return replace(data, train=train, valid=valid)
+
+
 def carve(data: Dataset, shares: Mapping[str, float], seed: int) -> Dataset:
     """Moves a share of the training facts into each of the named splits."""
     train, *parts = hold_out(data.train, list(shares.values()), seed)
@@ -61,8 +83,9 @@ def carve(data: Dataset, shares: Mapping[str, float], seed: int) -> Dataset:
     counts = " and ".join(f"{len(part):,} for {split}" for split, part in held.items())
     note = f"of {len(data.train):,} facts, held out {counts} with seed {seed}"
     if sum(map(len, parts)) < sum(shares.values()) * len(data.train) - 1:
-        note += "; more would have taken entities out of train"
-    Notes(data.notes).tell(note)
+        Notes(data.notes).warn(f"{note}; more would have taken entities out of train")
+    else:
+        Notes(data.notes).tell(note)
     return replace(
         data, train=train, valid=held.get("valid", data.valid), test=held.get("test", data.test)
     )
@@ -90,9 +113,9 @@ def read_dataset(source: Any, **options: Unpack[ReadOptions]) -> Dataset:
         parts["train"] = replace(parts["train"], columns=DEMO_COLUMNS)
 
     vocabulary, facts = index(list(parts.values()), settings, notes)
-    splits, duplicates = _drop_duplicates(parts, facts, notes)
+    splits, duplicates, overlap = _drop_duplicates(parts, facts, notes)
     train, valid, test = (splits.get(split, facts[0][:0]) for split in SPLITS)
-    return Dataset(vocabulary, train, valid, test, notes.lines, read_options, duplicates)
+    return Dataset(vocabulary, train, valid, test, notes.lines, read_options, duplicates, overlap)
 
 
 def _locate(source: Any) -> dict[str, Any] | None:
@@ -101,10 +124,10 @@ def _locate(source: Any) -> dict[str, Any] | None:
         for key in source:
             check_choice("split", str(key).lower(), list(SPLIT_WORDS))
         found = {SPLIT_WORDS[key.lower()]: item for key, item in source.items()}
-        if "train" not in found or len(found) < len(source):
+        if found.get("train") is None or len(found) < len(source):
             raise UserError("give a 'train' split, and at most one each of 'valid' and 'test'")
     elif not isinstance(source, str | os.PathLike):
-        found = {"train": source}
+        return {"train": source}
     elif (path := _find_path(os.fspath(source))) is None:
         return None
     else:
@@ -136,10 +159,10 @@ def _find_path(name: str) -> Path | None:
 
 def _drop_duplicates(
     parts: dict[str, Statements], facts: list[Facts], notes: Notes
-) -> tuple[dict[str, Facts], dict[str, int]]:
-    """Repeats within a split go. A fact that is in two splits stays in both, as published."""
+) -> tuple[dict[str, Facts], dict[str, int], dict[str, int]]:
+    """Repeats within a split go. A fact that is in two splits is counted, and stays in both."""
     first = first_occurrences(Facts.concatenate(facts) if len(facts) > 1 else facts[0])
-    splits, duplicates, start = {}, {}, 0
+    splits, duplicates, holds, start = {}, {}, {}, 0
     for (split, part), own in zip(parts.items(), facts, strict=True):
         rows, earliest = part.entities, first[start : start + len(own)]
         keep = earliest == np.arange(start, start + len(own))
@@ -151,12 +174,12 @@ def _drop_duplicates(
         if duplicates[split]:
             where = rows.origin.at(rows.lines[~keep])
             notes.warn(f"{where}: {duplicates[split]:,} duplicate fact(s), counted once")
+        holds[split] = occurring(earliest, len(first))
         in_train = earliest[shared] < len(facts[0])
         for other, leaked in ("train", shared[in_train]), ("valid", shared[~in_train]):
             if len(leaked):
-                notes.warn(
-                    f"{rows.origin.at(rows.lines[leaked])}: {len(leaked):,} {split} fact(s) are "
-                    f"also in {other}, which flatters {split} results; `rhkh split` splits afresh"
-                )
+                where = rows.origin.at(rows.lines[leaked])
+                notes.warn(f"{where}: {len(leaked):,} {split} fact(s) are also in {other}")
         start += len(own)
-    return splits, duplicates
+    overlap = {f"{a}_{b}": int((holds[a] & holds[b]).sum()) for a, b in combinations(holds, 2)}
+    return splits, duplicates, overlap

@@ -15,8 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from rhkh_ext.data import SPLITS, Dataset, Facts, Vocabulary
-from rhkh_ext.data.facts import Ids, offsets_of
-from rhkh_ext.data.hashing import first_occurrences
+from rhkh_ext.data.facts import Ids
 from rhkh_ext.evaluation import KnownAnswers, Ranker
 from rhkh_ext.prediction.columns import FactColumns, Spelling, fact_records
 
@@ -43,7 +42,7 @@ class Plausibility:
             "worst_rank": ranks[worst],
             "worst_position": worst - starts,
             "worst_entity": facts.entities[worst],
-            "known_in": _split_of(facts, data),
+            "known_in": data.split_of(facts),
         }
         return cls(data.vocabulary, facts, values, np.arange(len(facts)))
 
@@ -72,11 +71,3 @@ class Plausibility:
         for start in range(0, len(self.order), _ROWS_AT_ONCE):
             rows = self.order[start : start + _ROWS_AT_ONCE]
             yield self.facts[rows], {name: column[rows] for name, column in self.values.items()}
-
-
-def _split_of(facts: Facts, data: Dataset) -> Ids:
-    """The index in `SPLITS` of the first split that has each fact, or one past the last."""
-    splits = list(data.splits.values())
-    ends = offsets_of([len(split) for split in splits])[1:]
-    first = first_occurrences(Facts.concatenate([*splits, facts]))[ends[-1] :]
-    return np.searchsorted(ends, first, side="right")

@@ -117,8 +117,7 @@ class Run:
             chosen = datasets.distinct(read)
             if repeats := len(read) - len(chosen):
                 log.warning("%s duplicate fact(s), counted once", f"{repeats:,}")
-            both = datasets.distinct(Facts.concatenate([self.data.train, chosen]))
-            if seen := len(self.data.train) + len(chosen) - len(both):
+            if seen := int((self.data.split_of(chosen[:limit]) == 0).sum()):
                 log.warning("%s fact(s) are also in train, which flatters results", f"{seen:,}")
             known = self._known_with(chosen)
         names = self.data.vocabulary.relations

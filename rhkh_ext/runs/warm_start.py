@@ -57,7 +57,7 @@ def keep_splits_honest(data: Dataset, old: Dataset, carved: Collection[str]) -> 
     first = first_occurrences(Facts.concatenate([*old.splits.values(), renamed]))[len(earlier) :]
     before = np.append(earlier, -1)[np.minimum(first, len(earlier))]
 
-    # A fact that the user put in two splits stays in both, as it does without a warm start.
+    # A fact that a benchmark has in two splits stays in both, as it does without a warm start.
     is_free = first_occurrences(facts) == np.arange(len(facts))
     labels = np.where(is_free & (before == 0), 0, given)
     drawn = [SPLITS.index(split) for split in carved]
