@@ -142,6 +142,17 @@ def test_row_numbers_are_not_entities(save, name):
     assert rows_of(save(delimited(rows)), relation="played") == PLAYED
 
 
+@pytest.mark.parametrize("name", ["", "id", "row"])
+def test_a_row_pasted_twice_does_not_make_its_number_an_entity(save, name):
+    rows = [[name, *HEADER], *([str(i), *CAST[i]] for i in [*range(len(CAST)), 3])]
+    assert rows_of(save(delimited(rows)), relation="played") == PLAYED
+
+
+def test_the_index_of_joined_frames_is_no_entity(save):
+    joined = pd.concat(pd.DataFrame(part, columns=HEADER) for part in (CAST[:20], CAST[20:]))
+    assert rows_of(save(joined.to_csv()), relation="played") == PLAYED
+
+
 def test_ids_that_other_rows_refer_to_are_entities(save):
     path = save("id,manager,team\n1,2,red\n2,3,red\n3,3,blue\n")
     assert rows_of(path, relation="reports")[0] == ["reports", "1", "2", "red"]
@@ -257,6 +268,32 @@ def test_frame_values_become_their_usual_text():
     assert found == [["r", "7", "1999"], ["r", "x", "2001"]]
 
 
+@pytest.mark.parametrize(
+    ("value", "name"),
+    [
+        (12345678901.0, "12345678901"),
+        (0.1, "0.1"),
+        (np.float32(0.1), "0.1"),
+        (True, "true"),
+        (pd.Timestamp("2024-01-31"), "2024-01-31"),
+        (np.datetime64("2024-01-31T08:30:00"), "2024-01-31 08:30:00"),
+    ],
+)
+def test_a_value_has_one_name_however_it_comes(value, name):
+    frame = pd.DataFrame({"a": ["x", "y"], "b": pd.Series([value]).reindex([0, 1]), "c": "z"})
+    for source in frame, frame.astype("category"), frame.astype(object), frame.to_dict("records"):
+        if isinstance(value, np.float32) and source is not frame:
+            continue  # pandas itself widens it
+        assert rows_of(source, relation="r", empty_cells="skip") == [["r", "x", name, "z"]]
+    vocabulary = read_dataset([["r", "x", name]], format="relation-first").vocabulary
+    assert vocabulary.entities[vocabulary.entity_id(value)] == name
+
+
+def test_padding_is_no_entity():
+    rows = rows_of(np.array([[0, 5, 6, -1], [1, 5, 6, 7]]), format="relation-first")
+    assert rows == [["0", "5", "6"], ["1", "5", "6", "7"]]
+
+
 def test_a_mapping_of_splits(save):
     data = load_dataset(
         {"test": [RAGGED[0]], "dev": save(tabbed(RAGGED[1:3])), "train": RAGGED[3:]}
@@ -271,6 +308,8 @@ def test_a_mapping_of_splits(save):
     [
         ({"format": "tripels"}, "did you mean 'triples'"),
         ({"format": "gran"}, "does not hold JSON"),
+        ({"separator": 3}, "must be text"),
+        ({"columns": 3}, "must be text"),
         ({"fromat": "triples"}, "did you mean 'format'"),
         ({"format": "triples", "relation": "r"}, "leave out --format"),
         ({"encoding": "klingon"}, "unknown --encoding"),

@@ -145,3 +145,16 @@ def test_relations_that_were_split_by_arity_go_by_either_name():
 def test_the_training_files_encoding_is_not_forced_on_another_file(save):
     data = load_dataset(save(tabbed(RAGGED).encode("cp1252")), encoding="cp1252")
     assert queries(save("born_in\tZoë\t?\n"), data) == [["born_in", "Zoë", "?"]]
+
+
+@pytest.mark.parametrize("gap", [None, float("nan"), pd.NA])
+def test_a_missing_value_opens_a_position_in_any_kind_of_row(gap):
+    rows = [["born_in", gap, "oslo"], ["born_in", "bob", gap], ("born_in", ["bob", gap])]
+    assert queries(rows) == [["born_in", "?", "oslo"], *[["born_in", "bob", "?"]] * 2]
+    record = {"film": "Up", "actor": "bob", "role": gap}
+    assert queries([record], FILMS) == [["played", "bob", "?", "Up"]]
+
+
+def test_part_of_a_name_suggests_the_whole():
+    with pytest.raises(UserError, match="did you mean 'Ada Lovelace'"):
+        queries([["born_in", "ada", "?"]])

@@ -224,3 +224,23 @@ def test_formulas_stay_text_in_csv(awkward):
         assert not any(
             cell.startswith(tuple("=+-@")) for key, cell in row.items() if key != "score"
         )
+
+
+def test_python_arguments_as_people_give_them(demo):
+    best = demo.predict("skilled_in", [None, "piano"])
+    for gap in pd.NA, np.float32("nan"), "":
+        assert demo.predict("skilled_in", [gap, "piano"]) == best
+    with pytest.raises(UserError, match="unknown entity"):
+        demo.predict("skilled_in", [None, np.array(["piano", "chess"])])
+    with pytest.raises(UserError, match="unknown option 'limt'"):
+        demo.evaluate(limt=3)
+
+
+def test_a_score_leads_back_to_its_row(demo, held_out, tmp_path):
+    rows = [held_out[0], [], ["lives_in", "nobody", "oslo"], *held_out[1:9]]
+    scored = demo.score(write_rows(tmp_path / "facts.txt", rows), sort=True, skip_unknown=True)
+    assert sorted(scored["row"].to_pylist()) == [1, *range(4, 12)]
+    for found in scored.to_pylist():
+        assert demo.score([rows[found["row"] - 1]])["score"][0].as_py() == pytest.approx(
+            found["score"]
+        )

@@ -39,8 +39,19 @@ def read_facts(
     `like` is the training data's `Dataset.read_options`: it decides what the names leave open.
     An unknown name is an error, unless `skip_unknown` leaves its row out.
     """
+    return read_numbered_facts(source, vocabulary, like, skip_unknown, options)[0]
+
+
+def read_numbered_facts(
+    source: Any,
+    vocabulary: Vocabulary,
+    like: Mapping[str, Any] | None,
+    skip_unknown: bool,
+    options: ReadOptions,
+) -> tuple[Facts, Ids]:
+    """As `read_facts`, with each fact's line in a file, or else its row, from 1."""
     reader = _reader(vocabulary, like, options)
-    statements = settle_empty_cells(reader.read(source, "the facts"), reader.settings, reader.notes)
+    statements = settle_empty_cells(reader.read(source, "the data"), reader.settings, reader.notes)
     entities = _entity_ids(statements.entities, vocabulary)[statements.entities.cells]
     return _checked(statements, entities, vocabulary, reader.notes if skip_unknown else None)
 
@@ -60,14 +71,14 @@ def read_queries(
     """
     if chunk_size < 1:
         raise UserError(f"chunk_size must be at least 1, not {chunk_size}")
-    statements = _reader(vocabulary, like, options).read(source, "the queries", open_cells=True)
+    statements = _reader(vocabulary, like, options).read(source, "the query data", open_cells=True)
     rows = statements.entities
     ids = _entity_ids(rows, vocabulary)
     if (mark := pc.index(rows.names, "?").as_py()) >= 0:
         ids[mark] = OPEN
     if statements.format == "table":
         ids[EMPTY] = OPEN
-    queries = _checked(statements, ids[rows.cells], vocabulary, None)
+    queries, _ = _checked(statements, ids[rows.cells], vocabulary, None)
     gaps = count_per_row(queries.entities == OPEN, queries.offsets)
     if len(faulty := np.flatnonzero(gaps != 1)):
         rows.refuse(
@@ -130,8 +141,8 @@ def _entity_ids(rows: Rows, vocabulary: Vocabulary) -> Ids:
 
 def _checked(
     statements: Statements, entities: Ids, vocabulary: Vocabulary, skipped: Notes | None
-) -> Facts:
-    """The facts, if all their names and arities are known. With `skipped`, those that are."""
+) -> tuple[Facts, Ids]:
+    """The facts and their lines, if all are of known names. With `skipped`, those that are."""
     rows, known = statements.entities, vocabulary.relation_ids
     shapes, which = statements.shapes()
     ids = [known.get(name, known.get(with_arity(name, arity), _UNKNOWN)) for name, arity in shapes]
@@ -140,10 +151,10 @@ def _checked(
     misfit = ~np.array(fits)[which]
     faulty = misfit | (count_per_row(entities == _UNKNOWN, rows.offsets) > 0)
     if not faulty.any():
-        return facts
+        return facts, rows.lines
     if skipped is not None and not faulty.all():
         skipped.warn(f"{rows.origin.at(rows.lines[faulty])}: skipped for an unknown name or arity")
-        return facts[~faulty]
+        return facts[~faulty], rows.lines[~faulty]
 
     row = int(np.argmax(faulty))
     (relation, arity), relation_id = shapes[which[row]], facts.relations[row]

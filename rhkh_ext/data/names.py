@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import sys
 import unicodedata
 from collections.abc import Sequence
+from datetime import datetime
+from heapq import nsmallest
 
 import numpy as np
 
@@ -14,6 +17,7 @@ BLANKS = (
     "\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u200b"
 )
 _TYPEWRITER = str.maketrans("‘’“”–—", "''\"\"--")
+_EXACT_FLOATS = 2**53
 _SHORTLIST = 500
 _SHOWN_LENGTH = 60
 
@@ -23,6 +27,26 @@ def normalise(name: str) -> str:
     plain = name.strip(BLANKS).replace("\xa0", " ").replace("\u202f", " ")
     plain = plain.replace("\r\n", "\n").replace("\r", "\n")  # as in a text file
     return unicodedata.normalize("NFC", plain)
+
+
+def to_name(value: object) -> str:
+    """A value from Python or a typed column as a CSV file would have it; "" if it is missing.
+
+    pandas turns whole numbers into floats beside a gap, and dates into times at midnight.
+    """
+    if isinstance(value, str):
+        return value
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]").item()
+    if value is None or value is getattr(sys.modules.get("pandas"), "NA", None):
+        return ""
+    if isinstance(value, float | np.floating | datetime) and value != value:  # NaN or NaT
+        return ""
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value)) if abs(float(value)) <= _EXACT_FLOATS else str(value)
+    return str(value).removesuffix(" 00:00:00") if isinstance(value, datetime) else str(value)
 
 
 def look(name: str) -> str:
@@ -45,15 +69,21 @@ def show_all(names: Sequence[str], most: int = 8) -> str:
 
 
 def near_matches(name: str, known: Sequence[str], most: int = 3) -> list[str]:
-    """The known names that are spelt most like `name`, whatever their case."""
+    """The known names that are spelt most like `name`, or else hold it, whatever their case."""
     wanted = name[: 4 * _SHOWN_LENGTH].lower()
+    if close := _spelt_like(wanted, known):
+        return close[:most]
+    return nsmallest(most, (k for k in known if len(wanted) > 2 and wanted in k.lower()), key=len)
+
+
+def _spelt_like(wanted: str, known: Sequence[str]) -> list[str]:
     if len(known) > _SHORTLIST:
         known = _shortlist(wanted, known)
     spellings: dict[str, list[str]] = {}
     for candidate in known:
         spellings.setdefault(candidate[: 4 * _SHOWN_LENGTH].lower(), []).append(candidate)
-    close = difflib.get_close_matches(wanted, spellings, n=most)
-    return [candidate for spelling in close for candidate in spellings[spelling]][:most]
+    close = difflib.get_close_matches(wanted, spellings)
+    return [candidate for spelling in close for candidate in spellings[spelling]]
 
 
 def _shortlist(wanted: str, known: Sequence[str]) -> list[str]:

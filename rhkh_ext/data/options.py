@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
 
@@ -50,6 +50,8 @@ class Settings:
         given: dict = {key: value for key, value in options.items() if value is not None}
         for key in given:
             check_choice("option", key, list(ReadOptions.__annotations__))
+            if not isinstance(given[key], Iterable if key == "columns" else str):
+                raise UserError(f"{key} is {given[key]!r}: it must be text")
         for key in "format", "encoding", "separator":
             if given.get(key) == "auto":
                 del given[key]

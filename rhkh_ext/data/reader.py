@@ -52,7 +52,7 @@ class Reader:
 
     def read(self, source: Any, label: str, open_cells: bool = False) -> Statements:
         """`label` names a source that has no path. With `open_cells`, a table's gaps are meant."""
-        content = self.load(source, label)
+        content = self.load(source, label, open_cells)
         if isinstance(content, Rows):
             content = self._interpret(content, open_cells)
         rows = content.entities
@@ -70,17 +70,29 @@ class Reader:
         )
         return content
 
-    def load(self, source: Any, label: str) -> Rows | Statements:
+    def load(self, source: Any, label: str, queries: bool = False) -> Rows | Statements:
         """The cells, before any meaning is given to them, unless the format has its own."""
         if isinstance(source, str | os.PathLike):
             return self._load_file(Path(source).expanduser())
         origin = Origin(label, "row")
         if hasattr(source, "iloc") or hasattr(source, "__arrow_c_stream__"):
             return records.read_frame(origin, source, self.settings)
+        if getattr(source, "ndim", None) == 2:
+            source = records.without_padding(source)
         if isinstance(source, Iterable) and not isinstance(source, bytes | dict):
-            return records.read_records(origin, enumerate(source, 1), self.settings)
+            return records.read_records(origin, enumerate(source, 1), self._for_records, queries)
         raise UserError(
             f"cannot read facts from {type(source).__name__}: give a path, a data frame or rows"
+        )
+
+    @property
+    def _for_records(self) -> Settings:
+        """A run that was trained on a table takes objects as its rows."""
+        was_table = self.known and self.known.options.get("relation")
+        return (
+            replace(self.settings, format=self.settings.format or "table")
+            if was_table
+            else self.settings
         )
 
     def _load_file(self, path: Path) -> Rows | Statements:
@@ -120,7 +132,7 @@ class Reader:
                 raise UnicodeError("it holds NUL characters")
             is_json = suffix_of(path) in (".json", ".jsonl", ".ndjson")
             if is_json or records.JSON_START.match(start):
-                return records.read_json(origin, start + file.read(), settings)
+                return records.read_json(origin, start + file.read(), self._for_records)
             rows = delimited.read_delimited(origin, start, file, settings.separator)
         if rows.form.endswith("tabs") and delimited.has_quoted_cells(rows, self.quoted):
             self.quoted = True
@@ -232,7 +244,9 @@ def settle_empty_cells(statements: Statements, settings: Settings, notes: Notes)
     position, columns = cells.index(""), statements.columns.get(relation)
     place = f"column {show(columns[position])}" if columns else f"position {position + 1}"
     shorter = "" if any(cells[position:]) else ", or --mixed-arity split to keep shorter facts"
+    unwanted = ", or --columns to leave the column out" if statements.format == "table" else ""
     raise UserError(
         f"{where}: an empty cell in {place} of {show(relation)}. Fill it in, or pass --empty-cells "
-        f"skip to leave such rows out, or --empty-cells keep to read it as '(empty)'{shorter}"
+        f"skip to leave such rows out, or --empty-cells keep to read it as '(empty)'"
+        f"{unwanted}{shorter}"
     )

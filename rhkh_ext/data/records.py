@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rhkh_ext.data.facts import offsets_of
 from rhkh_ext.data.headers import RELATION_HEADERS
 from rhkh_ext.data.limits import MAX_ARITY, MAX_COLUMNS
-from rhkh_ext.data.names import column_key, normalise, show, show_all
+from rhkh_ext.data.names import column_key, normalise, show, show_all, to_name
 from rhkh_ext.data.options import Settings
 from rhkh_ext.data.qualifiers import Signature, qualified
 from rhkh_ext.data.rows import TEXT, Origin, Rows, encode
@@ -56,14 +57,16 @@ def _json_values(origin: Origin, text: str) -> Numbered:
         yield line, value
 
 
-def read_records(origin: Origin, records: Numbered, settings: Settings) -> Rows | Statements:
+def read_records(
+    origin: Origin, records: Numbered, settings: Settings, queries: bool = False
+) -> Rows | Statements:
     """Lists of names, or mappings; the first record decides which."""
     first = next(records, None)
     if first is None:
         return Rows.from_lists(origin, [])
     records = chain([first], records)
     if not isinstance(first[1], Mapping):
-        return Rows.from_lists(origin, ((n, _row(origin, n, row)) for n, row in records))
+        return Rows.from_lists(origin, ((n, _row(origin, n, row, queries)) for n, row in records))
     keys = [normalise(str(key)) for key in first[1]]
     format = settings.format or _format_of(keys, settings)
     fields = ((n, _fields(origin, n, record)) for n, record in records)
@@ -86,10 +89,7 @@ def _format_of(keys: list[str], settings: Settings) -> str:
 def _name(origin: Origin, line: int, value: Any) -> str:
     if isinstance(value, (*_SEQUENCES, Mapping, set, bytes)):
         origin.refuse(line, f"expected a name, found {show(str(value))}")
-    if isinstance(value, bool):
-        return str(value).lower()
-    missing = value is None or (isinstance(value, float) and np.isnan(value))
-    return "" if missing else str(value)
+    return to_name(value)
 
 
 def _names(origin: Origin, line: int, value: Any) -> list[str]:
@@ -100,11 +100,22 @@ def _names(origin: Origin, line: int, value: Any) -> list[str]:
     return [item if type(item) is str else _name(origin, line, item) for item in items]
 
 
-def _row(origin: Origin, line: int, row: Any) -> list[str]:
-    """`[relation, a, b]`, or `[relation, [a, b]]`."""
+def _row(origin: Origin, line: int, row: Any, is_query: bool) -> list[str]:
+    """`[relation, a, b]`, or `[relation, [a, b]]`. A query's one None is its open position."""
     if not isinstance(row, _SEQUENCES):
         origin.refuse(line, f"expected a list of names, found {show(str(row))}")
-    return [name for value in row for name in _names(origin, line, value)]
+    names = [name for value in row for name in _names(origin, line, value)]
+    if is_query and names.count("") == 1 and "?" not in names:
+        names[names.index("")] = "?"
+    return names
+
+
+def without_padding(array: Any) -> Iterable[Any]:
+    """The rows of an array or tensor. In one of ids, a last -1 pads a row and is no entity."""
+    for row in array.tolist():
+        while row and type(row[-1]) is int and row[-1] == -1:
+            row.pop()
+        yield row
 
 
 def _fields(origin: Origin, line: int, record: Any) -> dict[str, list[str]]:
@@ -204,8 +215,8 @@ def read_frame(origin: Origin, frame: Any, settings: Settings) -> Rows | Stateme
     chunks = []
     for name, column in zip(table.column_names, table.columns, strict=True):
         try:
-            chunks += column.cast(TEXT).fill_null("").chunks
-        except pa.ArrowException:
+            chunks += _as_names(column).fill_null("").chunks
+        except (pa.ArrowException, OverflowError):
             raise UserError(
                 f"{origin.name}: column {show(name)} holds {column.type}, which cannot be a "
                 "name; choose the others with --columns"
@@ -218,6 +229,17 @@ def read_frame(origin: Origin, frame: Any, settings: Settings) -> Rows | Stateme
     return replace(rows.renamed(names), header=None if unnamed else header)
 
 
+def _as_names(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if not (pa.types.is_floating(column.type) or pa.types.is_temporal(column.type)):
+        return column.cast(TEXT)
+    # Arrow would spell these otherwise than `to_name`, as in 1.2345678901e+10.
+    values = column.drop_null().unique()
+    own = values.to_numpy() if pa.types.is_floating(column.type) else values.to_pylist()
+    return pc.take(pa.array(map(to_name, own), TEXT), pc.index_in(column, values))
+
+
 def _from_pandas(origin: Origin, frame: Any) -> pa.Table:
     if frame.ndim != 2:
         raise UserError("expected a data frame with a column for each position, not a series")
@@ -228,6 +250,6 @@ def _from_pandas(origin: Origin, frame: Any) -> pa.Table:
         try:
             columns.append(pa.array(series, from_pandas=True))
         except (pa.ArrowException, OverflowError):  # numbers and text in one column
-            cells = enumerate(series.where(series.notna(), None), 1)
+            cells = enumerate(series, 1)
             columns.append(pa.array([_name(origin, row, value) for row, value in cells], TEXT))
     return pa.table(columns, names=list(map(str, frame.columns)))

@@ -6,17 +6,27 @@ from collections import Counter
 
 import numpy as np
 
+from rhkh_ext.data.facts import Facts
+from rhkh_ext.data.hashing import distinct
 from rhkh_ext.data.headers import needs_relation, relation_column
 from rhkh_ext.data.limits import MAX_COLUMNS
 from rhkh_ext.data.names import column_key, show, show_all, unknown
 from rhkh_ext.data.options import Notes, Settings
-from rhkh_ext.data.rows import EMPTY, Rows, occurring, trailing_empties
+from rhkh_ext.data.rows import EMPTY, Rows, matching, occurring, trailing_empties
 from rhkh_ext.data.statements import Known, Statements, group_by, pick_cells
 from rhkh_ext.errors import UserError
 
-ID_HEADERS = {
-    *("", "#", "id", "index", "no", "no.", "row", "row_id", "fact_id", "instance"),
-    *("unnamed:_0", "__index_level_0__"),
+_INDEX_HEADERS = {"", "unnamed:_0", "__index_level_0__"}  # what pandas leaves
+ID_HEADERS = _INDEX_HEADERS | {
+    "#",
+    "id",
+    "index",
+    "no",
+    "no.",
+    "row",
+    "row_id",
+    "fact_id",
+    "instance",
 }
 _MANY_ROWS = 100
 
@@ -117,17 +127,23 @@ def _implied_relation(source: str, header: list[str], known: Known | None) -> st
 
 
 def _is_unique(rows: Rows, index: int) -> bool:
-    return bool(occurring(rows.column(index), len(rows.names))[1:].sum() == len(rows))
+    """Whether each row has a value of its own. A row that was pasted twice counts once."""
+    count = occurring(rows.column(index), len(rows.names))[1:].sum()
+    whole = Facts(rows.widths, rows.offsets, rows.cells.astype(np.int64))
+    return bool(count == len(rows) or count == len(distinct(whole)))
 
 
 def _numbers_rows(rows: Rows, header: list[str], index: int, relations: int | None) -> bool:
     key = column_key(header[index])
     if key not in ID_HEADERS or len(header) - (relations is not None) < 3:
         return False
+    own, size = rows.column(index), len(rows.names)
     if key == "id" and relations is None:
         # In `id,manager,team` the ids are entities: they occur in another column too.
-        uses = np.bincount(rows.cells, minlength=len(rows.names))[rows.column(index)]
-        return bool((uses == 1).all())
+        elsewhere = np.bincount(rows.cells, minlength=size) > np.bincount(own, minlength=size)
+        return not elsewhere[own].any() and _is_unique(rows, index)
+    if key in _INDEX_HEADERS and matching(rows.names, r"^\d+$")[own].all():
+        return True  # joined frames repeat their numbers
     return _is_unique(rows, index)
 
 

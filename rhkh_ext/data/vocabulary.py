@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from rhkh_ext.data.names import normalise, unknown
+from rhkh_ext.data.names import normalise, to_name, unknown
 from rhkh_ext.errors import UserError
 
 _ITEM_TYPES: dict[str, set[type]] = {
@@ -39,7 +39,7 @@ class Vocabulary:
         return dict(zip(self.relations, range(len(self.relations)), strict=True))
 
     def entity_id(self, name: str) -> int:
-        name = normalise(str(name))
+        name = normalise(to_name(name))
         # The reader sorts names, so a few look-ups need not wait for a dictionary of millions.
         index = bisect_left(self.entities, name)
         if self.entities[index : index + 1] == [name]:
@@ -47,7 +47,7 @@ class Vocabulary:
         return _find("entity", name, self.entity_ids, self.entities)
 
     def relation_id(self, name: str) -> int:
-        return _find("relation", normalise(str(name)), self.relation_ids, self.relations)
+        return _find("relation", normalise(to_name(name)), self.relation_ids, self.relations)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -32,7 +32,9 @@ class Plausibility:
     key: ClassVar[str] = "facts"
 
     @classmethod
-    def of(cls, facts: Facts, data: Dataset, ranker: Ranker, known: KnownAnswers) -> Plausibility:
+    def of(
+        cls, facts: Facts, rows: Ids, data: Dataset, ranker: Ranker, known: KnownAnswers
+    ) -> Plausibility:
         logs = ranker.log_probabilities(facts).numpy()
         ranks = ranker.rank(facts, known)[1].numpy()  # a tie must not hide a suspect
         starts = facts.offsets[:-1]
@@ -43,6 +45,7 @@ class Plausibility:
             "worst_position": worst - starts,
             "worst_entity": facts.entities[worst],
             "known_in": data.split_of(facts),
+            "row": rows,
         }
         return cls(data.vocabulary, facts, values, np.arange(len(facts)))
 

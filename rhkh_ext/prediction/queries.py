@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.data import Facts, Vocabulary
-from rhkh_ext.data.names import column_key, normalise, show, unknown
+from rhkh_ext.data.names import column_key, normalise, show, to_name, unknown
 from rhkh_ext.errors import UserError
 
 OPEN = "?"
@@ -36,7 +35,7 @@ def named_query(
         raise UserError("give the entities as a list, with None where the answer goes")
     is_mapping = hasattr(entities, "keys")
     given: Any = dict(entities) if is_mapping else list(entities)
-    relation_id = _relation_id(vocabulary, normalise(str(relation)), len(given))
+    relation_id = _relation_id(vocabulary, normalise(to_name(relation)), len(given))
     name, columns = vocabulary.relations[relation_id], vocabulary.columns[relation_id]
     cells = _in_order(given, name, columns) if is_mapping else given
 
@@ -47,7 +46,7 @@ def named_query(
             f"{show(name)} takes {arity} entities{which}, not {len(cells)}: "
             "give each one, with '?' where the answer goes"
         )
-    gaps = [place for place, cell in enumerate(cells) if cell is None or _is_nan(cell)]
+    gaps = [place for place, cell in enumerate(cells) if not to_name(cell)]
     gaps = gaps or [place for place, cell in enumerate(cells) if normalise(str(cell)) == OPEN]
     if len(gaps) != 1:
         raise UserError(
@@ -62,11 +61,6 @@ def candidate_ids(vocabulary: Vocabulary, candidates: Iterable[str]) -> Tensor:
     if isinstance(candidates, str) or not isinstance(candidates, Iterable):
         raise UserError("give the candidates as a list of names")
     return torch.tensor([vocabulary.entity_id(name) for name in candidates], dtype=torch.int64)
-
-
-def _is_nan(cell: Any) -> bool:
-    """A data frame's empty cell, which must not be taken for an entity called `nan`."""
-    return isinstance(cell, float) and math.isnan(cell)
 
 
 def _relation_id(vocabulary: Vocabulary, name: str, arity: int) -> int:

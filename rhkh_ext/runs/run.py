@@ -16,6 +16,8 @@ from torch import Tensor
 from rhkh_ext import data as datasets
 from rhkh_ext import outputs
 from rhkh_ext.data import SPLITS, Dataset, Facts, ReadOptions
+from rhkh_ext.data.facts import Ids
+from rhkh_ext.data.options import Settings as ReadSettings
 from rhkh_ext.data.options import check_choice
 from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
@@ -110,10 +112,11 @@ class Run:
         if limit is not None:
             check_count("--limit", limit)
         if facts is None:
+            ReadSettings.of(options)  # a misspelt keyword must not pass unnoticed
             check_choice("split", split or "test", SPLITS)
             chosen, known = self.data.splits[split or "test"], self.known
         else:
-            read = self._read_facts(facts, skip_unknown, options)
+            read, _ = self._read_facts(facts, skip_unknown, options)
             chosen = datasets.distinct(read)
             if repeats := len(read) - len(chosen):
                 log.warning("%s duplicate fact(s), counted once", f"{repeats:,}")
@@ -242,10 +245,10 @@ class Run:
         from rhkh_ext.prediction.plausibility import Plausibility
 
         destination = None if out is None else Destination.of(out, to, overwrite)
-        read = self._read_facts(facts, skip_unknown, options)
+        read, rows = self._read_facts(facts, skip_unknown, options)
         with on_backend(self.backend):
             results = Plausibility.of(
-                read, self.data, self.ranker(scoring, evidence=evidence), self.known
+                read, rows, self.data, self.ranker(scoring, evidence=evidence), self.known
             )
         results = results.worst_first() if sort else results
         return destination.write(results) if destination else as_frame(results, facts)
@@ -302,11 +305,13 @@ class Run:
             if weight.numel() and not torch.stack(weight.detach().aminmax()).isfinite().all():
                 raise UserError(f"the model's {name!r} has a NaN or infinite weight: retrain it")
 
-    def _read_facts(self, source: Any, skip_unknown: bool, options: ReadOptions) -> Facts:
+    def _read_facts(
+        self, source: Any, skip_unknown: bool, options: ReadOptions
+    ) -> tuple[Facts, Ids]:
+        from rhkh_ext.data.lookup import read_numbered_facts  # imports pyarrow
+
         vocabulary, like = self.data.vocabulary, self.data.read_options
-        return datasets.read_facts(
-            source, vocabulary, like=like, skip_unknown=skip_unknown, **options
-        )
+        return read_numbered_facts(source, vocabulary, like, skip_unknown, options)
 
 
 def load_run(
