@@ -1,5 +1,6 @@
 // Bindings of the ops that layers and the optimiser are made of.
 #include "bindings/call.h"
+#include "bindings/conv_inputs.h"
 #include "ops/adaptive_step.h"
 #include "ops/conv_features.h"
 #include "ops/leave_one_out.h"
@@ -21,22 +22,6 @@ NormActivateInputs norm_inputs(Call& call, Tensor x, Tensor gain, Tensor shift,
           call.activation(activation),
           dropout,
           call.dense<int64_t>("seed", seed, {1})};
-}
-
-ConvInputs conv_inputs(Call& call, Tensor images, Tensor filters, OptionalTensor channel_scale,
-                       const std::string& activation) {
-  const int64_t count = images.size(0), height = images.size(1), width = images.size(2);
-  const int64_t channels = filters.size(0), size = filters.size(1);
-  call.require(size >= 1 && size <= height && size <= width, "the filters do not fit the images");
-  return {count,
-          height,
-          width,
-          channels,
-          size,
-          call.dense("images", images, {count, height, width}),
-          call.dense("filters", filters, {channels, size, size}),
-          call.dense("channel_scale", channel_scale, {count, channels}),
-          call.activation(activation)};
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include "ops/nconve_scores.h"
 
 #include "bindings/call.h"
+#include "bindings/conv_inputs.h"
 
 namespace rhkh {
 namespace {
@@ -9,21 +10,11 @@ namespace {
 NConvETerms nconve_terms(Call& call, Tensor images, Tensor shifts, Tensor filters,
                          Tensor filter_bias, Tensor projection, Tensor list_offsets,
                          OptionalTensor channel_scale, const std::string& activation, bool bf16) {
-  const int64_t count = images.size(0), height = images.size(1), width = images.size(2);
-  const int64_t channels = filters.size(0), size = filters.size(1);
+  const ConvInputs contexts = conv_inputs(call, images, filters, channel_scale, activation);
+  const int64_t channels = contexts.channels;
   const int64_t lists = shifts.size(0), candidates = shifts.size(1), d = shifts.size(2);
-  call.require(channels > 0 && size > 0 && size <= lesser(height, width),
-               "the filters must fit the images");
-  call.require(d > 0 && d <= height * width, "the shifts must fit the images");
-  const ConvInputs contexts{count,
-                            height,
-                            width,
-                            channels,
-                            size,
-                            call.dense("images", images, {count, height, width}),
-                            call.dense("filters", filters, {channels, size, size}),
-                            call.dense("channel_scale", channel_scale, {count, channels}),
-                            call.activation(activation)};
+  call.require(channels > 0, "there are no filters");
+  call.require(d > 0 && d <= contexts.height * contexts.width, "the shifts must fit the images");
   return {contexts,
           call.dense("filter_bias", filter_bias, {channels}),
           lists,
