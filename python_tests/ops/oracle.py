@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from rhkh_ext import ops
 from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.ops.backend import full_float32
 
 # On and either side of every vector width, and the default.
 widths = st.sampled_from([1, 2, 3, 7, 8, 15, 16, 17, 31, 33, 64, 65, 200, 251])
@@ -32,7 +33,7 @@ def assert_matches_twin(function, *inputs, bf16=False):
         with torch.autocast(inputs[0].device.type, torch.bfloat16, enabled=bf16):
             return function(*leaves)
 
-    with ops.use_backend("torch"):
+    with ops.use_backend("torch"), full_float32(inputs[0].device):  # TF32 would loosen the test
         plain = with_gradients(narrow, inputs, torch.float32)
     native = with_gradients(narrow, inputs, torch.float32)
     epsilon = torch.finfo(torch.bfloat16 if bf16 else torch.float32).eps

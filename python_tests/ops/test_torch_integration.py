@@ -6,6 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from python_tests.ops.oracle import normal, random_exclusions, random_graph, with_gradients
 from rhkh_ext import ops
+from rhkh_ext.ops.target_scores import exact_scores
 
 DIFFERENTIABLE = [
     "circular_correlation",
@@ -101,6 +102,12 @@ def test_compiles_as_one_graph(hardware, name):
     else:
         got, expected = compiled(*inputs), function(*inputs)
     torch.testing.assert_close(got, expected)
+
+
+def test_the_scores_of_the_twins_compile_as_one_graph(hardware):
+    _, inputs = case("rank", hardware)
+    compiled = torch.compile(exact_scores, fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(*inputs), exact_scores(*inputs))
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)

@@ -97,3 +97,23 @@ def test_a_query_gets_the_same_answer_alone_or_among_others(hardware, backend):
         ranker = Ranker(trainer(hardware).model)
         together, alone = ranker.topk(facts, 5), ranker.topk(facts[850:851], 5)
     torch.testing.assert_close([x[850:851] for x in together], list(alone), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+@pytest.mark.parametrize("scoring", ["target", "full"])
+def test_torchs_precision_switches_do_not_reach_a_score(hardware, backend, scoring):
+    model, facts = trainer(hardware, dim=64).model, small_world().test[:2]
+    vectors = model.entities.detach()
+
+    def scores():
+        with ops.use_backend(backend):
+            return *Ranker(model, scoring).topk(facts, 5), *ops.topk(vectors, vectors, 5)
+
+    exact = scores()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        rounded_product = vectors @ vectors.T
+        torch.testing.assert_close(scores(), exact, rtol=0, atol=0)
+        assert torch.equal(vectors @ vectors.T, rounded_product)  # the user's choice is back
+    finally:
+        torch.set_float32_matmul_precision("highest")

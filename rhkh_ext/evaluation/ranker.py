@@ -20,7 +20,7 @@ from rhkh_ext.evaluation.reranking import RerankedQueries
 from rhkh_ext.evaluation.target import target_groups
 from rhkh_ext.models.base import Model
 from rhkh_ext.models.evidence import Evidence
-from rhkh_ext.ops.backend import has_fast_bf16, has_kernels
+from rhkh_ext.ops.backend import full_float32, has_fast_bf16, has_kernels
 from rhkh_ext.ops.checks import as_ids, check_range
 from rhkh_ext.ops.nconve_scores_bound import RoughScorer
 from rhkh_ext.ops.overlap_evidence import Questions
@@ -179,7 +179,7 @@ class Ranker:
         was_training = self.model.training
         self.model.eval()
         try:
-            with torch.no_grad(), torch.autocast(self.model.entities.device.type, enabled=False):
+            with torch.no_grad(), full_float32(self.model.entities.device):
                 yield
         except FloatingPointError as error:
             raise UserError(

@@ -6,7 +6,7 @@ import functools
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import overload
+from typing import Any, overload
 
 import torch  # isort: skip  (first, so that the kernels share its OpenMP threads)
 import _rhkh_native as native
@@ -78,9 +78,13 @@ def has_kernels(device: torch.device, dtype: torch.dtype = torch.float32) -> boo
 def _gpu_obstacle(device: torch.device) -> str | None:
     if not CUDA_COMPILED:
         return _NO_CUDA_BUILD
-    if torch.cuda.get_device_capability(device)[0] < 8:
+    if not _is_ampere_or_later(device):
         return "the CUDA kernels need a GPU of compute capability 8.0 or later."
     return None
+
+
+def _is_ampere_or_later(device: torch.device) -> bool:
+    return torch.cuda.get_device_properties(device).major >= 8  # torch.compile folds this call
 
 
 @functools.cache  # so it is said once
@@ -116,8 +120,33 @@ def wants_bf16(tensor: Tensor) -> bool:
     return torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.bfloat16
 
 
+@contextmanager
+def full_float32(device: torch.device) -> Iterator[None]:
+    """Within the block, neither autocast nor torch's TF32 and bf16 switches round a product."""
+    rounding = [] if torch.compiler.is_compiling() else _rounding_switches(device)
+    for switch, _ in rounding:
+        switch.fp32_precision = "ieee"
+    try:
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        for switch, precision in rounding:
+            switch.fp32_precision = precision
+
+
+def _rounding_switches(device: torch.device) -> list[tuple[Any, str]]:
+    """Those that are on, with their values. cuDNN's is on by default."""
+    libraries: Any = torch.backends
+    switches = (
+        [libraries.cuda.matmul, libraries.cudnn.conv]
+        if device.type == "cuda"
+        else [libraries.mkldnn.matmul, libraries.mkldnn.conv]
+    )
+    return [(s, s.fp32_precision) for s in switches if s.fp32_precision in ("tf32", "bf16")]
+
+
 def has_fast_bf16(device: torch.device) -> bool:
     """Whether the hardware multiplies bf16 itself."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return _is_ampere_or_later(device)
     return device.type == "cpu" and active_isa() == "avx512_bf16"

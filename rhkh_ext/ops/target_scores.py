@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rhkh_ext.ops.backend import use_kernel, widen
+from rhkh_ext.ops.backend import full_float32, use_kernel, widen
 from rhkh_ext.ops.checks import as_ids, check_offsets, check_range, check_shape
 
 # CSR: query q leaves out the candidates ids[offsets[q]:offsets[q + 1]].
@@ -106,11 +106,11 @@ def all_scores(queries: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def exact_scores(queries: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
-    """`all_scores` for ranking, which autocast must not round."""
+    """`all_scores` for ranking, which autocast and TF32 must not round."""
     count = len(queries)
     if count < 16:  # torch's products of very few rows round differently
         queries = torch.nn.functional.pad(queries, (0, 0, 0, 16 - count))
-    with torch.autocast(queries.device.type, enabled=False):
+    with full_float32(queries.device):
         return all_scores(queries, table, bias)[:count]
 
 
