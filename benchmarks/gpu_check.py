@@ -21,7 +21,7 @@ BUILD = ROOT / "build" / "gpu-check"
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--capture=sys"]
 KERNEL_TESTS = ["python_tests/ops", "python_tests/test_cuda_shapes.py"]
 REQUIRED = ("configure", "build", "device")  # nothing else means anything without these
-BENCHMARKS = ("ops", "training")
+BENCHMARKS = ("ops", "training", "nconve_scores")
 
 # With no GPU the tests would skip, and an installed module could hide the one just built.
 PROBE = f"""

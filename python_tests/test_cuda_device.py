@@ -1,12 +1,16 @@
 """What only a real GPU can show: streams, devices, graphs, repeatability and 64-bit offsets."""
 
+import numpy as np
 import pytest
 import torch
 
 from python_tests.ops.oracle import normal, random_exclusions, small_integers
 from python_tests.ops.test_torch_integration import ALL, DIFFERENTIABLE, case
+from python_tests.training.worlds import trainer
 from rhkh_ext import ops
+from rhkh_ext.ops import checks
 from rhkh_ext.ops.binding import launch
+from rhkh_ext.training.optimizer import coefficients
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -105,11 +109,39 @@ def test_the_ranking_kernels_replay_in_a_graph():
     def work():
         ranks = [torch.empty_like(answers) for _ in range(2)]
         top = [queries.new_empty(300, 10), answers.new_empty(300, 10)]
-        launch("rank", queries, table, None, answers, *exclude, *ranks)
-        launch("topk", queries, table, None, *exclude, *top)
+        launch("rank", queries, table, None, answers, *exclude, None, *ranks)
+        launch("topk", queries, table, None, *exclude, None, *top)
         return ranks + top
 
     assert_replays(work, [queries, table])
+
+
+STEPS = {
+    "softmax": {},
+    "subgraph": {"subgraph": True, "negatives": 32, "entity_bias": True},
+    "sampled": {"loss": "sampled", "negatives": 32},
+    "bce": {"loss": "bce", "negatives": 3},
+    "contrastive": {"loss": "contrastive", "negatives": 3},
+}
+
+
+@pytest.mark.parametrize("precision", ["float32", "bf16"])
+@pytest.mark.parametrize("kind", STEPS)
+def test_a_replayed_training_step_equals_the_eager_one(monkeypatch, kind, precision):
+    replayed, eager = (trainer(GPU, precision=precision, **STEPS[kind]) for _ in range(2))
+    works = list(replayed.batches(np.random.default_rng(0)))
+    # Two recordings take turns, with new facts, dropout masks and coefficients in every step.
+    works[1::2] = [work._replace(size=work.size + 256) for work in works[1::2]]
+    schedule = coefficients(eager.settings, 1 + torch.arange(len(works)), len(works)).to(GPU)
+
+    def outcome(run, step):
+        torch.manual_seed(0)
+        return [step(*pair) for pair in zip(works, schedule, strict=True)], run.state()
+
+    got = outcome(replayed, replayed.step)
+    assert len(replayed.step._recordings) == 2
+    monkeypatch.setattr(checks, "can_read", lambda _: False)  # for the recording's shapes
+    torch.testing.assert_close(got, outcome(eager, eager.step.run))
 
 
 @pytest.mark.parametrize("name", ALL)
@@ -175,11 +207,11 @@ def test_rows_past_two_billion_elements(room, name):
 
 
 def test_a_step_past_two_billion_elements(room):
-    coefficients = torch.tensor([0.1, 0.9, 0.99, 0.01, 1, 1e-8, 1], device=GPU)
+    rates = torch.tensor([0.1, 0.9, 0.99, 0.01, 1, 1e-8, 1], device=GPU)
     small = [normal(TAIL, WIDTH, seed=i, device=GPU).abs() for i in range(4)]
     large = [huge(x) for x in small]
     for state in (small, large):
-        ops.adaptive_step(*state, coefficients)
+        ops.adaptive_step(*state, rates)
     assert_same_bits([x[-TAIL:] for x in large], small)
 
 

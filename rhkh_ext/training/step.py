@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -78,20 +81,37 @@ class Step:
         loss, *dense = self.team.sum([loss.detach(), *grads.values()])
         return loss, sparse | dict(zip(grads, map(Rows, dense), strict=True))
 
+    @cached_property
+    def _capture(self) -> dict[str, Any]:
+        """Recordings run one at a time, so they share their memory, which takes one stream."""
+        return {"stream": torch.cuda.Stream(self.device), "pool": torch.cuda.graph_pool_handle()}
+
     def _record(self, work: Work, coefficients: Tensor) -> Recording:
         # A rehearsal builds the plans and libraries' workspaces. It changes no weight and no
         # random state, so a resumed run matches an unbroken one.
-        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(self.device)
+        graph, stream = torch.cuda.CUDAGraph(), self._capture["stream"]
         stream.wait_stream(torch.cuda.current_stream(self.device))
         with torch.random.fork_rng([self.device]), torch.cuda.stream(stream):
             self.gradients(work)
-            with torch.cuda.graph(graph, stream=stream):
+            with _no_garbage_collection(), torch.cuda.graph(graph, **self._capture):
                 loss = self.run(work, coefficients)
 
         def replay(new_ids: Tensor, new_coefficients: Tensor) -> Tensor:
             work.ids.copy_(new_ids)
             coefficients.copy_(new_coefficients)
             graph.replay()
-            return loss
+            return loss.clone()  # the next replay overwrites it
 
         return replay
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Destroying an earlier run's CUDA graph would spoil the recording that is under way."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
