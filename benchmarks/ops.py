@@ -22,7 +22,7 @@ from rhkh_ext.batch import Batch
 from rhkh_ext.data import Dataset, Facts, load_dataset, synthetic
 from rhkh_ext.evaluation.known import KnownAnswers, query_keys
 from rhkh_ext.hypergraph import Hypergraph
-from rhkh_ext.training.memory import keep_freed_memory
+from rhkh_ext.training.memory import capacity, keep_freed_memory
 
 Row = dict[str, Any]
 Function = Callable[..., Any]
@@ -91,8 +91,9 @@ def aggregate(name: str, data: Dataset, device: torch.device, compiled: bool) ->
         functions["compiled"] = tuned.Aggregate(
             graph, functools.partial(torch.compile, dynamic=False)
         )
-    if device.type == "cpu" and len(graph.entities) > 1_000_000:
-        del functions["literal"]  # it takes 8 GB, and many seconds a call
+    literal_bytes = 32 * DIM * len(graph.entities)
+    if literal_bytes > capacity(device) / 4:
+        del functions["literal"]
     jobs = {kind: with_backward(function, inputs) for kind, function in functions.items()}
     row = compare(f"rhnn_aggregate {name}", jobs, device)
     # Four transforms read and write a table. Three sparse passes read four tables and write two,

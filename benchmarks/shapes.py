@@ -1,6 +1,6 @@
-"""Each op beside its twin at shapes that no kernel was tuned for. Cells are the twin's time over ours.
+"""Each op beside its twin at shapes that no kernel was tuned for.
 
-Differentiable ops include their backward.
+Cells are the twin's time over ours. Differentiable ops include their backward.
 """
 
 from __future__ import annotations

@@ -55,6 +55,7 @@ def measure(name: str, device: torch.device) -> dict[str, Any]:
         "torch backend": stepper(plain, lambda: ops.use_backend("torch")),
         "tuned": stepper(plain, on_tuned_ops),
     }
+    work = next(native.batches(np.random.default_rng(0)))
     steps = medians(jobs, device, budget=2)
     ranking = medians({"test": lambda: Ranker(native.model).rank(data.test, native.known)}, device)
     return {
@@ -63,7 +64,7 @@ def measure(name: str, device: torch.device) -> dict[str, Any]:
         **{f"{kind} s": seconds * native.steps_per_epoch for kind, seconds in steps.items()},
         "x torch backend": steps["torch backend"] / steps["native"],
         "x tuned": steps["tuned"] / steps["native"],
-        "step MB": peak_megabytes(jobs["native"], device),
+        "step MB": peak_megabytes(lambda: native.step.run(work, schedule), device),
         "test ranking s": ranking["test"],
     }
 

@@ -33,6 +33,8 @@ def choose_settings(
         chosen |= model.presets.get(name, {})
     if changes.get("loss", "softmax") != "softmax":  # the other losses need the whole graph
         chosen["subgraph"] = False
+    if chosen["subgraph"]:
+        chosen.setdefault("negatives", 2048)
     settings = Settings().replace(chosen | dict(changes))
     if "fanout" not in changes and not settings.subgraph:
         return settings.replace({"fanout": 0})
