@@ -54,7 +54,6 @@ def _sized_for(data: Dataset) -> dict[str, Any]:
     return {
         "batch_size": batch_size,
         "epochs": epochs,
-        "validate_every": max(epochs // 10, 1),
         "valid_facts": 1000 if is_large else 5000,
         "subgraph": is_large or data.num_entities > 8000,
         "fanout": 128 if is_large else 0,
