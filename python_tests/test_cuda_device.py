@@ -118,8 +118,7 @@ def test_the_ranking_kernels_replay_in_a_graph():
 
 STEPS = {
     "softmax": {},
-    "subgraph": {"subgraph": True, "negatives": 32, "entity_bias": True},
-    "sampled": {"loss": "sampled", "negatives": 32},
+    "sampled": {"loss": "sampled", "negatives": 32, "entity_bias": True},
     "bce": {"loss": "bce", "negatives": 3},
     "contrastive": {"loss": "contrastive", "negatives": 3},
 }

@@ -31,13 +31,10 @@ def choose_settings(
     chosen = _sized_for(data)
     for name in ("default", *names):
         chosen |= model.presets.get(name, {})
-    if changes.get("loss", "softmax") != "softmax":  # the other losses need the whole graph
-        chosen["subgraph"] = False
-    if chosen["subgraph"]:
-        chosen.setdefault("negatives", 2048)
-    settings = Settings().replace(chosen | dict(changes))
-    if "fanout" not in changes and not settings.subgraph:
-        return settings.replace({"fanout": 0})
+    chosen |= changes
+    if chosen["loss"] == "sampled":
+        chosen = {"negatives": 2048, "fanout": 128 if _is_large(data) else 0} | chosen
+    settings = Settings().replace(chosen)
     if settings.fanout and settings.layers:
         log.info("large graph: a step samples up to %d facts of each entity", settings.fanout)
     return settings
@@ -50,11 +47,14 @@ def _sized_for(data: Dataset) -> dict[str, Any]:
     steps = math.ceil(facts / batch_size)
     # Twenty epochs; more if that is too few steps to learn from, fewer past a million facts.
     epochs = max(min(20, math.ceil(20e6 / facts)), min(500 // steps, 100), 2)
-    is_large = data.num_entities > 200_000 or len(data.train.entities) > 5_000_000
     return {
         "batch_size": batch_size,
         "epochs": epochs,
-        "valid_facts": 1000 if is_large else 5000,
-        "subgraph": is_large or data.num_entities > 8000,
-        "fanout": 128 if is_large else 0,
+        "valid_facts": 1000 if _is_large(data) else 5000,
+        "loss": "sampled" if _is_large(data) or data.num_entities > 8000 else "softmax",
     }
+
+
+def _is_large(data: Dataset) -> bool:
+    """Whether aggregating the whole graph would cost more than the rest of a step."""
+    return data.num_entities > 200_000 or len(data.train.entities) > 5_000_000

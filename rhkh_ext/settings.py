@@ -47,10 +47,7 @@ class Settings:
     loss: str = _choice("softmax", "sampled", "bce", "contrastive")
     negatives: int = _number(0, 0, 1 << 16)  # per position, or per batch if sampled; 0 is automatic
     label_smoothing: float = _number(0.1, 0, 1)
-
-    # Large graphs.
-    subgraph: bool = False
-    fanout: int = _number(0, 0)  # 0 is every neighbour
+    fanout: int = _number(0, 0)  # facts that an entity hears from, if sampled; 0 is all
 
     # The optimiser.
     optimizer: str = _choice("adam", "adagrad")
@@ -75,8 +72,8 @@ class Settings:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
-        if self.subgraph and self.loss != "softmax":
-            raise UserError(f"loss {self.loss!r} needs the whole graph: set subgraph=false")
+        if self.fanout and self.loss != "sampled":
+            raise UserError(f"loss {self.loss!r} needs the whole graph: set fanout=0")
 
     def replace(self, changes: Mapping[str, Any]) -> Settings:
         """These settings with `changes`, whose values may be text as typed on a command line."""

@@ -32,9 +32,7 @@ def build(name, facts=None, entities=ENTITIES, **changes):
     """A model in evaluation mode, and its training facts as a batch."""
     model, selection = recipe(name)
     settings = Settings().replace(MODELS[model].presets.get("default", {}))
-    settings = settings.replace(
-        {"dim": 12, "filters": 2, "subgraph": False, **selection, **changes}
-    )
+    settings = settings.replace({"dim": 12, "filters": 2, **selection, **changes})
     graph = Hypergraph(random_facts() if facts is None else facts, entities)
     torch.manual_seed(0)
     return MODELS[model](graph, settings).eval(), Batch.of(graph.facts, graph)

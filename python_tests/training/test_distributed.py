@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's l
 CASES = [
     {},
     {"batch_size": 1},  # leaves one process without a share
-    {"subgraph": True, "negatives": 20_000, "fanout": 10**6},  # sparse gradients
+    {"loss": "sampled", "negatives": 20_000, "fanout": 10**6},  # sparse gradients
 ]
 
 

@@ -40,16 +40,7 @@ def test_losses_of_whole_facts(hardware, textbook, scale):
     torch.testing.assert_close(*grads, rtol=1e-3, atol=1e-4 * scale)
 
 
-def test_sampled_is_the_softmax_when_every_entity_is_drawn_once(hardware, monkeypatch):
-    model = model_of(hardware, entity_bias=True, label_smoothing=0.2)
-    batch, table = Batch.of(model.graph.facts, model.graph), model.encode()
-    monkeypatch.setattr(torch, "randint", lambda high, _, device: torch.arange(high, device=device))
-    losses = [LOSSES[name](model, table, batch) for name in ("sampled", "softmax")]
-    torch.testing.assert_close(*losses)
-    torch.testing.assert_close(*(torch.autograd.grad(x, table) for x in losses))
-
-
-@pytest.mark.parametrize("name", ["bce", "contrastive", "sampled"])
+@pytest.mark.parametrize("name", ["bce", "contrastive"])
 def test_padding_changes_nothing(hardware, monkeypatch, name):
     def counting(*bounds_and_shape, device):
         shape = torch.Size(bounds_and_shape[-1])
@@ -73,7 +64,7 @@ def test_negatives_are_uniform_over_the_wrong_answers(hardware):
     torch.testing.assert_close(shares, (1 - torch.eye(4)) / 3, rtol=0.1, atol=0)
 
 
-@pytest.mark.parametrize("name", ["bce", "contrastive", "sampled"])
+@pytest.mark.parametrize("name", ["bce", "contrastive"])
 def test_a_recorded_loss_never_waits_for_the_device(monkeypatch, name):
     model = model_of("cpu", hidden_dropout=0.1).train()
     table, batch = model.encode(), Batch.of(model.graph.facts, model.graph)

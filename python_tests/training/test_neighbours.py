@@ -43,7 +43,7 @@ def test_a_hub_is_sampled_within_the_fanout_and_without_bias():
 def test_evaluation_in_blocks_is_exact(hardware, monkeypatch, layers):
     monkeypatch.setattr(neighbours, "MESSAGES_AT_ONCE", 500)
     whole = trainer(hardware, layers=layers).model.eval()
-    in_blocks = trainer(hardware, layers=layers, subgraph=True, fanout=1).model.eval()
+    in_blocks = trainer(hardware, layers=layers, loss="sampled", fanout=1).model.eval()
     assert len(list(in_blocks.neighbours.exact_blocks())) > 10
     with torch.no_grad():
         torch.testing.assert_close(in_blocks.encode(), whole.encode())

@@ -1,4 +1,5 @@
 import dataclasses
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +9,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from python_tests.training.worlds import NO_DROPOUT, dense, fitted, small_world, trainer
 from rhkh_ext import ops
 from rhkh_ext.errors import UserError
+from rhkh_ext.models import RHKH
 from rhkh_ext.ops import checks
+from rhkh_ext.presets import choose_settings
 from rhkh_ext.settings import Settings
 from rhkh_ext.training import memory
 from rhkh_ext.training import trainer as trainer_module
@@ -23,20 +26,18 @@ def assert_same_weights(a, b):
     torch.testing.assert_close(a.model.state_dict(), b.model.state_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("subgraph", [False, True])
-def test_learns(hardware, subgraph):
-    history = fitted(
-        hardware, epochs=12, learning_rate=0.02, subgraph=subgraph, negatives=32
-    ).history
+@pytest.mark.parametrize("loss", ["softmax", "sampled"])
+def test_learns(hardware, loss):
+    history = fitted(hardware, epochs=12, learning_rate=0.02, loss=loss, negatives=32).history
     assert history[-1]["valid_mrr"] > 0.15  # chance is 0.02
     assert history[-1]["loss"] < history[0]["loss"]
 
 
-@pytest.mark.parametrize("subgraph", [False, True])
-def test_a_seed_repeats_a_run_and_leaves_torchs_generator_alone(hardware, threads, subgraph):
+@pytest.mark.parametrize("loss", ["softmax", "sampled"])
+def test_a_seed_repeats_a_run_and_leaves_torchs_generator_alone(hardware, threads, loss):
     threads(2)
     before = torch.get_rng_state()
-    first, second, other = (fitted(hardware, seed=s, subgraph=subgraph) for s in (5, 5, 6))
+    first, second, other = (fitted(hardware, seed=s, loss=loss) for s in (5, 5, 6))
     assert torch.equal(torch.get_rng_state(), before)
     assert_same_weights(first, second)
     assert not torch.equal(first.model.entities, other.model.entities)
@@ -76,9 +77,9 @@ def test_both_backends_give_the_same_gradients(hardware, changes):
         torch.testing.assert_close(run.step.gradients(first_batch(run)), native)
 
 
-@pytest.mark.parametrize("subgraph", [False, True])
-def test_padding_changes_nothing(subgraph):
-    run = trainer(**NO_DROPOUT, batch_size=1000, subgraph=subgraph, negatives=20_000)
+@pytest.mark.parametrize("loss", ["softmax", "sampled"])
+def test_padding_changes_nothing(loss):
+    run = trainer(**NO_DROPOUT, batch_size=1000, loss=loss, negatives=20_000)
     exact = [run.step.gradients(work) for work in run.batches(np.random.default_rng(0))]
     run.step.padded = True
     works = list(run.batches(np.random.default_rng(0)))
@@ -102,9 +103,9 @@ class HostReads(TorchDispatchMode):
         return op(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize("subgraph", [False, True])
-def test_a_padded_step_never_waits_for_the_device(monkeypatch, subgraph):
-    run = trainer(subgraph=subgraph)
+@pytest.mark.parametrize("loss", ["softmax", "sampled"])
+def test_a_padded_step_never_waits_for_the_device(monkeypatch, loss):
+    run = trainer(loss=loss)
     run.step.padded = True
     work, schedule = first_batch(run), coefficients(run.settings, torch.ones(1), 9)[0]
     with HostReads() as building_plans:
@@ -144,7 +145,7 @@ def test_one_cycle_warms_up_then_falls_to_nothing():
 def test_a_subgraph_that_holds_everything_gives_the_full_gradients(hardware, layers, fanout):
     shared = {**NO_DROPOUT, "layers": layers, "entity_bias": True}
     full = trainer(hardware, **shared)
-    sampled = trainer(hardware, **shared, subgraph=True, negatives=20_000, fanout=fanout)
+    sampled = trainer(hardware, **shared, loss="sampled", negatives=20_000, fanout=fanout)
     (want_loss, want), (loss, got) = (t.step.gradients(first_batch(t)) for t in (full, sampled))
     parameters = full.optimizer.parameters
     torch.testing.assert_close((loss, dense(got, parameters)), (want_loss, dense(want, parameters)))
@@ -153,7 +154,7 @@ def test_a_subgraph_that_holds_everything_gives_the_full_gradients(hardware, lay
 @pytest.mark.parametrize("padded", [False, True])
 def test_a_world_holds_the_batch_and_others_at_the_stated_chance(padded):
     torch.manual_seed(0)
-    subgraph, present = trainer(subgraph=True, negatives=60).step.subgraph, torch.tensor([3, 9, 3])
+    subgraph, present = trainer(loss="sampled", negatives=60).step.subgraph, torch.tensor([3, 9, 3])
     draws = [
         (subgraph._world_of_fixed_size if padded else subgraph._world)(present) for _ in range(300)
     ]
@@ -170,7 +171,7 @@ def test_a_job_that_cannot_fit_is_refused_before_it_starts(monkeypatch):
 
 
 def test_a_subgraph_step_updates_only_the_rows_it_read(hardware):
-    run = trainer(hardware, subgraph=True, negatives=2, fanout=1, batch_size=2)
+    run = trainer(hardware, loss="sampled", negatives=2, fanout=1, batch_size=2)
     before = run.model.entities.detach().clone()
     work = first_batch(run)
     run.step(work, coefficients(run.settings, torch.ones(1), 1)[0].to(hardware))
@@ -191,7 +192,7 @@ def test_a_subgraph_step_updates_only_the_rows_it_read(hardware):
         ({"learning_rate": "inf"}, "a number"),
         ({"entity_bias": "maybe"}, "true or false"),
         ({"activation": "gelu"}, "choose from"),
-        ({"subgraph": True, "loss": "bce"}, "subgraph=false"),
+        ({"fanout": 8, "loss": "bce"}, "fanout=0"),
     ],
 )
 def test_a_bad_setting_is_named(changes, message):
@@ -202,3 +203,19 @@ def test_a_bad_setting_is_named(changes, message):
 def test_settings_take_text():
     settings = Settings().replace({"dim": "64", "dropout": "1e-1", "entity_bias": "True"})
     assert (settings.dim, settings.dropout, settings.entity_bias) == (64, 0.1, True)
+
+
+@pytest.mark.parametrize(
+    ("entities", "changes", "expected"),
+    [
+        (256, {}, ("softmax", 0, 0)),
+        (9000, {}, ("sampled", 2048, 0)),
+        (200_001, {}, ("sampled", 2048, 128)),
+        (200_001, {"loss": "bce"}, ("bce", 0, 0)),
+        (200_001, {"fanout": 7, "negatives": 9}, ("sampled", 9, 7)),
+    ],
+)
+def test_the_default_loss_follows_the_size_of_the_graph(entities, changes, expected):
+    data = SimpleNamespace(train=small_world().train, num_entities=entities, benchmark=None)
+    settings = choose_settings(RHKH, data, "default", changes)
+    assert (settings.loss, settings.negatives, settings.fanout) == expected

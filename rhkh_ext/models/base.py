@@ -68,7 +68,7 @@ class Model(nn.Module):
             )
         self._graph, self.settings = graph, settings
         self._neighbours: Neighbours | None = None
-        self.focus: Sequence[Neighbourhood] | None = None  # for each layer, in a subgraph step
+        self.focus: Sequence[Neighbourhood] | None = None  # for each layer, in a sampled step
         dim = settings.dim
         self.entities = xavier_table(graph.num_entities, dim)  # spectra, if there are layers
         self.entity_bias = (

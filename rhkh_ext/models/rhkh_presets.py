@@ -26,7 +26,6 @@ PAPER = {
     "hidden_dropout": 0.0,
     "loss": "bce",
     "negatives": 2,
-    "subgraph": False,
     "optimizer": "adam",
     "learning_rate": 0.001,
     "entity_rate": 1.0,

@@ -1,4 +1,4 @@
-"""A batch's loss, by the name that `Settings.loss` gives."""
+"""A batch's loss, by the name that `Settings.loss` gives. `sampled` is in subgraph.py."""
 
 from __future__ import annotations
 
@@ -12,8 +12,6 @@ from rhkh_ext import ops
 from rhkh_ext.batch import Batch
 from rhkh_ext.models import Model
 from rhkh_ext.training import negatives
-
-_ABSENT = -1e30  # a score with no weight; -inf would give a row of them a NaN gradient
 
 
 def softmax(model: Model, table: Tensor, batch: Batch, shift: Tensor | None = None) -> Tensor:
@@ -30,26 +28,6 @@ def softmax(model: Model, table: Tensor, batch: Batch, shift: Tensor | None = No
         loss = ops.softmax_loss(queries, candidates, answers, bias=bias, label_smoothing=smoothing)
         terms.append(loss * ((answers >= 0).sum() / total))
     return torch.stack(terms).sum()
-
-
-def sampled(model: Model, table: Tensor, batch: Batch) -> Tensor:
-    """`softmax` over each query's answer and negatives that the batch shares."""
-    smoothing, count = model.settings.label_smoothing, model.settings.negatives
-    ids, is_answer = negatives.shared_negatives(
-        batch.entities, model.graph.num_entities, count or negatives.PER_BATCH
-    )
-    terms = []
-    for targets in model.targets(table, batch):
-        rows, queries, candidates, bias = targets
-        own, skipped = targets.scores_of(batch.entities[rows, None]), is_answer[rows]
-        rivals = ops.linear(
-            queries, ops.gather(candidates, ids).T, None if bias is None else ops.gather(bias, ids)
-        )
-        margins = rivals - own
-        log_sum = functional.softplus(margins.masked_fill(skipped, _ABSENT).logsumexp(1))
-        mean = margins.masked_fill(skipped, 0).sum(1) / (1 + len(ids) - skipped.sum(1))
-        terms.append(((log_sum - smoothing * mean) * (batch.answers[rows] >= 0)).sum())
-    return torch.stack(terms).sum() / (batch.answers >= 0).sum()
 
 
 def bce(model: Model, table: Tensor, batch: Batch) -> Tensor:
@@ -88,7 +66,6 @@ def _mean_over_facts(losses: Tensor, batch: Batch) -> Tensor:
 
 LOSSES: dict[str, Callable[[Model, Tensor, Batch], Tensor]] = {
     "softmax": softmax,
-    "sampled": sampled,
     "bce": bce,
     "contrastive": contrastive,
 }

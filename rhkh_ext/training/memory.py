@@ -21,7 +21,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt(3)
 def least_bytes(data: Dataset, settings: Settings) -> int:
     """A lower bound on the peak, so that no job which fits is refused. docs/scale.md derives it."""
     tables = 5  # the weights, two moments, the best weights, and a gradient or the encoded table
-    if not settings.subgraph:
+    if settings.loss != "sampled":
         tables += 4 * settings.layers
     positions = len(data.train.entities)
     total = tables * data.num_entities * settings.dim * 4 + 64 * positions
@@ -43,7 +43,7 @@ def capacity(device: torch.device) -> int:
 def check_fits(data: Dataset, settings: Settings, device: torch.device) -> None:
     needed, available = least_bytes(data, settings), capacity(device)
     if needed > available:
-        sampling = "" if settings.fanout else ", or set subgraph=true and fanout=128"
+        sampling = "" if settings.fanout else ", or set loss=sampled and fanout=128"
         raise UserError(
             f"training needs at least {needed / 1e9:,.1f} GB and {device} has "
             f"{available / 1e9:,.1f} GB: lower dim, now {settings.dim}{sampling}"

@@ -14,9 +14,3 @@ def answer_and_negatives(answers: Tensor, num_entities: int, count: int) -> Tens
     steps = torch.randint(1, max(num_entities, 2), (len(answers), 1 + count), device=answers.device)
     steps[:, 0].zero_()
     return (answers[:, None] + steps) % num_entities
-
-
-def shared_negatives(answers: Tensor, num_entities: int, count: int) -> tuple[Tensor, Tensor]:
-    """`count` entities for the whole batch, and for each answer which of them are not wrong."""
-    negatives = torch.randint(num_entities, (count,), device=answers.device)
-    return negatives, negatives == answers[:, None]

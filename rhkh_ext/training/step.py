@@ -38,7 +38,7 @@ class Step:
         self.device = device = model.entities.device
         precision = model.settings.precision
         self.bf16 = has_fast_bf16(device) if precision == "auto" else precision == "bf16"
-        self.subgraph = Subgraph(model) if model.settings.subgraph else None
+        self.subgraph = Subgraph(model) if model.settings.loss == "sampled" else None
         is_static = model.static_shapes and not model.settings.fanout and self.team.size == 1
         # A CUDA graph needs fixed shapes, so its batches are padded.
         self.padded = is_static and device.type == "cuda" and has_kernels(device)

@@ -1,4 +1,4 @@
-"""The training step for graphs with many entities.
+"""The `sampled` loss, for graphs with many entities.
 
 The batch's entities and some random ones form a small world. The step encodes those alone and
 takes the softmax over them. With a `fanout` it also samples their neighbours and updates only the
