@@ -39,7 +39,7 @@ class Kernel {
         threads_(launch.threads),
         bf16_(uses_bf16(op.precision)),
         learns_(op.grad_table != nullptr),
-        block_(round_up(divide_up(in_.count, divide_up(in_.count, kQueryBlock)), kLanes)),
+        block_(block_size(in_.count, 1)),
         stride_(padded(block_)),
         chunks_(divide_up(in_.candidates, kChunk)),
         parts_(parts_for(chunks_, 1, threads_)),

@@ -21,13 +21,18 @@ inline void add_bias(const float* bias, int64_t rows, int64_t count, float* scor
   }
 }
 
+// Blocks of nearly equal size, and equally many for each of `workers`.
+inline int64_t block_size(int64_t count, int64_t workers) {
+  return round_up(divide_up(count, round_up(divide_up(count, kQueryBlock), workers)), kLanes);
+}
+
 class ScoreStream {
  public:
   ScoreStream(const TargetScores& in, const Exclusions& exclude, const Launch& launch)
       : in_(in),
         exclude_(exclude),
         threads_(launch.threads),
-        block_(round_up(lesser(kQueryBlock, divide_up(greater(in.count, 1), threads_)), kLanes)),
+        block_(block_size(greater(in.count, 1), threads_)),
         workers_(lesser(threads_, divide_up(in.count, block_))),
         chunks_(divide_up(in.candidates, kChunk)),
         queries_(launch, workers_, packed_size(Precision::kFloat32, in.d, block_)),
