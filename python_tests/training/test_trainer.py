@@ -219,3 +219,13 @@ def test_the_default_loss_follows_the_size_of_the_graph(entities, changes, expec
     data = SimpleNamespace(train=small_world().train, num_entities=entities, benchmark=None)
     settings = choose_settings(RHKH, data, "default", changes)
     assert (settings.loss, settings.negatives, settings.fanout) == expected
+
+
+def test_the_best_preset_belongs_to_its_benchmark():
+    def epochs(benchmark):
+        data = SimpleNamespace(train=small_world().train, num_entities=256, benchmark=benchmark)
+        return choose_settings(RHKH, data, "best").epochs
+
+    assert epochs("FB-AUTO") == 40
+    with pytest.raises(UserError, match="no preset 'best' for this data"):
+        epochs(None)

@@ -41,6 +41,7 @@ PAPER = {
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": DEFAULT,
+    "best/FB-AUTO": {"filters": 8, "dropout": 0.3, "feature_dropout": 0.2, "epochs": 40},
     "paper": PAPER,
     "paper/JF17K": {"feature_dropout": 0.2},
 }
