@@ -12,6 +12,9 @@ from typing import Any
 
 from rhkh_ext.errors import UserError
 
+# These score and average whole facts. The other losses do so for each position.
+WHOLE_FACT_LOSSES = ("bce", "contrastive")
+
 
 def _number(default: float, low: float, high: float = math.inf) -> Any:
     return dataclasses.field(default=default, metadata={"range": (low, high)})

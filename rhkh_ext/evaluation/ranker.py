@@ -25,9 +25,9 @@ from rhkh_ext.ops.checks import as_ids, check_range
 from rhkh_ext.ops.nconve_scores_bound import RoughScorer
 from rhkh_ext.ops.overlap_evidence import Questions
 from rhkh_ext.ops.target_scores import Exclusions, Shifts
+from rhkh_ext.settings import WHOLE_FACT_LOSSES
 
 SCORINGS = ("target", "full")
-WHOLE_FACT_LOSSES = ("bce", "contrastive")
 
 # Takes a group of queries and their exclusions; gives tensors with a row for each.
 Consumer = Callable[[Group, Exclusions | None], tuple[Tensor, ...]]

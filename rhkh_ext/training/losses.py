@@ -69,4 +69,3 @@ LOSSES: dict[str, Callable[[Model, Tensor, Batch], Tensor]] = {
     "bce": bce,
     "contrastive": contrastive,
 }
-AVERAGED_OVER_FACTS = ("bce", "contrastive")  # the others average over positions

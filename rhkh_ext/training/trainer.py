@@ -20,8 +20,7 @@ from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.models import Model
-from rhkh_ext.settings import Settings
-from rhkh_ext.training.losses import AVERAGED_OVER_FACTS
+from rhkh_ext.settings import WHOLE_FACT_LOSSES, Settings
 from rhkh_ext.training.memory import check_fits, keep_freed_memory
 from rhkh_ext.training.optimizer import Optimizer, coefficients
 from rhkh_ext.training.step import Step, Work
@@ -150,9 +149,7 @@ class Trainer:
                 yield Work(ids, size)
             return
         ids = torch.from_numpy(order).to(self.device)
-        terms = (
-            np.arange(len(order) + 1) if self.settings.loss in AVERAGED_OVER_FACTS else positions
-        )
+        terms = np.arange(len(order) + 1) if self.settings.loss in WHOLE_FACT_LOSSES else positions
         for start, stop in itertools.pairwise(bounds.tolist()):
             share = team().share(stop - start)
             first, end = start + share.start, start + share.stop
