@@ -11,7 +11,7 @@ import numpy as np
 import rhkh_ext
 from benchmarks.timing import command_line, report, seconds_of
 from rhkh_ext import ops
-from rhkh_ext.ops.overlap_evidence import Questions
+from rhkh_ext.ops.fact_index import Questions
 from rhkh_ext.training.evidence import fit_evidence
 
 

@@ -20,7 +20,7 @@ from benchmarks.timing import Job, command_line, medians, peak_megabytes, report
 from rhkh_ext import ops
 from rhkh_ext.batch import Batch
 from rhkh_ext.data import Dataset, Facts, load_dataset, synthetic
-from rhkh_ext.evaluation.known import KnownAnswers, query_keys
+from rhkh_ext.evaluation.known import KnownAnswers
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.training.memory import capacity, keep_freed_memory
 
@@ -139,7 +139,7 @@ def rank(data: Dataset, device: torch.device, compiled: bool) -> Row:
         data.test if device.type == "cuda" else data.test[: len(data.test) // 8], graph
     )
     known = KnownAnswers(Facts.concatenate([data.train, data.valid, data.test]), graph)
-    ((_, (offsets, ids)),) = known.exclusions(query_keys(batch))
+    ((_, (offsets, ids)),) = known.exclusions(batch.query_keys())
     answers, count = batch.answers, len(batch.answers)
     queries, table = (torch.randn(n, DIM, device=device) for n in (count, data.num_entities))
 

@@ -11,6 +11,9 @@ from torch import Tensor
 from rhkh_ext.data.facts import Facts, offsets_of
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.ops import gather, leave_one_out
+from rhkh_ext.ops.scramble import scramble
+
+_FACTS_AT_ONCE = 1 << 20
 
 
 class Batch(NamedTuple):
@@ -46,6 +49,23 @@ class Batch(NamedTuple):
         arities = self.offsets.diff()
         firsts = gather(torch.nn.functional.pad(totals, (0, 1)), self.offsets[:-1])
         return firsts * (arities > 0) / arities.clamp(min=1)
+
+    def query_keys(self) -> Tensor:
+        """A 64-bit hash of each query: of its slot, and of the other entities in their places.
+
+        It is a sum over positions, so all of a fact's keys take time linear in its arity. A million
+        queries against a million facts meet a false match with odds of about 1 in 10^7.
+        """
+        places = self.slots << 32
+        terms = scramble(places + self.entities + 1)
+        totals = torch.nn.functional.pad(terms.cumsum(0), (1, 0))[self.offsets].diff()
+        return self.pick(totals[self.owners] - terms + scramble(places))
+
+
+def query_keys_of(facts: Facts, graph: Hypergraph) -> Tensor:
+    """`Batch.query_keys` for every position, with no batch as large as all of `facts`."""
+    starts = range(0, max(len(facts), 1), _FACTS_AT_ONCE)
+    return torch.cat([Batch.of(facts[i : i + _FACTS_AT_ONCE], graph).query_keys() for i in starts])
 
 
 class FactTable:

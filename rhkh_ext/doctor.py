@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from rhkh_ext import ops
-from rhkh_ext.batch import Batch
+from rhkh_ext.batch import Batch, query_keys_of
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.ops.backend import CUDA_COMPILED, has_fast_bf16
-from rhkh_ext.ops.overlap_evidence import FactIndex, Questions
+from rhkh_ext.ops.fact_index import FactIndex, Questions
+from rhkh_ext.ops.peer_evidence import AnswerIndex
 
 # Relative to the float64 twin. Rounding stays well below these, and a wrong kernel far above.
 TOLERANCES = {"float32": 1e-4, "bf16": 3e-2}
@@ -120,10 +121,15 @@ def _cases(device: torch.device) -> dict[str, Case]:
         ops.adaptive_step(parameter, grad, mean, square.abs_(), coefficients)
         return [parameter, mean, square]
 
-    def overlaps() -> list[Tensor]:
-        questions = Questions.of(Batch.of(graph.facts[:4], graph), hide_own=True)
-        found = ops.overlap_evidence(FactIndex.of(graph), questions, 100)
-        return [torch.cat(found) % 997]  # keys are too long for a float
+    questions = Questions.of(Batch.of(graph.facts[:4], graph), hide_own=True)
+    index, answered = FactIndex.of(graph), AnswerIndex.of(graph, query_keys_of(graph.facts, graph))
+
+    def lists(found: Sequence[Tensor]) -> list[Tensor]:
+        return [torch.cat([column % 997 for column in found])]  # keys are too long for a float
+
+    def merged() -> list[Tensor]:
+        offsets, ids, places = ops.merge_lists([(segments.cpu(), answers.cpu() % 3)] * 2)
+        return lists([offsets, ids, *places])
 
     def full_scores(images: Tensor, base: Tensor, readers: Tensor, *rest: Tensor) -> Tensor:
         shifts, filters, bias, projection, gain, offset = rest
@@ -138,6 +144,7 @@ def _cases(device: torch.device) -> dict[str, Case]:
         "fourier": (ops.fourier, [rows]),
         "leave_one_out": (lambda x: ops.leave_one_out(x, segments), [rows]),
         "linear": (ops.linear, [table, (_WIDTH, _WIDTH), vector]),
+        "merge_lists": (merged, []),
         "nconve_scores": (
             full_scores,
             [
@@ -153,7 +160,9 @@ def _cases(device: torch.device) -> dict[str, Case]:
             ],
         ),
         "norm_activate": (ops.norm_activate, [rows, vector, vector]),
-        "overlap_evidence": (overlaps, []),
+        "overlap_evidence": (lambda: lists(ops.overlap_evidence(index, questions, 100)), []),
+        "path_evidence": (lambda: lists(ops.path_evidence(index, questions, 3, 50)), []),
+        "peer_evidence": (lambda: lists(ops.peer_evidence(answered, questions)), []),
         "rank": (
             lambda q, t: ops.rank(q.round(), t.round(), answers, exclude=exclude),
             [rows, table],

@@ -59,6 +59,7 @@ class Settings:
     entity_rate: float = _number(1.0, 0)  # times learning_rate
     entity_momentum: float = _number(0.9, 0, 0.999)
     weight_decay: float = _number(0.0, 0)
+    averaging: float = _number(0.0, 0, 1)  # the share of all steps that the average remembers
     batch_size: int = _number(256, 1)
     epochs: int = _number(25, 1, 100_000)
 

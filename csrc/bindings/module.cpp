@@ -7,7 +7,7 @@ void bind_encoder(py::module_&);
 void bind_layers(py::module_&);
 void bind_nconve_scores(py::module_&);
 void bind_scoring(py::module_&);
-void bind_overlap_evidence(py::module_&);
+void bind_evidence(py::module_&);
 
 namespace {
 
@@ -43,7 +43,7 @@ PYBIND11_MODULE(_rhkh_native, module) {
   bind_layers(module);
   bind_nconve_scores(module);
   bind_scoring(module);
-  bind_overlap_evidence(module);
+  bind_evidence(module);
 }
 
 }  // namespace rhkh

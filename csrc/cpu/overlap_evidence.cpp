@@ -1,61 +1,9 @@
 #include "ops/overlap_evidence.h"
 
-#include <new>
-
-#include "cpu/parallel.h"
+#include "cpu/lists.h"
 
 namespace rhkh::RHKH_ISA {
 namespace {
-
-// Numbers distinct keys from 0, in order of arrival: a hash table that is at most half full.
-class Numbering {
- public:
-  struct Cell {
-    uint64_t key;
-    int32_t number, round;  // a cell of an earlier round is empty, so nothing is ever wiped
-  };
-
-  static int bits_for(int64_t keys) { return 64 - __builtin_clzll(2 * keys + 1); }
-
-  Numbering(const Launch& launch, int64_t most_keys) {
-    const int64_t cells = int64_t{1} << bits_for(most_keys);
-    cells_ = launch.scratch<Cell>(cells);
-    for (int64_t i = 0; i < cells; ++i) cells_[i].round = 0;
-  }
-
-  // Few keys use only the start of the table, which stays in cache.
-  void restart(int64_t most_keys) {
-    bits_ = bits_for(most_keys);
-    size_ = 0;
-    ++round_;
-  }
-
-  int32_t size() const { return size_; }
-
-  // Calls on_new(number) if the key is new.
-  template <class OnNew>
-  int32_t add(uint64_t key, const OnNew& on_new) {
-    Cell& cell = cell_of(key);
-    if (cell.round != round_) {
-      cell = {key, size_++, round_};
-      on_new(cell.number);
-    }
-    return cell.number;
-  }
-
- private:
-  Cell& cell_of(uint64_t key) const {
-    uint64_t at = key * 0x9E3779B97F4A7C15 >> (64 - bits_);
-    while (cells_[at].round == round_ && cells_[at].key != key) {
-      at = (at + 1) & ((uint64_t{1} << bits_) - 1);
-    }
-    return cells_[at];
-  }
-
-  Cell* cells_;
-  int bits_ = 1;
-  int32_t size_ = 0, round_ = 0;
-};
 
 // One thread's state. It writes a query's lists at the start of the query's room.
 class alignas(64) Walker {
@@ -98,13 +46,12 @@ class alignas(64) Walker {
 
   // The query's distinct entities, rarest first, and otherwise in the query's order.
   int64_t gather_given(const OpenFact& query) {
-    const int64_t* starts = op_.index.member_offsets;
     seen_.restart(query.end - query.begin);
     for (int64_t at = query.begin; at < query.end; ++at) {
       if (at == query.open) continue;
       const int64_t entity = op_.given[at];
       const int32_t i = seen_.add(entity, [&](int32_t fresh) {
-        given_[fresh] = {entity, starts[entity + 1] - starts[entity], 0};
+        given_[fresh] = {entity, op_.index.degree(entity), 0};
       });
       given_[i].places += scramble64(at - query.begin + 1);
     }
@@ -199,43 +146,29 @@ class alignas(64) Walker {
   int64_t fact_count_ = 0, start_ = 0;
 };
 
-// Closes the gaps of one list. Its items may point into another, whose offsets are then `bases`.
-template <class T>
-void close_gaps(const OverlapEvidence& op, const int64_t* offsets, T* list,
-                const int64_t* bases = nullptr) {
-  for (int64_t query = 0; query < op.count; ++query) {
-    T* items = list + offsets[query];
-    const int64_t size = offsets[query + 1] - offsets[query];
-    __builtin_memmove(items, list + query * op.room, size * sizeof(T));
-    if constexpr (sizeof(T) == sizeof(int32_t)) {
-      const int32_t base = bases ? bases[query] : 0;
-      for (int64_t i = 0; i < size; ++i) items[i] += base;
-    }
+// Makes items that count from their query's start in another list count from that list's start.
+void rebase(int64_t count, const int64_t* offsets, const int64_t* bases, int32_t* items) {
+  for (int64_t query = 0; query < count; ++query) {
+    for (int64_t i = offsets[query]; i < offsets[query + 1]; ++i) items[i] += bases[query];
   }
 }
 
 }  // namespace
 
 void run(Tag, const OverlapEvidence& op, const Launch& launch) {
-  constexpr int64_t kGrain = 8;
-  const int workers = parts_for(op.count, kGrain, launch.threads);
-  Walker* walkers = launch.scratch<Walker>(workers);
-  for (int worker = 0; worker < workers; ++worker) new (walkers + worker) Walker(op, launch);
-  parallel_ranges(op.count, kGrain, workers, [&](int64_t begin, int64_t end, int worker) {
-    for (int64_t query = begin; query < end; ++query) walkers[worker].walk(query);
-  });
-
+  walk_queries<Walker>(op, launch);
   int64_t *candidates = op.offsets, *patterns = candidates + op.count + 1;
   int64_t* links = patterns + op.count + 1;
   for (int64_t* offsets = candidates; offsets <= links; offsets += op.count + 1) {
-    offsets[0] = 0;
-    for (int64_t query = 0; query < op.count; ++query) offsets[query + 1] += offsets[query];
+    sizes_to_offsets(op.count, offsets);
   }
-  close_gaps(op, candidates, op.candidates);
-  close_gaps(op, patterns, op.patterns);
-  close_gaps(op, links, op.link_candidates, candidates);
-  close_gaps(op, links, op.link_patterns, patterns);
-  close_gaps(op, links, op.link_counts);
+  close_gaps(op.count, op.room, candidates, op.candidates);
+  close_gaps(op.count, op.room, patterns, op.patterns);
+  close_gaps(op.count, op.room, links, op.link_candidates);
+  close_gaps(op.count, op.room, links, op.link_patterns);
+  close_gaps(op.count, op.room, links, op.link_counts);
+  rebase(op.count, links, candidates, op.link_candidates);
+  rebase(op.count, links, patterns, op.link_patterns);
 }
 
 }  // namespace rhkh::RHKH_ISA

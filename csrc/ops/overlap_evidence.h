@@ -1,22 +1,8 @@
 #pragma once
 
-#include "ops/kernel.h"
+#include "ops/fact_index.h"
 
 namespace rhkh {
-
-// The training facts, and for each entity the ones that hold it. Python builds these in range.
-struct FactIndex {
-  const int64_t* offsets;         // (facts + 1): a fact's positions
-  const int64_t* entities;        // (positions)
-  const int64_t* slots;           // (positions)
-  const int64_t* member_offsets;  // (entities + 1)
-  const int64_t* members;         // entity e is in members[member_offsets[e]:member_offsets[e + 1]]
-};
-
-// A query is given[begin:end] without position `open`. It does not see fact `hidden`.
-struct OpenFact {
-  int64_t begin, end, open, slot, hidden;
-};
 
 // How a candidate is tied to a query.
 struct Pattern {
@@ -43,12 +29,5 @@ struct OverlapEvidence {
   int32_t *link_candidates, *link_patterns, *link_counts;
 };
 RHKH_CPU_KERNEL(OverlapEvidence)
-
-// SplitMix64's public-domain finaliser.
-RHKH_INLINE uint64_t scramble64(uint64_t x) {
-  x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
-  x = (x ^ x >> 27) * 0x94D049BB133111EB;
-  return x ^ x >> 31;
-}
 
 }  // namespace rhkh

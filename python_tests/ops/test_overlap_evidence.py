@@ -10,7 +10,8 @@ from rhkh_ext import ops
 from rhkh_ext.batch import Batch
 from rhkh_ext.data import Facts
 from rhkh_ext.hypergraph import Hypergraph
-from rhkh_ext.ops.overlap_evidence import FactIndex, Questions, twin
+from rhkh_ext.ops.fact_index import FactIndex, Questions
+from rhkh_ext.ops.overlap_evidence import twin
 
 LAST = slice(2, None, 3)  # positions of ternary facts
 

@@ -13,7 +13,7 @@ from rhkh_ext.evaluation import KnownAnswers, Ranker
 from rhkh_ext.evaluation import evidence as shifting
 from rhkh_ext.models import MODELS
 from rhkh_ext.models.evidence import Evidence
-from rhkh_ext.ops.overlap_evidence import Questions
+from rhkh_ext.ops.fact_index import Questions
 from rhkh_ext.training import evidence as fitting
 
 ENTITIES = 30

@@ -30,7 +30,7 @@ def completions(row, position, everything):
 def test_known_answers_are_the_other_completions(hardware, monkeypatch, arities, facts, most):
     monkeypatch.setattr(known, "MOST_IDS_AT_ONCE", most)
     graph = random_graph(arities, facts, 5, device=hardware)
-    keys, found = known.query_keys(Batch.of(graph.facts, graph)), []
+    keys, found = Batch.of(graph.facts, graph).query_keys(), []
     for rows, (offsets, ids) in KnownAnswers(graph.facts, graph).exclusions(keys):
         assert rows.start == len(found)
         found += [set(part.tolist()) for part in ids.split(offsets.diff().tolist())]

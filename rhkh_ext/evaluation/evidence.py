@@ -1,8 +1,8 @@
-"""Queries whose scores are a model's plus their candidates' overlap evidence."""
+"""Queries whose scores are a model's plus their candidates' evidence."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,11 +17,10 @@ from rhkh_ext.evaluation.sweep import Sweep
 from rhkh_ext.evaluation.target import TargetQueries
 from rhkh_ext.ops.backend import has_kernels
 from rhkh_ext.ops.rank import rank_scores
-from rhkh_ext.ops.target_scores import Exclusions, Shifts, check_finite, shifted, without
+from rhkh_ext.ops.target_scores import Exclusions, Shifts, check_finite, shifted
 from rhkh_ext.ops.topk import topk_scores
 
 SCORES_AT_ONCE = {"cpu": 1 << 22, "cuda": 1 << 25}
-RIVALS = 100  # without evidence, that `ranks_by_beta` counts; more hardly move a reciprocal rank
 
 
 @dataclass
@@ -67,37 +66,21 @@ class ShiftedQueries:
         return logs
 
     def scores_of(self, ids: Tensor) -> Tensor:
-        keys, values = self._sorted
-        wanted = (torch.arange(len(ids), device=ids.device)[:, None] << 32) + ids
-        places = torch.searchsorted(keys, wanted)
-        return self.plain.scores_of(ids) + values[places] * (keys[places] == wanted)
-
-    def ranks_by_beta(self, answers: Tensor, exclude: Exclusions | None, betas: Tensor) -> Tensor:
-        """Realistic ranks, `(queries, betas)`, with the shifts scaled by each of `betas`."""
-        ranks, betas = [], betas.to(self.shifts.values)
-        for rows, scores in score_blocks(self.plain):
-            shifts, own = Shifts(*rows_of(self.shifts, rows)), answers[rows, None]
-            owners, ids, values = shifts.owners, shifts.ids, shifts.values
-            own_values = scores.new_zeros(len(scores))
-            own_values.index_add_(0, owners, values * (ids == own[owners, 0]))
-            bars = scores.gather(1, own) + own_values[:, None] * betas
-
-            offsets, excluded = rows_of(exclude or (), rows) or (None, None)
-            scores = without(scores, offsets, excluded).scatter_(1, own, -torch.inf)
-            listed = scores[owners, ids, None] + values[:, None] * betas
-            scores[owners, ids] = -torch.inf
-            rest = scores.topk(min(RIVALS, scores.shape[1]), sorted=False).values
-            wins = _beats(rest[:, :, None], bars[:, None]).sum(1)
-            ranks.append(1 + wins.index_add_(0, owners, _beats(listed, bars[owners])))
-        return torch.cat(ranks)
+        return self.plain.scores_of(ids) + self._shifts_of(ids)
 
     @cached_property
-    def _sorted(self) -> tuple[Tensor, Tensor]:
-        """The shifts by query and id, then one that lies beyond them all."""
+    def _shifts_of(self) -> Callable[[Tensor], Tensor]:
+        """Looks up the shifts of `(queries, K)` ids."""
         keys, order = ((self.shifts.owners << 32) + self.shifts.ids).sort()
-        last = torch.iinfo(keys.dtype).max
+        keys = torch.cat([keys, keys.new_tensor([torch.iinfo(keys.dtype).max])])  # beyond them all
         values = functional.pad(self.shifts.values[order], (0, 1))
-        return torch.cat([keys, keys.new_tensor([last])]), values
+
+        def look_up(ids: Tensor) -> Tensor:
+            wanted = (torch.arange(len(ids), device=ids.device)[:, None] << 32) + ids
+            places = torch.searchsorted(keys, wanted)
+            return values[places] * (keys[places] == wanted)
+
+        return look_up
 
     def _blocks(self, shifts: Shifts, ids: Tensor | None = None) -> Iterator[tuple[slice, Tensor]]:
         for rows, scores in score_blocks(self.plain, ids):
@@ -127,11 +110,6 @@ def rows_of(lists: tuple[Tensor, ...], rows: slice) -> tuple[Tensor, ...]:
     offsets = lists[0][start : stop + 1]
     first, end = int(offsets[0]), int(offsets[-1])
     return offsets - first, *(column[first:end] for column in lists[1:])
-
-
-def _beats(rivals: Tensor, bars: Tensor) -> Tensor:
-    """1, 0, or a half for a tie."""
-    return ((rivals - bars).sign() + 1) / 2
 
 
 def _streams(like: Tensor) -> bool:

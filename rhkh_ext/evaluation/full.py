@@ -12,7 +12,6 @@ from torch import Tensor
 
 from rhkh_ext.batch import Batch, FactTable
 from rhkh_ext.data.facts import Facts
-from rhkh_ext.evaluation.known import query_keys
 from rhkh_ext.evaluation.queries import Group, among
 from rhkh_ext.evaluation.sweep import Sweep
 from rhkh_ext.models.base import Model
@@ -89,4 +88,4 @@ def full_groups(
             ids, rows = (torch.tensor(x, device=table.device) for x in (owners[block], block))
             queries = FullQueries(model, table, rough, stored, ids, arity, position)
             batch = queries.batch
-            yield Group(rows, batch.pick(batch.answers), query_keys(batch), queries)
+            yield Group(rows, batch.pick(batch.answers), batch.query_keys(), queries)

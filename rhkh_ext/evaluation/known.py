@@ -7,23 +7,19 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from rhkh_ext.batch import Batch
+from rhkh_ext.batch import query_keys_of
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.hypergraph import Hypergraph
-from rhkh_ext.ops.scramble import scramble
 from rhkh_ext.ops.target_scores import Exclusions
 
 MOST_IDS_AT_ONCE = 1 << 24  # every query of a hub lists all of its answers
-_FACTS_AT_ONCE = 1 << 20
 
 
 class KnownAnswers:
     """Every position of `facts`, sorted by its query's key, on the graph's device."""
 
     def __init__(self, facts: Facts, graph: Hypergraph) -> None:
-        starts = range(0, max(len(facts), 1), _FACTS_AT_ONCE)
-        keys = [query_keys(Batch.of(facts[i : i + _FACTS_AT_ONCE], graph)) for i in starts]
-        self._keys, order = torch.cat(keys).sort()
+        self._keys, order = query_keys_of(facts, graph).sort()
         self._answers = torch.tensor(facts.entities, device=graph.device)[order]
 
     def exclusions(self, keys: Tensor) -> Iterator[tuple[slice, Exclusions]]:
@@ -41,15 +37,3 @@ class KnownAnswers:
         shifts = (starts - offsets[:-1]).repeat_interleave(counts, output_size=total)
         ids = self._answers[shifts + torch.arange(total, device=keys.device)]
         yield slice(0, len(keys)), (offsets, ids)
-
-
-def query_keys(batch: Batch) -> Tensor:
-    """A 64-bit hash of each query: of its slot, and of the other entities in their places.
-
-    It is a sum over positions, so all of a fact's keys take time linear in its arity. A million
-    queries against a million facts meet a false match with odds of about 1 in 10^7.
-    """
-    places = batch.slots << 32
-    terms = scramble(places + batch.entities + 1)
-    totals = torch.nn.functional.pad(terms.cumsum(0), (1, 0))[batch.offsets].diff()
-    return batch.pick(totals[batch.owners] - terms + scramble(places))

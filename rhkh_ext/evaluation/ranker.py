@@ -17,14 +17,15 @@ from rhkh_ext.evaluation.full import FullQueries, full_groups
 from rhkh_ext.evaluation.known import KnownAnswers
 from rhkh_ext.evaluation.queries import Group, ids_at, topk_of_lists
 from rhkh_ext.evaluation.reranking import RerankedQueries
+from rhkh_ext.evaluation.rivals import margins
 from rhkh_ext.evaluation.target import target_groups
 from rhkh_ext.models.base import Model
 from rhkh_ext.models.evidence import Evidence
 from rhkh_ext.ops.backend import full_float32, has_fast_bf16, has_kernels
 from rhkh_ext.ops.checks import as_ids, check_range
 from rhkh_ext.ops.nconve_scores_bound import RoughScorer
-from rhkh_ext.ops.overlap_evidence import Questions
-from rhkh_ext.ops.target_scores import Exclusions, Shifts
+from rhkh_ext.ops.fact_index import Questions
+from rhkh_ext.ops.target_scores import Exclusions
 from rhkh_ext.settings import WHOLE_FACT_LOSSES
 
 SCORINGS = ("target", "full")
@@ -117,14 +118,15 @@ class Ranker:
         """Each answer's log-probability under a softmax over all entities."""
         return self._map(facts, None, lambda g, _: (g.queries.log_probabilities(g.answers),))[0]
 
-    def ranks_by_beta(self, facts: Facts, known: KnownAnswers, betas: Tensor) -> Tensor:
-        """`ShiftedQueries.ranks_by_beta`, for a ranker with evidence."""
+    def margins(self, facts: Facts, known: KnownAnswers, evidence: Evidence) -> Tensor:
+        """`rivals.margins` for each query, with each source of `evidence` apart."""
+        questions = Questions.of(Batch.of(facts, self.model.graph))
 
-        def ranks(group: Group, exclude: Exclusions | None) -> tuple[Tensor]:
-            assert isinstance(group.queries, ShiftedQueries)
-            return (group.queries.ranks_by_beta(group.answers, exclude, betas),)
+        def of_group(group: Group, exclude: Exclusions | None) -> tuple[Tensor]:
+            shifts = evidence.shifts_by_source(questions.pick(group.numbers.cpu()))
+            return (margins(group.queries, group.answers, exclude, shifts.to(self.table.device)),)
 
-        return self._map(facts, known, ranks)[0]
+        return self.with_evidence(None)._map(facts, known, of_group)[0]
 
     def _checked(self, candidates: Tensor, facts: Facts) -> Tensor:
         ids = torch.as_tensor(candidates, device=self.table.device)
@@ -143,7 +145,7 @@ class Ranker:
         questions = Questions.of(Batch.of(facts, self.model.graph))
         for group in self._model_groups(facts, None):
             shifts = self.evidence.shifts(questions.pick(group.numbers.cpu()))
-            shifts = Shifts(*(part.to(self.table.device) for part in shifts))
+            shifts = shifts.to(self.table.device)
             yield group._replace(queries=ShiftedQueries(group.queries, shifts))
 
     def _model_groups(self, facts: Facts, rough: RoughScorer | None) -> Iterator[Group]:

@@ -12,7 +12,6 @@ from torch import Tensor
 from rhkh_ext import ops
 from rhkh_ext.batch import Batch, FactTable
 from rhkh_ext.data.facts import Facts
-from rhkh_ext.evaluation.known import query_keys
 from rhkh_ext.evaluation.queries import Group, among
 from rhkh_ext.models.base import Model, Targets
 from rhkh_ext.ops.backend import has_kernels
@@ -54,7 +53,7 @@ class TargetQueries:
 def target_groups(model: Model, table: Tensor, facts: Facts) -> Iterator[Group]:
     first = 0
     for batch, wanted in _batches(model, table, facts):
-        answers, keys = batch.pick(batch.answers), query_keys(batch)
+        answers, keys = batch.pick(batch.answers), batch.query_keys()
         index = torch.arange(len(answers), device=answers.device)
         numbers = first + (index if wanted is None else wanted.cumsum(0) - 1)
         for targets in model.targets(table, batch):

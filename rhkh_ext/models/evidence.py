@@ -1,75 +1,122 @@
-"""Overlap evidence: a score for each entity that shares a training fact with a query's own.
+"""Evidence: a score for each entity that the training facts tie to a query's own.
 
-It is added to any model's score. docs/evidence.md explains it.
+It is added to any model's score. docs/evidence.md explains its three sources.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from rhkh_ext import ops
+from rhkh_ext.batch import query_keys_of
 from rhkh_ext.hypergraph import Hypergraph
-from rhkh_ext.ops.overlap_evidence import LIMIT, FactIndex, Overlaps, Questions, sums_by
+from rhkh_ext.ops.fact_index import FactIndex, Questions
+from rhkh_ext.ops.lists import sums_by
+from rhkh_ext.ops.overlap_evidence import LIMIT, Overlaps
+from rhkh_ext.ops.peer_evidence import AnswerIndex
 from rhkh_ext.ops.scramble import scramble
 from rhkh_ext.ops.target_scores import Shifts
 
 QUERIES_AT_ONCE = 256
+FAINT_PEERS = 0.03  # less likeness than this counts linearly, and more by its logarithm
+
+
+class Betas(NamedTuple):
+    """How strongly each source counts. One at 0 is not even gathered."""
+
+    beta: float = 1.0  # of overlaps
+    path_beta: float = 0.0
+    peer_beta: float = 0.0
 
 
 @dataclasses.dataclass(eq=False)
 class Evidence:
-    """`beta · Σ (w[pattern, 0] + w[pattern, 1] log count)` over a candidate's patterns.
-
-    A pattern's `w` is the sum of two rows of `weights`, found by hashing: its own, and that of its
-    kind, which speaks for patterns that are rare. Everything is on the CPU.
-    """
+    """Tables of weights have a power of two of rows, found by hashing. Everything is on the CPU."""
 
     graph: Hypergraph
-    weights: Tensor  # (a power of two, 2)
-    beta: float = 1.0
+    weights: Tensor  # (rows, 2), of overlap patterns
+    path_weights: Tensor  # (rows, 2)
+    betas: Betas = Betas()  # noqa: RUF009  (it is a tuple)
 
     @classmethod
     def blank(cls, graph: Hypergraph) -> Evidence:
         bits = min((64 * len(graph.entities)).bit_length(), 22)
-        return cls(graph, torch.zeros(1 << bits, 2))
+        return cls(graph, torch.zeros(1 << bits, 2), torch.zeros(1 << bits, 2))
 
     @classmethod
     def from_state(cls, graph: Hypergraph, state: Mapping[str, Tensor]) -> Evidence:
-        weights = torch.zeros(int(state["size"]), 2)
-        weights[state["rows"]] = state["weights"]
-        return cls(graph, weights, float(state["beta"]))
+        """A source that `state` does not mention is left out."""
+        tables = torch.zeros(2, int(state["size"]), 2)
+        for table, prefix in zip(tables, ("", "path_"), strict=True):
+            if f"{prefix}rows" in state:
+                table[state[f"{prefix}rows"]] = state[f"{prefix}weights"]
+        betas = Betas._make(float(state.get(name, 0)) for name in Betas._fields)
+        return cls(graph, tables[0], tables[1], betas)
 
     def state(self) -> dict[str, Tensor]:
-        rows = torch.nonzero(self.weights.any(1))[:, 0]
-        return {
-            "size": torch.tensor(len(self.weights)),
-            "rows": rows,
-            "weights": self.weights[rows],
-            "beta": torch.tensor(self.beta, dtype=torch.float64),
-        }
+        state = {k: torch.tensor(v, dtype=torch.float64) for k, v in self.betas._asdict().items()}
+        tables = {"": self.weights} | ({"path_": self.path_weights} if self.betas.path_beta else {})
+        for prefix, table in tables.items():
+            rows = torch.nonzero(table.any(1))[:, 0]
+            state |= {f"{prefix}rows": rows, f"{prefix}weights": table[rows]}
+        return state | {"size": torch.tensor(len(self.weights))}
 
     @cached_property
     def index(self) -> FactIndex:
         return FactIndex.of(self.graph)
 
+    @cached_property
+    def answers(self) -> AnswerIndex:
+        return AnswerIndex.of(self.graph, query_keys_of(self.graph.facts, self.graph))
+
     def shifts(self, questions: Questions) -> Shifts:
         """What to add to the scores of each query's candidates."""
+        return self._gathered(questions, sum)
+
+    def shifts_by_source(self, questions: Questions) -> Shifts:
+        """`shifts` whose values have a column for each source that counts."""
+        return self._gathered(questions, lambda columns: torch.stack(columns, 1))
+
+    def _gathered(self, questions: Questions, join: Callable[[list[Tensor]], object]) -> Shifts:
+        sources = zip(self.betas, (self._overlaps, self._paths, self._peers), strict=True)
+        betas, gatherers = zip(*(source for source in sources if source[0]), strict=True)
         counts, ids, values = [torch.zeros(1, dtype=torch.int64)], [], []
         for start in range(0, max(len(questions.slots), 1), QUERIES_AT_ONCE):
             some = questions.pick(slice(start, start + QUERIES_AT_ONCE))
-            found = ops.overlap_evidence(self.index, some)
-            counts.append(found.candidate_offsets.diff())
-            ids.append(found.candidates.clone())  # lets go of the op's spare room
-            values.append((self.beta * self.totals(found, self.rows(some, found))).float())
+            found = [gather(some) for gather in gatherers]
+            merged = ops.merge_lists([terms[:2] for terms in found])
+            # In float64, so that the order of the terms breaks no tie.
+            columns = [
+                beta * sums_by(places, terms.values, len(merged.ids))
+                for beta, terms, places in zip(betas, found, merged.places, strict=True)
+            ]
+            counts.append(merged.offsets.diff())
+            ids.append(merged.ids)
+            values.append(torch.as_tensor(join(columns), dtype=torch.float32))
         return Shifts(torch.cat(counts).cumsum(0), torch.cat(ids), torch.cat(values))
 
+    def _overlaps(self, questions: Questions) -> Shifts:
+        found = ops.overlap_evidence(self.index, questions)
+        totals = self.totals(found, self.rows(questions, found))
+        return Shifts(found.candidate_offsets, found.candidates, totals)
+
+    def _paths(self, questions: Questions) -> Shifts:
+        links = ops.path_evidence(self.index, questions)
+        return Shifts(*links[:2], self.path_terms(links.keys, links.strengths))
+
+    def _peers(self, questions: Questions) -> Shifts:
+        links = ops.peer_evidence(self.answers, questions)
+        return Shifts(*links[:2], (links.strengths / FAINT_PEERS).log1p_())
+
     def rows(self, questions: Questions, found: Overlaps) -> Tensor:
-        """The two rows of `weights` of each pattern, `(patterns, 2)`."""
+        """The two rows of `weights` of each overlap pattern, `(patterns, 2)`: its own, and that of
+        its kind, which speaks for patterns that are rare."""
         relations, arities = self._slot_table
         asking, slots = questions.slots.repeat_interleave(found.pattern_offsets.diff()), found.slots
         likeness = (relations[slots] == relations[asking]).long() + (slots == asking) + found.known
@@ -77,11 +124,20 @@ class Evidence:
         return scramble(torch.stack([found.keys, ~kinds], 1)) & (len(self.weights) - 1)
 
     def totals(self, found: Overlaps, rows: Tensor) -> Tensor:
-        """Each candidate's evidence before `beta`: in float64, so that the order breaks no tie."""
+        """`Σ (w[pattern, 0] + w[pattern, 1] log count)` for each candidate, in float64."""
         base, slope = self.weights[rows].sum(1).T.contiguous()
         terms = base.index_select(0, found.link_patterns).double()
         terms.addcmul_(slope.index_select(0, found.link_patterns), log_counts(found))
         return sums_by(found.link_candidates, terms, len(found.candidates))
+
+    def path_rows(self, keys: Tensor) -> Tensor:
+        return keys & (len(self.path_weights) - 1)
+
+    def path_terms(self, keys: Tensor, strengths: Tensor) -> Tensor:
+        """What each path link adds to its candidate, in float64."""
+        first, second = self.path_weights.index_select(0, self.path_rows(keys)).unbind(1)
+        root, fourth_root = path_features(strengths)
+        return root.mul_(first).add_(fourth_root.mul_(second))
 
     @cached_property
     def _slot_table(self) -> tuple[Tensor, Tensor]:
@@ -89,6 +145,11 @@ class Evidence:
         arities = torch.tensor([*self.graph.arities, 1])
         relations = torch.repeat_interleave(arities)
         return relations, arities[relations]
+
+
+def path_features(strengths: Tensor) -> tuple[Tensor, Tensor]:
+    root = strengths.sqrt()
+    return root, root.sqrt()
 
 
 def log_counts(found: Overlaps) -> Tensor:

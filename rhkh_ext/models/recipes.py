@@ -17,6 +17,7 @@ DEFAULT: dict[str, Any] = {
     "entity_momentum": 0.9,
     "schedule": "one-cycle",
     "weight_decay": 0.0,
+    "averaging": 0.0,
     "epochs": 15,
     "validate_every": 5,
 }

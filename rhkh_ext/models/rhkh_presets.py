@@ -32,6 +32,7 @@ PAPER = {
     "entity_momentum": 0.9,
     "schedule": "constant",
     "weight_decay": 0.0,
+    "averaging": 0.0,
     "batch_size": 256,
     "epochs": 500,
     "validate_every": 50,  # by full scoring, which is slow

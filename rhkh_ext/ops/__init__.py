@@ -12,9 +12,12 @@ from rhkh_ext.ops.fourier import fourier
 from rhkh_ext.ops.gather import gather
 from rhkh_ext.ops.leave_one_out import leave_one_out
 from rhkh_ext.ops.linear import linear
+from rhkh_ext.ops.merge_lists import merge_lists
 from rhkh_ext.ops.nconve_scores import Contexts, NConvEWeights, nconve_scores
 from rhkh_ext.ops.norm_activate import norm_activate
 from rhkh_ext.ops.overlap_evidence import overlap_evidence
+from rhkh_ext.ops.path_evidence import path_evidence
+from rhkh_ext.ops.peer_evidence import peer_evidence
 from rhkh_ext.ops.rank import rank
 from rhkh_ext.ops.rhnn_aggregate import rhnn_aggregate
 from rhkh_ext.ops.softmax_loss import log_probabilities, softmax_loss
@@ -33,9 +36,12 @@ __all__ = [
     "leave_one_out",
     "linear",
     "log_probabilities",
+    "merge_lists",
     "nconve_scores",
     "norm_activate",
     "overlap_evidence",
+    "path_evidence",
+    "peer_evidence",
     "rank",
     "rhnn_aggregate",
     "softmax_loss",

@@ -2,72 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from rhkh_ext.data.facts import ranges
-from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.ops.backend import has_kernels
 from rhkh_ext.ops.binding import launch
-from rhkh_ext.ops.checks import as_ids, check_range
+from rhkh_ext.ops.fact_index import CPU, FactIndex, Questions
+from rhkh_ext.ops.lists import expanded, numbered, offsets_by, running_totals, sums_by
 from rhkh_ext.ops.scramble import scramble
 
-if TYPE_CHECKING:
-    from rhkh_ext.batch import Batch
-
 LIMIT = 2048  # positions of training facts that one query may read
-_CPU = torch.device("cpu")
-
-
-class FactIndex(NamedTuple):
-    """A graph's facts, and for each entity the ones that hold it. It lives on the CPU."""
-
-    offsets: Tensor  # (facts + 1,)
-    entities: Tensor  # (positions,)
-    slots: Tensor  # (positions,)
-    member_offsets: Tensor  # (entities + 1,)
-    members: Tensor  # each entity's facts, in a fixed order that looks random
-
-    @classmethod
-    def of(cls, graph: Hypergraph) -> FactIndex:
-        entities, count = graph.entities.cpu(), max(len(graph.facts), 1)
-        # Shuffled, so that the first facts of a hub are a fair sample even of a sorted file.
-        shuffle = scramble(torch.arange(count)).argsort()
-        pairs = torch.unique(entities * count + shuffle.argsort()[graph.owners.cpu()])
-        return cls(
-            torch.tensor(graph.facts.offsets),
-            entities,
-            graph.slots.cpu(),
-            functional.pad(graph.degrees.cpu().cumsum(0), (1, 0)),
-            shuffle[pairs % count],
-        )
-
-
-class Questions(NamedTuple):
-    """Query `q` is `given[begins[q]:ends[q]]` without the position `opens[q]`."""
-
-    given: Tensor  # (positions,): entities
-    begins: Tensor  # (queries,), like the rest
-    ends: Tensor
-    opens: Tensor
-    slots: Tensor
-    hidden: Tensor  # a fact of the graph that the query does not see, or -1
-
-    @classmethod
-    def of(cls, batch: Batch, *, hide_own: bool = False) -> Questions:
-        """A batch's open positions, or all if none is. `hide_own` is for the graph's own facts."""
-        is_open = batch.answers < 0
-        asked = torch.nonzero(is_open == is_open.any())[:, 0]
-        owners = batch.owners[asked]
-        hidden = owners if hide_own else torch.full_like(owners, -1)
-        columns = batch.offsets[owners], batch.offsets[owners + 1], asked, batch.slots[asked]
-        return cls(*(tensor.cpu() for tensor in (batch.entities, *columns, hidden)))
-
-    def pick(self, rows: Tensor | slice) -> Questions:
-        return Questions(self.given, *(column[rows] for column in self[1:]))
 
 
 class Overlaps(NamedTuple):
@@ -105,26 +51,19 @@ def overlap_evidence(index: FactIndex, queries: Questions, limit: int = LIMIT) -
     memory is of the order of `queries × limit`.
     """
     op, count = "overlap_evidence", len(queries.slots)
-    given = as_ids(op, "given", queries.given, _CPU, None)
-    names = Questions._fields[1:]
-    columns = [as_ids(op, name, getattr(queries, name), _CPU, count) for name in names]
-    queries = Questions(given, *columns)
-    check_range(op, "given", given, 0, len(index.member_offsets) - 1)
-    check_range(op, "begins", queries.begins, 0, len(given))
-    check_range(op, "ends", queries.ends, 1, len(given) + 1)
-    if ((queries.opens < queries.begins) | (queries.opens >= queries.ends)).any():
-        raise ValueError(f"{op}: an open position lies outside its fact")
+    queries = queries.checked(op, index.num_entities)
     if limit < 0:
         raise ValueError(f"{op}: limit is {limit}, below 0")
-    if not has_kernels(_CPU):
+    if not has_kernels(CPU):
         return twin(index, queries, limit)
 
-    room = limit + (int((queries.ends - queries.begins).max()) if count else 1)
+    room = limit + queries.longest
     offsets = torch.empty(3, count + 1, dtype=torch.int64)
     candidates = torch.empty(count, room, dtype=torch.int64)
     patterns = torch.empty(count * room, 4, dtype=torch.int64)
     links = torch.empty(3, count * room, dtype=torch.int32)
-    launch(op, *index, given, torch.stack(columns, 1), limit, offsets, candidates, patterns, links)
+    outputs = offsets, candidates, patterns, links
+    launch(op, *index, queries.given, queries.as_rows(), limit, *outputs)
     sizes = offsets[:, -1].tolist()
     lists = [candidates.view(-1)[: sizes[0]], *patterns[: sizes[1]].T, *links[:, : sizes[2]]]
     return Overlaps._make([*offsets, *lists])
@@ -132,13 +71,13 @@ def overlap_evidence(index: FactIndex, queries: Questions, limit: int = LIMIT) -
 
 def twin(index: FactIndex, queries: Questions, limit: int) -> Overlaps:
     seen = sightings(index, queries, limit)
-    candidate, candidates = _number(seen.queries << 32 | seen.candidates)
-    pattern, patterns = _number(seen.queries << 32 | seen.keys.unique(return_inverse=True)[1])
-    link, links = _number(pattern << 32 | candidate)
-    bounds = torch.arange(len(queries.slots) + 1)
+    candidate, candidates = numbered(seen.queries << 32 | seen.candidates)
+    pattern, patterns = numbered(seen.queries << 32 | seen.keys.unique(return_inverse=True)[1])
+    link, links = numbered(pattern << 32 | candidate)
+    count = len(queries.slots)
     return Overlaps._make(
         [
-            *(torch.searchsorted(seen.queries[i], bounds) for i in (candidates, patterns, links)),
+            *(offsets_by(seen.queries[i], count) for i in (candidates, patterns, links)),
             seen.candidates[candidates],
             *(column[patterns] for column in (seen.keys, seen.slots, seen.shared, seen.known)),
             *(column.int() for column in (candidate[links], pattern[links], link.bincount())),
@@ -149,29 +88,27 @@ def twin(index: FactIndex, queries: Questions, limit: int) -> Overlaps:
 def sightings(index: FactIndex, queries: Questions, limit: int = LIMIT) -> Sightings:
     """What `overlap_evidence` counts, query after query."""
     # Each query's distinct entities, with a hash of their places in it.
-    at, asker = _ranges(queries.begins, queries.ends - queries.begins)
-    is_given = at != queries.opens[asker]
-    at, asker = at[is_given], asker[is_given]
-    which, firsts = _number(asker << 32 | queries.given[at])
+    at, asker = queries.given_places()
+    which, firsts = numbered(asker << 32 | queries.given[at])
     places = sums_by(which, scramble(at - queries.begins[asker] + 1), len(firsts))
     own, holder = queries.given[at][firsts], asker[firsts]
-    degrees = index.member_offsets[own + 1] - index.member_offsets[own]
+    degrees = index.degrees(own)
     order = (holder << 32 | degrees).argsort(stable=True)
     own, holder, places, degrees = own[order], holder[order], places[order], degrees[order]
 
     # Their facts, as far as the limit allows. Lists that start beyond it are not even opened.
     lengths = degrees.clamp(max=limit)
-    lengths *= _running(holder, (lengths - 1).clamp(min=0)) - lengths <= limit
-    at, source = _ranges(index.member_offsets[own], lengths)
+    lengths *= running_totals(holder, (lengths - 1).clamp(min=0)) - lengths <= limit
+    at, source = expanded(index.member_offsets[own], lengths)
     facts, reader = index.members[at], holder[source]
     is_seen = facts != queries.hidden[reader]
     arities = index.offsets[facts + 1] - index.offsets[facts]
-    kept = torch.nonzero(is_seen & (_running(reader, arities * is_seen) <= limit))[:, 0]
-    kept = kept[_number(reader[kept] << 32 | facts[kept])[1]]
+    kept = torch.nonzero(is_seen & (running_totals(reader, arities * is_seen) <= limit))[:, 0]
+    kept = kept[numbered(reader[kept] << 32 | facts[kept])[1]]
     facts, reader = facts[kept], reader[kept]
 
     # Each position of those facts, and which of the query's entities it holds.
-    at, owners = _ranges(index.offsets[facts], arities[kept])
+    at, owners = expanded(index.offsets[facts], arities[kept])
     entities, slots, asker = index.entities[at], index.slots[at], reader[owners]
     stored, order = (holder << 32 | own).sort()
     match = torch.searchsorted(stored, asker << 32 | entities).clamp(max=len(stored) - 1)
@@ -194,28 +131,3 @@ def sightings(index: FactIndex, queries: Questions, limit: int = LIMIT) -> Sight
     order = both[0].argsort(stable=True)
     seen = Sightings._make(column[order] for column in both)
     return seen._replace(keys=seen.keys + (queries.slots[seen.queries] << 32))
-
-
-def _number(values: Tensor) -> tuple[Tensor, Tensor]:
-    """Numbers distinct values in order of first appearance. Also says where each first stands."""
-    distinct, inverse = torch.unique(values, return_inverse=True)
-    places = torch.arange(len(values))
-    firsts = torch.full_like(distinct, len(values)).scatter_reduce(0, inverse, places, "amin")
-    firsts, order = firsts.sort()
-    return order.argsort()[inverse], firsts
-
-
-def _ranges(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """`ranges`, and the range that each item is from."""
-    items = torch.from_numpy(ranges(starts.numpy(), lengths.numpy()))
-    return items, torch.repeat_interleave(lengths)
-
-
-def _running(groups: Tensor, values: Tensor) -> Tensor:
-    """The running total within each of the rising `groups`."""
-    totals = values.cumsum(0)
-    return totals - (totals - values)[torch.searchsorted(groups, groups)]
-
-
-def sums_by(groups: Tensor, values: Tensor, count: int) -> Tensor:
-    return values.new_zeros(count).index_add_(0, groups, values)

@@ -25,6 +25,9 @@ class Shifts(NamedTuple):
     def owners(self) -> Tensor:
         return torch.repeat_interleave(self.offsets.diff(), output_size=len(self.ids))
 
+    def to(self, device: torch.device) -> Shifts:
+        return Shifts(*(part.to(device) for part in self))
+
 
 def prepare(
     op: str, queries: Tensor, table: Tensor, bias: Tensor | None

@@ -1,7 +1,8 @@
-"""The training facts behind a candidate's overlap evidence."""
+"""The training facts behind a candidate's evidence."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,35 +12,72 @@ from rhkh_ext import ops
 from rhkh_ext.batch import Batch
 from rhkh_ext.data import Facts, Vocabulary
 from rhkh_ext.models.evidence import Evidence
-from rhkh_ext.ops.overlap_evidence import Questions, sightings
+from rhkh_ext.ops.fact_index import Questions
+from rhkh_ext.ops.overlap_evidence import sightings
+from rhkh_ext.ops.path_evidence import walk
+from rhkh_ext.ops.peer_evidence import votes
+
+Support = Iterator[tuple[int, int]]  # candidates with a fact each, the strongest first
 
 
 class Explanation(NamedTuple):
     evidence: float  # this much of the score; the rest is the model's
-    fact_count: int  # facts found that hold the candidate and one of the query's entities
+    fact_count: int  # facts found that tie the candidate to the query
     facts: list[list[str]]  # the strongest of them, each as its relation and entities
 
 
 def explain(
     evidence: Evidence, vocabulary: Vocabulary, query: Facts, candidates: list[int], most: int
 ) -> Iterator[Explanation]:
-    """Facts go by their pattern's weight, then by how many entities they share with the query."""
+    """The source that adds most to a candidate's score lists its facts first."""
     questions = Questions.of(Batch.of(query, evidence.graph))
+    supports: list[defaultdict[int, list[int]]] = []
+    for beta, source in zip(evidence.betas, (_overlaps, _paths, _peers), strict=True):
+        if beta:
+            supports.append(defaultdict(list))
+            for candidate, fact in source(evidence, questions):
+                supports[-1][candidate].append(fact)
+    _, ids, values = evidence.shifts_by_source(questions)
+    shifts_of = dict(zip(ids.tolist(), values.tolist(), strict=True))
+    for candidate in candidates:
+        shifts = shifts_of.get(candidate, [0.0] * len(supports))
+        ranked = sorted(zip(shifts, supports, strict=True), key=lambda pair: -pair[0])
+        facts = list(dict.fromkeys(fact for _, support in ranked for fact in support[candidate]))
+        named = [_named(evidence.graph.facts, fact, vocabulary) for fact in facts[:most]]
+        yield Explanation(sum(shifts), len(facts), named)
+
+
+def _overlaps(evidence: Evidence, questions: Questions) -> Support:
+    """Facts go by their pattern's weight, then by how many entities they share with the query."""
     found = ops.overlap_evidence(evidence.index, questions)
     weights = evidence.weights[evidence.rows(questions, found)].sum(1)[:, 0]
     weight_of = dict(zip(found.keys.tolist(), weights.tolist(), strict=True))
-    _, ids, values = evidence.shifts(questions)
-    shift_of = dict(zip(ids.tolist(), values.tolist(), strict=True))
+    seen = torch.stack(sightings(evidence.index, questions), 1).tolist()
+    ranked = sorted(
+        (-known, -weight_of[key], -shared, fact, entity)
+        for _, entity, key, _, shared, known, fact in seen
+        if fact >= 0
+    )
+    return ((entity, fact) for *_, fact, entity in ranked)
 
-    ranked: dict[int, list[tuple[int, float, int, int]]] = {}
-    seen = sightings(evidence.index, questions)
-    for _, entity, key, _, shared, known, fact in torch.stack(seen, 1).tolist():
-        if fact >= 0:
-            ranked.setdefault(entity, []).append((-known, -weight_of[key], -shared, fact))
-    for candidate in candidates:
-        facts = list(dict.fromkeys(fact for *_, fact in sorted(ranked.get(candidate, []))))
-        named = [_named(evidence.graph.facts, fact, vocabulary) for fact in facts[:most]]
-        yield Explanation(shift_of.get(candidate, 0.0), len(facts), named)
+
+def _paths(evidence: Evidence, questions: Questions) -> Support:
+    """For each link in a candidate's favour, one chain of facts, from the query outwards."""
+    chains: list[list[int]] = []
+    ranked: list[tuple[float, int, list[int]]] = []
+    for hop, ends in enumerate(walk(evidence.index, questions)):
+        steps = zip(ends.parents.tolist(), ends.facts.tolist(), strict=True)
+        chains = [[*(chains[parent] if hop else ()), fact] for parent, fact in steps]
+        if hop:
+            terms = evidence.path_terms(ends.keys, ends.strengths)
+            ranked += zip((-terms).tolist(), ends.entities.tolist(), chains, strict=True)
+    return ((entity, fact) for cost, entity, chain in sorted(ranked) if cost < 0 for fact in chain)
+
+
+def _peers(evidence: Evidence, questions: Questions) -> Support:
+    """The facts in which a candidate answers one of the query's peers."""
+    places, graph = votes(evidence.answers, questions).places, evidence.graph
+    return zip(graph.entities[places].tolist(), graph.owners[places].tolist(), strict=True)
 
 
 def _named(facts: Facts, fact: int, vocabulary: Vocabulary) -> list[str]:

@@ -30,7 +30,7 @@ from rhkh_ext.runs import files
 from rhkh_ext.runs.recipe import Recipe
 from rhkh_ext.training.trainer import Record
 
-FORMAT, VERSION = "rhkh_ext run", 1
+FORMAT, VERSION = "rhkh_ext run", 2  # version 1 is the same, with fewer settings and tensors
 MANIFEST, VOCABULARY, FACTS = "run.json", "vocabulary.json", "facts.safetensors"
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 METRICS, HISTORY, EVIDENCE = "metrics.json", "history.jsonl", "evidence.safetensors"
@@ -70,10 +70,10 @@ class RunFolder:
         manifest = files.read_json(path)
         if manifest.get("format") != FORMAT:
             raise UserError(f"{self.path} is not a run: another program wrote its {MANIFEST}")
-        if manifest.get("version") != VERSION:
+        if manifest.get("version") not in range(1, VERSION + 1):
             raise UserError(
                 f"{self.path} has format version {manifest.get('version')}, and this rhkh_ext "
-                f"reads version {VERSION}: use the release that wrote it"
+                f"reads up to version {VERSION}: use the release that wrote it"
             )
         with files.reading(path):
             kinds = {"id": str, "model": str, "preset": str, "settings": dict, "data": dict}
@@ -207,7 +207,7 @@ class RunFolder:
         return draft
 
     def amend(self, recipe: Recipe) -> None:
-        files.write_json(self.path / MANIFEST, self.manifest() | recipe.to_json())
+        files.write_json(self.path / MANIFEST, self.manifest() | recipe.to_json() | {"version": VERSION})
 
     def take_over(self) -> None:
         """Makes the successor this folder's run."""

@@ -21,6 +21,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt(3)
 def least_bytes(data: Dataset, settings: Settings) -> int:
     """A lower bound on the peak, so that no job which fits is refused. docs/scale.md derives it."""
     tables = 5  # the weights, two moments, the best weights, and a gradient or the encoded table
+    tables += settings.averaging > 0
     if settings.loss != "sampled":
         tables += 4 * settings.layers
     positions = len(data.train.entities)

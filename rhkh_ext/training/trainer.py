@@ -21,6 +21,7 @@ from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.models import Model
 from rhkh_ext.settings import WHOLE_FACT_LOSSES, Settings
+from rhkh_ext.training.averaging import Average
 from rhkh_ext.training.memory import check_fits, keep_freed_memory
 from rhkh_ext.training.optimizer import Optimizer, coefficients
 from rhkh_ext.training.step import Step, Work
@@ -51,6 +52,8 @@ class Trainer:
         self.optimizer = Optimizer(self.model)
         self.step = Step(self.model, self.optimizer)
         self.steps_per_epoch = math.ceil(len(data.train) / settings.batch_size)
+        memory = settings.averaging * settings.epochs * self.steps_per_epoch
+        self.average = Average(self.model, memory, self.steps_per_epoch)
         self.history: list[Record] = []
         self.best_weights: dict[str, Tensor] = {}
         splits = [data.train, data.valid, data.test]
@@ -79,12 +82,13 @@ class Trainer:
             loss = self.train_epoch(epoch, on_step)
             record = {"epoch": epoch, "loss": loss, "seconds": time.perf_counter() - start}
             is_due = epoch % self.settings.validate_every == 0 or epoch == self.settings.epochs
-            if is_due and len(self.valid_facts):
-                metrics = evaluate(Ranker(self.model), self.valid_facts, self.known)
-                record["valid_mrr"] = metrics["mrr"]
-            self.history.append(record)
-            if self.best_epoch == epoch:
-                self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
+            with self.average.in_place():
+                if is_due and len(self.valid_facts):
+                    metrics = evaluate(Ranker(self.model), self.valid_facts, self.known)
+                    record["valid_mrr"] = metrics["mrr"]
+                self.history.append(record)
+                if self.best_epoch == epoch:
+                    self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
             yield record
 
     def restore_best(self) -> None:
@@ -99,8 +103,9 @@ class Trainer:
         total = torch.zeros((), device=self.device)
         self.model.train()
         with self._seeded(epoch) as random:
-            for work, step_coefficients in zip(self.batches(random), schedule, strict=True):
-                total += self.step(work, step_coefficients)
+            for step, work, rates in zip(steps.tolist(), self.batches(random), schedule, strict=True):
+                total += self.step(work, rates)
+                self.average.after_step(step)
                 if on_step:
                     on_step()
         extremes = [torch.stack(p.detach().aminmax()) for p in self.model.parameters() if p.numel()]
@@ -134,6 +139,7 @@ class Trainer:
             "model": self.model.state_dict(),
             "mean": self.optimizer.means,
             "square": self.optimizer.squares,
+            "average": self.average.weights,
         }
 
     def batches(self, random: np.random.Generator) -> Iterator[Work]:

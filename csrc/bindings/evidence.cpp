@@ -1,0 +1,97 @@
+// Bindings of the ops that gather evidence from the training facts.
+#include "bindings/call.h"
+#include "ops/merge_lists.h"
+#include "ops/overlap_evidence.h"
+#include "ops/path_evidence.h"
+#include "ops/peer_evidence.h"
+
+namespace rhkh {
+namespace {
+
+const int64_t* id_list(Call& call, const char* name, const Tensor& tensor) {
+  return call.dense<int64_t>(name, tensor, {tensor.size(0)});
+}
+
+FactIndex fact_index(Call& call, Tensor offsets, Tensor entities, Tensor slots,
+                     Tensor member_offsets, Tensor members) {
+  return {id_list(call, "fact offsets", offsets), id_list(call, "entities", entities),
+          call.dense<int64_t>("slots", slots, {entities.size(0)}),
+          id_list(call, "member offsets", member_offsets), id_list(call, "members", members)};
+}
+
+const OpenFact* open_facts(Call& call, Tensor queries) {
+  const Call::Shape shape{queries.size(0), sizeof(OpenFact) / sizeof(int64_t)};
+  return reinterpret_cast<OpenFact*>(call.dense<int64_t>("queries", queries, shape));
+}
+
+Links links_for(Call& call, int64_t count, Tensor offsets, Tensor candidates, Tensor keys,
+                Tensor strengths) {
+  const int64_t room = candidates.size(1);
+  call.require(room <= INT32_MAX / 4, "the limit is too high");
+  return {room, call.dense<int64_t>("offsets", offsets, {count + 1}),
+          call.dense<int64_t>("candidates", candidates, {count, room}),
+          call.dense<int64_t>("keys", keys, {count, room}),
+          call.dense<double>("strengths", strengths, {count, room})};
+}
+
+}  // namespace
+
+void bind_evidence(py::module_& module) {
+  module.attr("most_peer_positions") = kMostPeerPositions;
+
+  module.def("overlap_evidence", [](Call& call, Tensor fact_offsets, Tensor entities, Tensor slots,
+                                    Tensor member_offsets, Tensor members, Tensor given,
+                                    Tensor queries, int64_t limit, Tensor offsets,
+                                    Tensor candidates, Tensor patterns, Tensor links) {
+    const int64_t count = queries.size(0), room = candidates.size(1), total = count * room;
+    call.require(limit >= 0 && limit < room, "limit must be from 0 to below the room");
+    call.require(total <= INT32_MAX, "there are too many queries for one call");
+    static_assert(sizeof(Pattern) == 4 * sizeof(int64_t));
+    int32_t* link_rows = call.dense<int32_t>("links", links, {3, total});
+    call.run(OverlapEvidence{
+        fact_index(call, fact_offsets, entities, slots, member_offsets, members), count, limit,
+        room, id_list(call, "given", given), open_facts(call, queries),
+        call.dense<int64_t>("offsets", offsets, {3, count + 1}),
+        call.dense<int64_t>("candidates", candidates, {count, room}),
+        reinterpret_cast<Pattern*>(call.dense<int64_t>("patterns", patterns, {total, 4})),
+        link_rows, link_rows + total, link_rows + 2 * total});
+  });
+
+  module.def("path_evidence", [](Call& call, Tensor fact_offsets, Tensor entities, Tensor slots,
+                                 Tensor member_offsets, Tensor members, Tensor given,
+                                 Tensor queries, int64_t hops, int64_t limit, int64_t longest,
+                                 Tensor offsets, Tensor candidates, Tensor keys, Tensor strengths) {
+    const int64_t count = queries.size(0);
+    const Links links = links_for(call, count, offsets, candidates, keys, strengths);
+    call.require(hops >= 2 && limit >= 0 && links.room == (hops - 1) * limit,
+                 "the room must be (hops - 1) * limit");
+    call.run(PathEvidence{fact_index(call, fact_offsets, entities, slots, member_offsets, members),
+                          count, hops, limit, longest, id_list(call, "given", given),
+                          open_facts(call, queries), links});
+  });
+
+  module.def("peer_evidence", [](Call& call, Tensor entities, Tensor asked, Tensor answer_offsets,
+                                 Tensor places, Tensor queries, int64_t width, Tensor offsets,
+                                 Tensor candidates, Tensor keys, Tensor strengths) {
+    const int64_t count = queries.size(0), positions = entities.size(0);
+    const AnswerIndex index{id_list(call, "entities", entities),
+                            call.dense<int64_t>("asked", asked, {positions}),
+                            id_list(call, "answer offsets", answer_offsets),
+                            call.dense<int64_t>("places", places, {positions})};
+    call.run(PeerEvidence{index, count, width, open_facts(call, queries),
+                          links_for(call, count, offsets, candidates, keys, strengths)});
+  });
+
+  module.def("merge_lists", [](Call& call, Tensor offsets, Tensor ids, Tensor merged_offsets,
+                               Tensor merged, Tensor places) {
+    const int64_t sources = offsets.size(0), rows = offsets.size(1) - 1, total = ids.size(0);
+    call.require(rows >= 0 && total <= INT32_MAX, "the lists have no offsets, or are too long");
+    call.run(MergeLists{sources, rows, call.dense<int64_t>("offsets", offsets, {sources, rows + 1}),
+                        id_list(call, "ids", ids),
+                        call.dense<int64_t>("merged offsets", merged_offsets, {rows + 1}),
+                        call.dense<int64_t>("merged", merged, {total}),
+                        call.dense<int64_t>("places", places, {total})});
+  });
+}
+
+}  // namespace rhkh

@@ -1,0 +1,140 @@
+// Builds a list of unknown length for each query: in its own room first, then closed up.
+#pragma once
+
+#include <new>
+
+#include "cpu/parallel.h"
+#include "ops/fact_index.h"
+
+namespace rhkh::RHKH_ISA {
+
+// Numbers distinct keys from 0, in order of arrival: a hash table that is at most half full.
+class Numbering {
+ public:
+  struct Cell {
+    uint64_t key;
+    int32_t number, round;  // a cell of an earlier round is empty, so nothing is ever wiped
+  };
+
+  static int bits_for(int64_t keys) { return 64 - __builtin_clzll(2 * keys + 1); }
+
+  Numbering(const Launch& launch, int64_t most_keys) {
+    const int64_t cells = int64_t{1} << bits_for(most_keys);
+    cells_ = launch.scratch<Cell>(cells);
+    for (int64_t i = 0; i < cells; ++i) cells_[i].round = 0;
+  }
+
+  // Few keys use only the start of the table, which stays in cache.
+  void restart(int64_t most_keys) {
+    bits_ = bits_for(most_keys);
+    size_ = 0;
+    ++round_;
+  }
+
+  int32_t size() const { return size_; }
+
+  bool has(uint64_t key) const { return cell_of(key).round == round_; }
+
+  // Calls on_new(number) if the key is new.
+  template <class OnNew>
+  int32_t add(uint64_t key, const OnNew& on_new) {
+    Cell& cell = cell_of(key);
+    if (cell.round != round_) {
+      cell = {key, size_++, round_};
+      on_new(cell.number);
+    }
+    return cell.number;
+  }
+
+ private:
+  Cell& cell_of(uint64_t key) const {
+    uint64_t at = key * 0x9E3779B97F4A7C15 >> (64 - bits_);
+    while (cells_[at].round == round_ && cells_[at].key != key) {
+      at = (at + 1) & ((uint64_t{1} << bits_) - 1);
+    }
+    return cells_[at];
+  }
+
+  Cell* cells_;
+  int bits_ = 1;
+  int32_t size_ = 0, round_ = 0;
+};
+
+// Calls walk(query) for each query, on a Walker(op, launch) that no other thread uses.
+template <class Walker, class Op>
+void walk_queries(const Op& op, const Launch& launch) {
+  constexpr int64_t kGrain = 8;
+  const int workers = parts_for(op.count, kGrain, launch.threads);
+  Walker* walkers = launch.scratch<Walker>(workers);
+  for (int worker = 0; worker < workers; ++worker) new (walkers + worker) Walker(op, launch);
+  parallel_ranges(op.count, kGrain, workers, [&](int64_t begin, int64_t end, int worker) {
+    for (int64_t query = begin; query < end; ++query) walkers[worker].walk(query);
+  });
+}
+
+// Takes each query's size in offsets[query + 1].
+inline void sizes_to_offsets(int64_t count, int64_t* offsets) {
+  offsets[0] = 0;
+  for (int64_t query = 0; query < count; ++query) offsets[query + 1] += offsets[query];
+}
+
+template <class T>
+void close_gaps(int64_t count, int64_t room, const int64_t* offsets, T* list) {
+  for (int64_t query = 0; query < count; ++query) {
+    const int64_t size = offsets[query + 1] - offsets[query];
+    if (size) __builtin_memmove(list + offsets[query], list + query * room, size * sizeof(T));
+  }
+}
+
+inline void close_gaps(int64_t count, const Links& links) {
+  sizes_to_offsets(count, links.offsets);
+  close_gaps(count, links.room, links.offsets, links.candidates);
+  close_gaps(count, links.room, links.offsets, links.keys);
+  close_gaps(count, links.room, links.offsets, links.strengths);
+}
+
+// Gives up items from the highest priority down, and of equal ones the earliest. Only those that
+// are taken cost a logarithm.
+class Queue {
+ public:
+  Queue(const Launch& launch, int64_t most) : heap_(launch.scratch<Item>(most)) {}
+
+  template <class Priority>
+  void restart(int32_t size, const Priority& priority_of) {
+    size_ = size;
+    for (int32_t i = 0; i < size; ++i) heap_[i] = {priority_of(i), i};
+    for (int32_t i = size / 2 - 1; i >= 0; --i) sink(i, heap_[i]);
+  }
+
+  bool empty() const { return size_ == 0; }
+
+  int32_t take() {
+    const int32_t first = heap_[0].number;
+    sink(0, heap_[--size_]);
+    return first;
+  }
+
+ private:
+  struct Item {
+    double priority;
+    int32_t number;
+
+    bool precedes(const Item& other) const {
+      return priority > other.priority || (priority == other.priority && number < other.number);
+    }
+  };
+
+  void sink(int32_t at, Item item) {
+    for (int32_t child = 2 * at + 1; child < size_; at = child, child = 2 * at + 1) {
+      child += child + 1 < size_ && heap_[child + 1].precedes(heap_[child]);
+      if (!heap_[child].precedes(item)) break;
+      heap_[at] = heap_[child];
+    }
+    heap_[at] = item;
+  }
+
+  Item* heap_;
+  int32_t size_ = 0;
+};
+
+}  // namespace rhkh::RHKH_ISA

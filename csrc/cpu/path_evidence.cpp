@@ -1,0 +1,105 @@
+#include "ops/path_evidence.h"
+
+#include "cpu/lists.h"
+
+namespace rhkh::RHKH_ISA {
+namespace {
+
+class alignas(64) Walker {
+ public:
+  Walker(const PathEvidence& op, const Launch& launch)
+      : op_(op),
+        from_(launch.scratch<End>(op.limit + op.longest)),
+        to_(launch.scratch<End>(op.limit + op.longest)),
+        queue_(launch, op.limit + op.longest),
+        given_(launch, kSparse * op.longest),
+        reached_(launch, op.limit) {}
+
+  void walk(int64_t number) {
+    const OpenFact& query = op_.queries[number];
+    int32_t count = start(query);
+    int64_t at = number * op_.links.room;
+    for (int64_t hop = 1; hop <= op_.hops; ++hop) {
+      End* ends = to_;
+      to_ = from_;
+      from_ = ends;
+      go_on(query, count, hop == 1);
+      count = reached_.size();
+      for (int32_t i = 0; hop > 1 && i < count; ++i, ++at) {
+        op_.links.candidates[at] = to_[i].entity;
+        op_.links.keys[at] = to_[i].key;
+        op_.links.strengths[at] = to_[i].strength;
+      }
+    }
+    op_.links.offsets[number + 1] = at - number * op_.links.room;
+  }
+
+ private:
+  static constexpr int64_t kSparse = 16;  // so that a miss, which is usual, is a predicted branch
+
+  // Where some paths end, and the last fact of the first of them.
+  struct End {
+    int64_t entity, fact;
+    uint64_t key;
+    double strength;
+  };
+
+  int32_t start(const OpenFact& query) {
+    int32_t count = 0;
+    given_.restart(kSparse * (query.end - query.begin));
+    for (int64_t at = query.begin; at < query.end; ++at) {
+      if (at == query.open) continue;
+      given_.add(op_.given[at], [](int32_t) {});
+      to_[count++] = {op_.given[at], -1, scramble64(~((query.slot << 32) + at - query.begin)), 1};
+    }
+    return count;
+  }
+
+  void go_on(const OpenFact& query, int32_t count, bool is_first) {
+    const FactIndex& index = op_.index;
+    queue_.restart(count, [&](int32_t i) {
+      return from_[i].strength / greater(index.degree(from_[i].entity), 1);
+    });
+    reached_.restart(op_.limit);
+    for (int64_t spent = 0; !queue_.empty();) {
+      const End& from = from_[queue_.take()];
+      const int64_t degree = index.degree(from.entity);
+      const double strength = is_first ? 1 : from.strength / __builtin_sqrt(degree);
+      const int64_t* members = index.members + index.member_offsets[from.entity];
+      for (int64_t m = 0; m < degree; ++m) {
+        const int64_t fact = members[m];
+        if (fact == query.hidden || fact == from.fact) continue;
+        if ((spent += index.offsets[fact + 1] - index.offsets[fact]) > op_.limit) return;
+        cross(from, fact, strength);
+      }
+    }
+  }
+
+  void cross(const End& from, int64_t fact, double strength) {
+    const FactIndex& index = op_.index;
+    const int64_t begin = index.offsets[fact], end = index.offsets[fact + 1];
+    int64_t entry = begin;
+    while (index.entities[entry] != from.entity) ++entry;
+    for (int64_t at = begin; at < end; ++at) {
+      const int64_t entity = index.entities[at];
+      if (entity == from.entity || given_.has(entity)) continue;
+      const uint64_t key = scramble64(from.key + (index.slots[entry] << 32) + index.slots[at]);
+      const auto begin_end = [&](int32_t fresh) { to_[fresh] = {entity, fact, key, 0}; };
+      to_[reached_.add(key + entity, begin_end)].strength += strength;
+    }
+  }
+
+  const PathEvidence& op_;
+  End *from_, *to_;
+  Queue queue_;
+  Numbering given_, reached_;
+};
+
+}  // namespace
+
+void run(Tag, const PathEvidence& op, const Launch& launch) {
+  walk_queries<Walker>(op, launch);
+  close_gaps(op.count, op.links);
+}
+
+}  // namespace rhkh::RHKH_ISA

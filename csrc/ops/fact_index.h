@@ -1,0 +1,41 @@
+// What the kernels that walk from a query into the training facts share.
+#pragma once
+
+#include "ops/kernel.h"
+
+namespace rhkh {
+
+// The training facts, and for each entity the ones that hold it. Python builds these in range.
+struct FactIndex {
+  const int64_t* offsets;         // (facts + 1): a fact's positions
+  const int64_t* entities;        // (positions)
+  const int64_t* slots;           // (positions)
+  const int64_t* member_offsets;  // (entities + 1)
+  const int64_t* members;         // entity e is in members[member_offsets[e]:member_offsets[e + 1]]
+
+  RHKH_INLINE int64_t degree(int64_t entity) const {
+    return member_offsets[entity + 1] - member_offsets[entity];
+  }
+};
+
+// A query is given[begin:end] without position `open`. It does not see fact `hidden`.
+struct OpenFact {
+  int64_t begin, end, open, slot, hidden, key;
+};
+
+// A list for each query, one after another. A link is one way in which a query reaches a candidate.
+struct Links {
+  int64_t room;      // the most links of one query; each array has that much for every query
+  int64_t* offsets;  // (queries + 1)
+  int64_t *candidates, *keys;
+  double* strengths;
+};
+
+// SplitMix64's public-domain finaliser.
+RHKH_INLINE uint64_t scramble64(uint64_t x) {
+  x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
+  x = (x ^ x >> 27) * 0x94D049BB133111EB;
+  return x ^ x >> 31;
+}
+
+}  // namespace rhkh

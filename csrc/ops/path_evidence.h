@@ -1,0 +1,22 @@
+#pragma once
+
+#include "ops/fact_index.h"
+
+namespace rhkh {
+
+// Walks `hops` facts out from each query's entities, never back to them or straight back through
+// the same fact. Paths that end at one entity after the same slots join into one link, whose key
+// is a hash of those slots. Passing an entity divides a path's strength by the root of its degree.
+//
+// A hop goes on from the links with the most strength for each of their entity's facts, until the
+// next fact would pass `limit` positions. The first hop's links are left out of the result.
+struct PathEvidence {
+  FactIndex index;
+  int64_t count, hops, limit, longest;  // `longest` is the largest arity of a query
+  const int64_t* given;
+  const OpenFact* queries;  // (count)
+  Links links;              // with room for (hops - 1) * limit
+};
+RHKH_CPU_KERNEL(PathEvidence)
+
+}  // namespace rhkh
