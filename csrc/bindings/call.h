@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "bindings/dispatch.h"
@@ -25,8 +27,8 @@ class Call {
         launch_{std::max(threads, 1), reinterpret_cast<void*>(stream), &Call::scratch, nullptr},
         allocate_(std::move(allocate)) {}
 
-  void require(bool condition, const std::string& problem) const {
-    if (!condition) throw std::invalid_argument(op_ + ": " + problem);
+  void require(bool condition, std::string_view problem) const {
+    if (!condition) throw std::invalid_argument(op_ + ": " + std::string(problem));
   }
 
   template <class T = float>
@@ -87,16 +89,26 @@ class Call {
 
   static void* scratch(void* owner, int64_t bytes) {
     auto& call = *static_cast<Call*>(owner);
+    if (call.device_ < 0 && bytes <= kSmallScratch) {
+      return call.small_buffers_.emplace_back(new Line[bytes / sizeof(Line) + 1]).get();
+    }
     const py::gil_scoped_acquire locked;
     const py::object& buffer = call.buffers_.emplace_back(call.allocate_(bytes));
     return reinterpret_cast<void*>(buffer.attr("data_ptr")().cast<std::uintptr_t>());
   }
+
+  // Asking torch for so little would cost more than the kernel that needs it.
+  static constexpr int64_t kSmallScratch = 1 << 18;
+  struct alignas(64) Line {
+    char bytes[64];
+  };
 
   std::string op_;
   int device_;
   Launch launch_;
   py::function allocate_;
   std::vector<py::object> buffers_;
+  std::vector<std::unique_ptr<Line[]>> small_buffers_;
 };
 
 inline Precision precision_of(bool bf16) {

@@ -27,16 +27,27 @@ Upcoming share_of(Upcoming whole, int64_t row, int64_t rows, int64_t total) {
   return {whole.data + whole.count * row / total, whole.count * rows / total};
 }
 
+// Packing the weights would take longer than multiplying so few rows by them.
+bool reads_in_place(Precision precision, const Matrix& x, const Matrix& weights) {
+  return x.rows <= 2 * kTileRows && !uses_bf16(precision) && weights.col_stride == 1 &&
+         weights.cols % kLanes == 0;
+}
+
 void multiply_blocks(Precision precision, const Matrix& x, const Matrix& weight, const Output& out,
                      Word* left_buffer, Word* right_buffer) {
   // Blocks of equal depth. An empty sum takes one round too, which writes the addend.
   const int64_t total = greater(x.cols, 1);
   const int64_t step = round_up(divide_up(total, divide_up(total, kDepthBlock)), 2);
-  for (int64_t col = 0; col < weight.cols; col += kColBlock) {
-    const int64_t cols = lesser(kColBlock, weight.cols - col);
+  for (int64_t col = 0, cols; col < weight.cols; col += cols) {
+    cols = lesser(kColBlock, weight.cols - col);
+    const int64_t whole = cols / kLanes * kLanes;  // the rest is then a block of its own
+    if (whole && reads_in_place(precision, x, weight.block(0, col, 0, whole))) cols = whole;
     for (int64_t from = 0; from < total; from += step) {
       const int64_t depth = lesser(step, x.cols - from), next_depth = next_size(from, step, x.cols);
-      const Right right = pack_right(precision, weight.block(from, col, depth, cols), right_buffer);
+      const Matrix block = weight.block(from, col, depth, cols);
+      const Right right = reads_in_place(precision, x, block)
+                              ? Right{block.data, cols, block.row_stride, precision}
+                              : pack_right(precision, block, right_buffer);
       const Upcoming next_weight = upcoming(weight.block(from + depth, col, next_depth, cols));
       const Upcoming next_x = upcoming(x.block(0, from + depth, x.rows, next_depth));
       for (int64_t row = 0; row < x.rows; row += kRowBlock) {

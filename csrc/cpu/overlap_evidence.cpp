@@ -50,9 +50,8 @@ class alignas(64) Walker {
     for (int64_t at = query.begin; at < query.end; ++at) {
       if (at == query.open) continue;
       const int64_t entity = op_.given[at];
-      const int32_t i = seen_.add(entity, [&](int32_t fresh) {
-        given_[fresh] = {entity, op_.index.degree(entity), 0};
-      });
+      const int32_t i = seen_.add(
+          entity, [&](int32_t fresh) { given_[fresh] = {entity, op_.index.degree(entity), 0}; });
       given_[i].places += scramble64(at - query.begin + 1);
     }
     given_count_ = seen_.size();

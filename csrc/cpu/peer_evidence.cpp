@@ -60,8 +60,8 @@ class alignas(64) Walker {
   void read_answers(int64_t start, int64_t own) {
     const Links& links = op_.links;
     const auto likeness_of = [&](int32_t i) {
-      const double shared = peers_[i].shared;
-      return shared * shared / (own * answers(peers_[i].query));
+      const double shared = peers_[i].shared, size = answers(peers_[i].query);
+      return shared * shared * shared / (own * size * size);
     };
     queue_.restart(met_.size(), likeness_of);
     for (int64_t taken = 0, spent = 0; taken < op_.width && !queue_.empty(); ++taken) {
@@ -72,11 +72,12 @@ class alignas(64) Walker {
       for (int64_t j = 0, count = answers(peer.query); j < count; ++j) {
         if (++spent > links.room) return;
         const int64_t entity = op_.index.entities[own_places[j]];
-        const int32_t link = links_.add(entity * kMostPeerPositions + peer.position, [&](int32_t n) {
-          links.candidates[start + n] = entity;
-          links.keys[start + n] = peer.position;
-          links.strengths[start + n] = 0;
-        });
+        const int32_t link =
+            links_.add(entity * kMostPeerPositions + peer.position, [&](int32_t n) {
+              links.candidates[start + n] = entity;
+              links.keys[start + n] = peer.position;
+              links.strengths[start + n] = 0;
+            });
         links.strengths[start + link] += likeness;
       }
     }

@@ -32,7 +32,7 @@ struct Launch {
   void* owner;
 
   // Uninitialised, 64-byte aligned memory on the op's device, valid for all work that the call
-  // starts. It comes from torch's allocator and may throw: call it outside parallel regions.
+  // starts. It may call into Python and may throw: call it outside parallel regions.
   template <class T>
   RHKH_INLINE T* scratch(int64_t count) const {
     return static_cast<T*>(allocate(owner, count * int64_t{sizeof(T)}));

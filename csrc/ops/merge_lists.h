@@ -10,7 +10,7 @@ struct MergeLists {
   int64_t sources, rows;
   const int64_t* offsets;  // (sources, rows + 1): into `ids`, rising throughout
   const int64_t* ids;
-  int64_t* merged_offsets;  // (rows + 1)
+  int64_t* merged_offsets;   // (rows + 1)
   int64_t *merged, *places;  // each as long as `ids`
 };
 RHKH_CPU_KERNEL(MergeLists)

@@ -8,12 +8,13 @@ namespace rhkh {
 struct AnswerIndex {
   const int64_t* entities;  // (positions)
   const int64_t* asked;     // (positions): the query that it answers
-  const int64_t* offsets;   // (queries + 1): query q is answered at places[offsets[q]:offsets[q + 1]]
+  const int64_t*
+      offsets;  // (queries + 1): query q is answered at places[offsets[q]:offsets[q + 1]]
   const int64_t* places;
 };
 
 // A peer differs from a query in one given entity, and shares an answer with it. Its likeness is
-// shared² / (the query's answers × its own), counted over the first `width` items of each list.
+// shared³ / (the query's answers × its own²), counted over the first `width` items of each list.
 //
 // The `width` likest peers each add their likeness to their answers, until `links.room` of those
 // are read. A link's key is the position at which its peers differ.

@@ -6,18 +6,14 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from python_tests.ops.oracle import random_graph
+from python_tests.ops.walks import GRAPHS, assert_kernels_give, questions_of
 from rhkh_ext import ops
-from rhkh_ext.batch import Batch
 from rhkh_ext.data import Facts
 from rhkh_ext.hypergraph import Hypergraph
-from rhkh_ext.ops.fact_index import FactIndex, Questions
+from rhkh_ext.ops.fact_index import FactIndex
 from rhkh_ext.ops.overlap_evidence import twin
 
 LAST = slice(2, None, 3)  # positions of ternary facts
-
-
-def questions_of(facts, graph, hide=False):
-    return Questions.of(Batch.of(facts, graph), hide_own=hide)
 
 
 def links_of(found, query):
@@ -31,19 +27,7 @@ def links_of(found, query):
     return counts
 
 
-def assert_same(found, expected):
-    for name, got, want in zip(found._fields, found, expected, strict=True):
-        assert got.dtype == want.dtype and torch.equal(got, want), name
-
-
-@given(
-    arities=st.lists(st.sampled_from([2, 3, 4, 9]), min_size=1, max_size=3),
-    facts=st.integers(0, 80),
-    entities=st.integers(1, 60),
-    limit=st.sampled_from([0, 5, 40, 2048]),
-    hide=st.booleans(),
-    workers=st.sampled_from([1, 2]),
-)
+@given(**GRAPHS, limit=st.sampled_from([0, 5, 40, 2048]), hide=st.booleans())
 @example(arities=[67, 2], facts=40, entities=300, limit=500, hide=True, workers=2)
 def test_matches_twin_on_every_instruction_set(
     threads, arities, facts, entities, limit, hide, workers
@@ -52,9 +36,7 @@ def test_matches_twin_on_every_instruction_set(
     index, questions = FactIndex.of(graph), questions_of(graph.facts, graph, hide).pick(slice(20))
     expected = twin(index, questions, limit)
     threads(workers)
-    for isa in ops.available_isas():
-        with ops.use_backend("native"), ops.use_isa(isa):
-            assert_same(ops.overlap_evidence(index, questions, limit), expected)
+    assert_kernels_give(expected, lambda: ops.overlap_evidence(index, questions, limit))
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
@@ -106,9 +88,10 @@ def test_a_hub_is_sampled_evenly_and_after_the_rare_entity():
     ("column", "value", "error"),
     [("given", 9, IndexError), ("ends", 99, IndexError), ("opens", 99, ValueError)],
 )
-def test_refuses_what_would_read_out_of_bounds(column, value, error):
+@pytest.mark.parametrize("op", ["overlap_evidence", "path_evidence"])
+def test_refuses_what_would_read_out_of_bounds(op, column, value, error):
     graph = random_graph([2], 5, 9)
     questions = questions_of(graph.facts, graph)
     wrong = questions._replace(**{column: torch.full_like(getattr(questions, column), value)})
-    with pytest.raises(error, match="overlap_evidence"):
-        ops.overlap_evidence(FactIndex.of(graph), wrong)
+    with pytest.raises(error, match=op):
+        getattr(ops, op)(FactIndex.of(graph), wrong)

@@ -22,6 +22,12 @@ DIFFERENTIABLE = [
 ALL = [*DIFFERENTIABLE, "nconve_scores", "rank", "topk"]
 
 
+@pytest.fixture(autouse=True)
+def kernels_even_for_tiny_calls():
+    with ops.use_backend("native"):
+        yield
+
+
 def case(name, device, rows=6):
     """A call of the op on floating-point tensors alone, and those tensors."""
     graph = random_graph([2, 3, 9], 2 * rows, rows, device=device)
@@ -176,3 +182,37 @@ def test_the_native_backend_refuses_what_has_no_kernel():
     x = normal(2, 4).double()
     with ops.use_backend("native"), pytest.raises(ValueError, match="no kernels for"):
         ops.circular_correlation(x, x)
+
+
+@pytest.mark.parametrize("name", ["linear", "norm_activate", "softmax_loss"])
+def test_auto_gives_only_tiny_calls_to_the_twin(name):
+    for rows, is_kernel in (2, False), (100_000, True):
+        function, inputs = case(name, "cpu", rows)
+        with ops.use_backend("auto"), Recorder() as recorder:
+            function(*(x.requires_grad_() for x in inputs))
+        assert bool(recorder.calls) == is_kernel
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_the_short_cut_gives_what_the_dispatcher_gives(hardware, name):
+    function, inputs = case(name, hardware)
+    with Recorder():
+        dispatched = with_gradients(function, inputs, torch.float32)
+    direct = with_gradients(function, inputs, torch.float32)
+    torch.testing.assert_close(direct, dispatched, rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop", "ignore:.*jit.trace")
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_tracers_transforms_profilers_and_subclasses_see_the_operator():
+    class Marked(torch.Tensor):
+        pass
+
+    x, other = normal(2, 6, 5)
+    expected = ops.fourier(other)
+    assert torch.equal(torch.jit.trace(ops.fourier, x)(other), expected)
+    assert torch.equal(torch.vmap(ops.fourier)(torch.stack([x, other]))[1], expected)
+    assert type(ops.fourier(other.as_subclass(Marked))) is Marked
+    with torch.autograd.profiler.profile() as profile:
+        ops.fourier(x)
+    assert "rhkh::fourier" in {event.name for event in profile.function_events}

@@ -12,9 +12,10 @@ from rhkh_ext import Batch, Facts, Settings, ops
 from rhkh_ext.evaluation import KnownAnswers, Ranker
 from rhkh_ext.evaluation import evidence as shifting
 from rhkh_ext.models import MODELS
-from rhkh_ext.models.evidence import Evidence
+from rhkh_ext.models.evidence import Betas, Evidence
 from rhkh_ext.ops.fact_index import Questions
-from rhkh_ext.training import evidence as fitting
+from rhkh_ext.training import evidence as choosing
+from rhkh_ext.training import evidence_weights as fitting
 
 ENTITIES = 30
 
@@ -27,7 +28,7 @@ def graph():
 
 @pytest.fixture(scope="module")
 def evidence(graph):
-    return Evidence(graph, normal(4096, 2) / 2, beta=0.7)
+    return Evidence(graph, normal(4096, 2) / 2, normal(4096, 2, seed=1) / 20, Betas(0.7, 0.5, 0.3))
 
 
 @pytest.fixture(scope="module")
@@ -81,20 +82,22 @@ def test_every_question_sees_the_same_sum(
         rivals = ranker.topk(facts, ENTITIES, known)[0]
         filtered = 1 + (rivals > scores[ids == answers][:, None]).sum(1)
         assert torch.equal(ranker.rank(facts, known)[0], filtered)
-        by_beta = ranker.ranks_by_beta(facts, known, torch.tensor([0.0, 1.0]))
-        assert by_beta.T.tolist() == [plain.rank(facts, known)[0].tolist(), filtered.tolist()]
+        margins = plain.margins(facts, known, evidence)
+        assert torch.equal(1 + (margins[..., 0] > 0).sum(1), plain.rank(facts, known)[0])
+        assert torch.equal(1 + (margins.sum(2) > 0).sum(1), filtered)
         assert ranker.rank(facts[:0])[0].shape == (0,)
 
 
-def test_the_gradient_is_that_of_the_masked_softmax_over_all_entities(graph, evidence):
+@pytest.mark.parametrize("path_beta", [0, 1])
+def test_the_gradient_is_that_of_the_masked_softmax_over_all_entities(
+    graph, evidence, monkeypatch, path_beta
+):
+    monkeypatch.setattr(fitting, "NEGLIGIBLE", 0)
     questions = Questions.of(Batch.of(graph.facts, graph), hide_own=True)
-    found = ops.overlap_evidence(evidence.index, questions)
-    rows, grads = fitting.gradient(evidence, fitting.SlotPrior(graph), questions, found)
+    rows, grads = fitting.gradients(evidence, fitting.SlotPrior(graph), questions)[path_beta]
 
-    leaf = dataclasses.replace(evidence, weights=evidence.weights.clone().requires_grad_())
-    owners = torch.repeat_interleave(found.candidate_offsets.diff())
-    logits = torch.zeros(len(graph.slots), ENTITIES, dtype=torch.float64)
-    logits[owners, found.candidates] = leaf.totals(found, leaf.rows(questions, found))
+    tables = [table.clone().requires_grad_() for table in (evidence.weights, evidence.path_weights)]
+    logits = dense(Evidence(graph, *tables, Betas(1, path_beta)).shifts(questions)).double()
     answers = torch.nn.functional.one_hot(graph.entities, ENTITIES).double()
     counts = (graph.slots[:, None] == graph.slots).double() @ answers
     floor = (fitting.NEWCOMERS * counts.sum(1, keepdim=True) + 1) / ENTITIES
@@ -107,7 +110,7 @@ def test_the_gradient_is_that_of_the_masked_softmax_over_all_entities(graph, evi
                 logits[query, other] = -math.inf
     torch.nn.functional.cross_entropy(logits, graph.entities, reduction="sum").backward()
     got = torch.zeros_like(evidence.weights).index_copy(0, rows, grads)
-    torch.testing.assert_close(got, leaf.weights.grad, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(got, tables[path_beta].grad, rtol=1e-4, atol=1e-4)
 
 
 def test_a_sampled_query_is_blind_to_its_own_fact(monkeypatch):
@@ -118,14 +121,57 @@ def test_a_sampled_query_is_blind_to_its_own_fact(monkeypatch):
     assert shifts.values.max() == 0 > shifts.values.min()  # only an entity's own repeat is learnt
 
 
+def margins_of(*kinds):
+    """One rival for each query. It leads by 1, less the answer's evidence, or else trails by 1."""
+    return torch.tensor([margins for count, margins in kinds for _ in range(count)])[:, None]
+
+
 def test_auto_wants_a_gain_beyond_noise():
-    ranks = torch.full((100, len(fitting.BETAS)), 2.0)
-    ranks[:21, 3] = 1
-    ranks[21:41, 3] = 1000
-    assert fitting.choose_beta(ranks, forced=False) == (0, 0)
-    assert fitting.choose_beta(ranks, forced=True)[0] == fitting.BETAS[3]
-    ranks[:20, 5] = 1
-    assert fitting.choose_beta(ranks, forced=False) == (fitting.BETAS[5], pytest.approx(0.1))
+    margins = margins_of((21, [1.0, -3, 0, 0]), (20, [-1.0, 9, 0, 0]), (59, [1.0, 0, 0, 0]))
+    assert choosing.choose_betas(margins, forced=False) == ((0, 0, 0), 0)
+    assert choosing.choose_betas(margins, forced=True) == ((0.4, 0, 0), pytest.approx(0.005))
+
+
+def test_each_source_has_its_own_strength_and_must_earn_its_cost():
+    overlaps, paths = (20, [1.0, -3, 0, 0]), (20, [1.0, 0, -0.6, 0])
+    peers = (3, [1.0, 0, 0, -3]), (2, [-1.0, 0, 0, 9])
+    chosen, gain = choosing.choose_betas(margins_of(overlaps, paths, *peers), forced=False)
+    assert (chosen, gain) == ((0.4, 2.0, 0), pytest.approx(20 / 45))
+
+
+def test_paths_learn_a_chain_and_explain_by_it():
+    rows = [
+        fact
+        for a, b, c in np.random.default_rng(0).permutation(900).reshape(-1, 3).astype(str).tolist()
+        for fact in (["parent", a, b], ["parent", b, c], ["grandparent", a, c])
+    ]
+    run = rhkh_ext.train(rows, **TINY)
+    assert run.metrics["evidence"]["path_beta"] > 0
+    train, test = (named(facts, run.data.vocabulary) for facts in (run.data.train, run.data.test))
+    first, second, (_, a, c) = next(
+        rows[i : i + 3]
+        for i in range(0, len(rows), 3)
+        if rows[i] in train and rows[i + 1] in train and rows[i + 2] in test
+    )
+    assert run.metrics["test"]["mrr"] > 0.9
+    assert run.explain("grandparent", [a, None], [c])[0].facts == [first, second]
+
+
+def test_peers_fill_in_a_block_and_explain_by_it():
+    rows = [["likes", f"a{k}.{i}", f"b{k}.{j}"] for k, i, j in np.ndindex(40, 4, 4)]
+    run = rhkh_ext.train(rows, evidence="on", **TINY)
+    run.evidence.betas = Betas(0.0, 0.0, 4.0)
+    assert run.evaluate()["hits@1"] > 0.9
+    _, a, b = named(run.data.test, run.data.vocabulary)[0]
+    (reason,) = run.explain("likes", [a, None], [b])
+    assert reason.evidence > 0 and reason.facts
+    assert all(other != a and answer == b for _, other, answer in reason.facts)
+
+
+def test_a_state_holds_every_source(graph, evidence):
+    questions = Questions.of(Batch.of(graph.facts, graph))
+    restored = Evidence.from_state(graph, evidence.state())
+    torch.testing.assert_close(restored.shifts(questions), evidence.shifts(questions))
 
 
 def test_a_run_keeps_its_evidence_and_shows_the_models_own_figure(copying, rhkh):
@@ -147,7 +193,9 @@ def test_a_run_keeps_its_evidence_and_shows_the_models_own_figure(copying, rhkh)
 def test_held_out_facts_do_not_reach_the_weights(copying):
     data = copying.data
     swapped = dataclasses.replace(data, valid=data.test, test=data.valid)
-    assert torch.equal(rhkh_ext.train(swapped, **TINY).evidence.weights, copying.evidence.weights)
+    other = rhkh_ext.train(swapped, **TINY).evidence
+    assert torch.equal(other.weights, copying.evidence.weights)
+    assert torch.equal(other.path_weights, copying.evidence.path_weights)
     off = rhkh_ext.train(data, evidence="off", **TINY)
     assert off.evidence is None
     assert off.metrics["test"]["mrr"] == copying.metrics["test"]["without_evidence"]["mrr"]
@@ -176,6 +224,7 @@ def test_explains_a_prediction_by_training_facts(copying, rhkh):
     assert mine[b]["evidence"] > 0 == own[b]["evidence"]
     for name, prediction in mine.items():
         assert prediction["model_score"] == pytest.approx(own[name]["score"], abs=1e-5)
-        assert all(fact in train and name in fact for fact in prediction["facts"])
+        assert all(fact in train for fact in prediction["facts"])
+        assert all(fact in train and name in fact for fact in own[name]["facts"])
     assert f"likes({a}, {b})" in rhkh(*query, "--explain").out
     assert "one query" in rhkh("predict", copying.path, "--queries", "x", "--explain").err

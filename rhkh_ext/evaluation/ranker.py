@@ -23,8 +23,8 @@ from rhkh_ext.models.base import Model
 from rhkh_ext.models.evidence import Evidence
 from rhkh_ext.ops.backend import full_float32, has_fast_bf16, has_kernels
 from rhkh_ext.ops.checks import as_ids, check_range
-from rhkh_ext.ops.nconve_scores_bound import RoughScorer
 from rhkh_ext.ops.fact_index import Questions
+from rhkh_ext.ops.nconve_scores_bound import RoughScorer
 from rhkh_ext.ops.target_scores import Exclusions
 from rhkh_ext.settings import WHOLE_FACT_LOSSES
 

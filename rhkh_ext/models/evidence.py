@@ -24,7 +24,7 @@ from rhkh_ext.ops.scramble import scramble
 from rhkh_ext.ops.target_scores import Shifts
 
 QUERIES_AT_ONCE = 256
-FAINT_PEERS = 0.03  # less likeness than this counts linearly, and more by its logarithm
+FAINT_PEERS = 0.01  # less likeness than this counts linearly, and more by its logarithm
 
 
 class Betas(NamedTuple):
@@ -137,7 +137,7 @@ class Evidence:
         """What each path link adds to its candidate, in float64."""
         first, second = self.path_weights.index_select(0, self.path_rows(keys)).unbind(1)
         root, fourth_root = path_features(strengths)
-        return root.mul_(first).add_(fourth_root.mul_(second))
+        return root * first + fourth_root * second
 
     @cached_property
     def _slot_table(self) -> tuple[Tensor, Tensor]:

@@ -21,6 +21,8 @@ _NO_CUDA_BUILD = (
     "`RHKH_CUDA=ON pip install --force-reinstall --no-deps .` in the checkout."
 )
 
+_NARROW = (torch.bfloat16, torch.float16)
+
 _backend = "auto"
 
 
@@ -28,8 +30,8 @@ _backend = "auto"
 def use_backend(name: str) -> Iterator[None]:
     """Within the block, ops run on `name`, in every thread.
 
-    `auto` takes a kernel where there is one and the twin elsewhere, `torch` always takes the twin,
-    and `native` refuses a device or dtype that has no kernels.
+    `auto` takes a kernel where there is one and the call is not tiny, and otherwise the twin.
+    `torch` always takes the twin, and `native` refuses a device or dtype that has no kernels.
     """
     global _backend
     if name not in BACKENDS:
@@ -75,6 +77,15 @@ def has_kernels(device: torch.device, dtype: torch.dtype = torch.float32) -> boo
     return False
 
 
+def learns(*tensors: Tensor | None) -> bool:
+    """Whether a result of these tensors needs a gradient."""
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
+
+
 def _gpu_obstacle(device: torch.device) -> str | None:
     if not CUDA_COMPILED:
         return _NO_CUDA_BUILD
@@ -92,16 +103,22 @@ def _warn_of_slow_path(obstacle: str) -> None:
     logging.getLogger("rhkh_ext").warning("Using the slower PyTorch path: %s", obstacle)
 
 
-def use_kernel(op: str, first: Tensor, *others: Tensor | None) -> bool:
-    """`has_kernels` for an op's floating-point inputs, which must agree in dtype and device."""
+def use_kernel(op: str, first: Tensor, *others: Tensor | None, tiny: bool = False) -> bool:
+    """`has_kernels` for an op's floating-point inputs, which must agree in dtype and device.
+
+    On the CPU, `auto` gives a `tiny` call to the twin, which is done before a kernel has begun.
+    """
     if not first.is_floating_point():
         raise TypeError(f"{op}: expected floating-point tensors, got {first.dtype}")
+    dtype, device = first.dtype, first.device
     for other in others:
-        if other is not None and other.dtype != first.dtype:
-            raise TypeError(f"{op}: got both {first.dtype} and {other.dtype}")
-        if other is not None and other.device != first.device:
-            raise ValueError(f"{op}: got tensors on both {first.device} and {other.device}")
-    return has_kernels(first.device, first.dtype)
+        if other is not None and other.dtype != dtype:
+            raise TypeError(f"{op}: got both {dtype} and {other.dtype}")
+        if other is not None and other.device != device:
+            raise ValueError(f"{op}: got tensors on both {device} and {other.device}")
+    if _backend == "auto" and dtype == torch.float32 and first.is_cpu:
+        return not tiny
+    return has_kernels(device, dtype)
 
 
 @overload
@@ -110,13 +127,13 @@ def widen(tensor: Tensor) -> Tensor: ...
 def widen(tensor: None) -> None: ...
 def widen(tensor: Tensor | None) -> Tensor | None:
     """Under autocast, ops take and return float32; only their matrix products are narrower."""
-    if tensor is None or tensor.dtype not in (torch.bfloat16, torch.float16):
+    if tensor is None or tensor.dtype not in _NARROW:
         return tensor
     return tensor.float() if torch.is_autocast_enabled(tensor.device.type) else tensor
 
 
 def wants_bf16(tensor: Tensor) -> bool:
-    kind = tensor.device.type
+    kind = "cpu" if tensor.is_cpu else tensor.device.type
     return torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.bfloat16
 
 

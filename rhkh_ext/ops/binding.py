@@ -12,30 +12,65 @@ from torch.utils.dlpack import to_dlpack
 from rhkh_ext.ops.backend import native
 
 _library = torch.library.Library("rhkh", "DEF")
+_PLAIN = (Tensor, torch.nn.Parameter)
+_SIMPLE = (type(None), bool, str, float, int, list)  # a list holds a plan's own tensors
+_Keep = Callable[[tuple[Any, ...], Any], tuple[Any, ...]]
 
-Operator = Callable[..., Any]
 
-
-def launch(kernel: str, *arguments: object, strided: bool = False) -> None:
+def launch(kernel: str, *arguments: Any, strided: bool = False) -> None:
     """Runs a kernel, which fills the outputs among `arguments`, on the first argument's device.
 
     Unless the kernel takes `strided` inputs, those that are not contiguous are copied.
     """
     first = arguments[0]
-    assert isinstance(first, Tensor)
-    device, is_cuda = first.device, first.is_cuda
+    stream = torch.cuda.current_stream(first.device).cuda_stream if first.is_cuda else 0
     call = native.Call(
         kernel,
-        device.index if is_cuda else -1,
-        torch.cuda.current_stream(device).cuda_stream if is_cuda else 0,
+        first.get_device(),
+        stream,
         torch.get_num_threads(),
-        lambda size: torch.empty(size, dtype=torch.uint8, device=device),
+        lambda size: first.new_empty(size, dtype=torch.uint8),
     )
     views = [
         to_dlpack(item if strided else item.contiguous()) if isinstance(item, Tensor) else item
         for item in arguments
     ]
     getattr(native, kernel)(call, *views)
+
+
+class Operator:
+    """`torch.ops.rhkh.NAME`, and a short cut to its kernel.
+
+    The way through torch's dispatcher takes longer than a small call's work, and is only needed
+    where something watches or rewrites calls: a compiler, a mode, a transform or a subclass.
+    """
+
+    def __init__(self, registered: Any, implementation: Callable[..., Any]) -> None:
+        self.registered, self.implementation = registered, implementation
+        self.with_gradient = registered
+
+    def __call__(self, *inputs: Any) -> Any:
+        if torch.compiler.is_compiling() or _is_watched():
+            return self.registered(*inputs)
+        needs_gradient = False
+        for item in inputs:
+            if type(item) in _PLAIN and not item.is_neg():
+                needs_gradient = needs_gradient or item.requires_grad
+            elif not isinstance(item, _SIMPLE):
+                return self.registered(*inputs)
+        if needs_gradient and torch.is_grad_enabled():
+            return self.with_gradient(*inputs)
+        return self.implementation(*inputs)
+
+
+def _is_watched() -> bool:
+    core = torch._C
+    return bool(
+        core._len_torch_dispatch_stack()
+        or core._are_functorch_transforms_active()
+        or core._is_tracing()
+        or core._autograd._profiler_enabled()
+    )
 
 
 def operator(
@@ -51,7 +86,7 @@ def operator(
     def define(allocate: Callable[..., Any]) -> Operator:
         def implementation(*inputs: object) -> object:
             result = allocate(*inputs)
-            outputs = () if result is None else result if isinstance(result, tuple) else (result,)
+            outputs = () if result is None else result if type(result) is tuple else (result,)
             if run is None:
                 launch(name, *inputs, *outputs)
             else:
@@ -62,14 +97,12 @@ def operator(
         _library.impl(name, implementation, "CPU")
         _library.impl(name, implementation, "CUDA")
         torch.library.register_fake(f"rhkh::{name}", allocate, lib=_library)
-        return getattr(torch.ops.rhkh, name).default
+        return Operator(getattr(torch.ops.rhkh, name).default, implementation)
 
     return define
 
 
-def gradient_of(
-    op: Operator, keep: Callable[[tuple[Any, ...], Any], tuple[Any, ...]]
-) -> Callable[[Callable[..., tuple[Any, ...]]], None]:
+def gradient_of(op: Operator, keep: _Keep) -> Callable[[Callable[..., tuple[Any, ...]]], None]:
     """Registers `backward(needed, grad, *kept)` for an operator's first output.
 
     `keep(inputs, output)` picks what backward gets. `needed` says which inputs want a gradient;
@@ -77,24 +110,39 @@ def gradient_of(
     """
 
     def setup(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        kept = keep(inputs, output)
-        ctx.save_for_backward(*(item if isinstance(item, Tensor) else None for item in kept))
-        ctx.plain = [None if isinstance(item, Tensor) else item for item in kept]
-        ctx.no_gradients = [[None] * len(x) if isinstance(x, list) else None for x in inputs]
-        if isinstance(output, tuple):
+        tensors, ctx.plain = [], list(keep(inputs, output))
+        for place, item in enumerate(ctx.plain):
+            is_tensor = isinstance(item, Tensor)
+            tensors.append(item if is_tensor else None)
+            ctx.plain[place] = None if is_tensor else item
+        ctx.save_for_backward(*tensors)
+        if type(output) is tuple:
             ctx.mark_non_differentiable(*(extra for extra in output[1:] if extra is not None))
             ctx.set_materialize_grads(False)
 
     def register(backward: Callable[..., tuple[Any, ...]]) -> None:
         def run(ctx: Any, grad: Tensor | None, *_: Tensor | None) -> tuple[Any, ...]:
             if torch.is_grad_enabled():
-                raise RuntimeError(f"{op} has no second derivative: use ops.use_backend('torch')")
+                raise RuntimeError(
+                    f"{op.registered} has no second derivative: use ops.use_backend('torch')"
+                )
             pairs = zip(ctx.saved_tensors, ctx.plain, strict=True)
             kept = [plain if tensor is None else tensor for tensor, plain in pairs]
-            grads = () if grad is None else backward(ctx.needs_input_grad, grad, *kept)
-            return (*grads, *ctx.no_gradients[len(grads) :])
+            needed = ctx.needs_input_grad
+            grads = () if grad is None else backward(needed, grad, *kept)
+            # The dispatcher wants a list of gradients for a list of tensors.
+            rest = [[None] * len(x) if type(x) is list else None for x in needed[len(grads) :]]
+            return (*grads, *rest)
 
-        torch.library.register_autograd(op, run, setup_context=setup, lib=_library)  # type: ignore[arg-type]
+        def forward(ctx: Any, *inputs: Any) -> Any:
+            output = op.implementation(*inputs)
+            setup(ctx, inputs, output)
+            return output
+
+        torch.library.register_autograd(op.registered, run, setup_context=setup, lib=_library)  # type: ignore[arg-type]
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(run)}
+        function: Any = type(op.registered._opname, (torch.autograd.Function,), methods)
+        op.with_gradient = function.apply
 
     return register
 

@@ -10,9 +10,11 @@ def check_shape(op: str, name: str, tensor: Tensor | None, *shape: int | None) -
     """`None` in `shape` allows any size."""
     if tensor is None:
         return
-    if tensor.dim() != len(shape) or any(
-        want is not None and want != got for want, got in zip(shape, tensor.shape, strict=True)
-    ):
+    sizes = tensor.shape
+    fits = len(sizes) == len(shape)
+    for want, got in zip(shape, sizes, strict=False):
+        fits = fits and (want is None or want == got)
+    if not fits:
         wanted = ", ".join("any" if size is None else str(size) for size in shape)
         raise ValueError(f"{op}: {name} has shape {tuple(tensor.shape)}, expected ({wanted})")
 
@@ -36,7 +38,7 @@ def can_read(tensor: Tensor) -> bool:
 
 def check_range(op: str, name: str, ids: Tensor, low: int, end: int) -> None:
     if can_read(ids) and ids.numel():
-        least, most = (int(bound) for bound in torch.aminmax(ids))
+        least, most = map(int, torch.aminmax(ids))
         if least < low or most >= end:
             found = least if least < low else most
             raise IndexError(f"{op}: {name} holds {found}, outside {low}..{end - 1}")

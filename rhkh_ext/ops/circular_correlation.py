@@ -28,7 +28,8 @@ def circular_correlation(a: Tensor, b: Tensor) -> Tensor:
         shapes = f"{tuple(a.shape)} and {tuple(b.shape)}"
         raise ValueError(f"circular_correlation: the last dimensions of {shapes} must be equal")
     d = a.shape[-1]
-    if not use_kernel("circular_correlation", a, b) or not suits_kernel(a):
+    tiny = max(a.numel(), b.numel()) <= 8 * d  # the kernel gives each row a vector lane
+    if not use_kernel("circular_correlation", a, b, tiny=tiny) or not suits_kernel(a):
         return twin(a, b)
     a, b = torch.broadcast_tensors(a, b)
     return _correlate(a.reshape(-1, d), b.reshape(-1, d), False).view(a.shape)

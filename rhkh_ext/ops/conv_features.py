@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rhkh_ext.ops.activation import activation_named
-from rhkh_ext.ops.backend import use_kernel, widen
+from rhkh_ext.ops.backend import learns, use_kernel, widen
 from rhkh_ext.ops.binding import gradient_of, operator
 from rhkh_ext.ops.checks import check_shape
 
@@ -27,7 +27,8 @@ def conv_features(
     if not 1 <= filters.shape[1] == filters.shape[2] <= min(images.shape[1:]):
         raise ValueError("conv_features: the filters must be square and fit the images")
     channel_scale = None if channel_scale is None else widen(channel_scale.detach())
-    if not use_kernel("conv_features", images, filters, bias, channel_scale):
+    tiny = images.shape[0] == 1 and learns(images, filters, bias)
+    if not use_kernel("conv_features", images, filters, bias, channel_scale, tiny=tiny):
         return twin(images, filters, bias, channel_scale, activation)
     return _forward(images, filters, bias, channel_scale, activation)
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from rhkh_ext.ops import checks
-from rhkh_ext.ops.backend import use_kernel, wants_bf16, widen
+from rhkh_ext.ops.backend import learns, use_kernel, wants_bf16, widen
 from rhkh_ext.ops.binding import gradient_of, keep_inputs, launch, operator
 from rhkh_ext.ops.checks import as_ids, check_offsets, check_shape
 from rhkh_ext.ops.conv_features import twin as conv_features_twin
@@ -56,15 +56,13 @@ def nconve_scores(
     On the native kernels a score depends on nothing else in the call, bit for bit.
     """
     contexts, shifts, weights, is_native = prepare(contexts, shifts, weights)
-    learns = torch.is_grad_enabled() and any(
-        isinstance(x, Tensor) and x.requires_grad for x in (*contexts[:3], shifts, *weights)
-    )
+    needs_gradient = learns(*contexts[:3], shifts, *weights[:5])
     features, d = weights.projection.shape
     rows = max(len(contexts.images), len(contexts.readers))
     width = len(shifts) * features if shifts.is_cuda else 0  # CUDA stores the convolved shifts
     if not is_native:
         score, width = twin, rows * max(features, d)
-    elif learns:
+    elif needs_gradient:
         score, width = _differentiable, max(width, rows * d)
     else:
         score = _without_gradient
@@ -73,7 +71,7 @@ def nconve_scores(
         return score(contexts, shifts, weights)
     pieces = [
         checkpoint(score, contexts, piece, weights, use_reentrant=False, preserve_rng_state=False)
-        if learns
+        if needs_gradient
         else score(contexts, piece, weights)
         for piece in shifts.split(step, 1)
     ]

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rhkh_ext.ops.activation import activation_named
-from rhkh_ext.ops.backend import use_kernel, widen
+from rhkh_ext.ops.backend import learns, use_kernel, widen
 from rhkh_ext.ops.binding import gradient_of, keep_inputs, operator
 from rhkh_ext.ops.checks import check_shape
 
@@ -21,10 +21,11 @@ def norm_activate(
     activation: str = "tanh",
     dropout: float = 0.0,
 ) -> Tensor:
-    """`dropout(activation(layer_norm(x)))`. The mask follows torch's seed and is never stored."""
+    """`dropout(activation(layer_norm(x)))`. The mask follows torch's seed; no kernel stores it."""
     x, gain, shift = widen(x), widen(gain), widen(shift)
     check_shape("norm_activate", "x", x, None, None)
-    if not use_kernel("norm_activate", x, gain, shift):
+    tiny = x.numel() < 1 << 13 and learns(x, gain, shift)
+    if not use_kernel("norm_activate", x, gain, shift, tiny=tiny):
         return twin(x, gain, shift, activation, dropout)
     seed = torch.randint(2**62, (1,), device=x.device) if dropout > 0 else None
     return _forward(x, gain, shift, activation, dropout, seed)

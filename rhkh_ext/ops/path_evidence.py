@@ -86,7 +86,9 @@ def _hop(
     at, crossing = expanded(index.offsets[facts], arities[kept])
     is_entry = index.entities[at] == ends.entities[parents[crossing]]
     entries = index.offsets[facts + 1].scatter_reduce(0, crossing[is_entry], at[is_entry], "amin")
-    leaves = ~is_entry & ~torch.isin(ends.queries[parents[crossing]] << 32 | index.entities[at], given)
+    leaves = ~is_entry & ~torch.isin(
+        ends.queries[parents[crossing]] << 32 | index.entities[at], given
+    )
     at, crossing = at[leaves], crossing[leaves]
     facts, parents, entities = facts[crossing], parents[crossing], index.entities[at]
     keys = scramble(ends.keys[parents] + (index.slots[entries[crossing]] << 32) + index.slots[at])

@@ -75,9 +75,9 @@ def peer_evidence(
     """The answers of each query's `width` likest peers, up to `limit` of them.
 
     A peer differs from the query in one given entity, and shares an answer with it. Its likeness
-    is the squared cosine of their sets of answers, estimated from `width` items of each list. A
-    link sums the likeness of the peers that give a candidate and differ at one position, which is
-    its key. No fact is hidden.
+    is recall × precision², were its answers a guess at the query's, estimated from `width` items of
+    each list. A link sums the likeness of the peers that give a candidate and differ at one
+    position, which is its key. No fact is hidden.
     """
     op = "peer_evidence"
     queries = queries.checked(op, index.num_entities)
@@ -119,8 +119,10 @@ def votes(index: AnswerIndex, queries: Questions, width: int = WIDTH, limit: int
     peers, varied = peers[is_other], varied[is_other]
     which, firsts = numbered(asker[varied] << 32 | peers)
     peers, asker, positions = peers[firsts], asker[varied[firsts]], positions[varied[firsts]]
-    sizes = index.counts(own[asker]).clamp(max=width) * index.counts(peers)
-    likenesses = which.bincount().double().square() / sizes
+    shared, sizes = which.bincount().double(), index.counts(peers).double()
+    likenesses = (
+        shared * shared * shared / (index.counts(own[asker]).clamp(max=width) * sizes * sizes)
+    )
 
     order = by_priority(asker, likenesses)
     order = order[running_totals(asker[order], torch.ones_like(order)) <= width]

@@ -207,7 +207,9 @@ class RunFolder:
         return draft
 
     def amend(self, recipe: Recipe) -> None:
-        files.write_json(self.path / MANIFEST, self.manifest() | recipe.to_json() | {"version": VERSION})
+        files.write_json(
+            self.path / MANIFEST, self.manifest() | recipe.to_json() | {"version": VERSION}
+        )
 
     def take_over(self) -> None:
         """Makes the successor this folder's run."""

@@ -20,7 +20,9 @@ class Average:
             name: parameter.detach().clone() for name, parameter in self._parameters.items()
         }
         self._memory, self._steps_per_epoch = memory, steps_per_epoch
-        self._samples = min(max(round(SAMPLES * steps_per_epoch / (memory or 1)), 1), steps_per_epoch)
+        self._samples = min(
+            max(round(SAMPLES * steps_per_epoch / (memory or 1)), 1), steps_per_epoch
+        )
 
     def after_step(self, step: int) -> None:
         """`step` counts from 1. Samples are evenly spaced, and one ends each epoch."""

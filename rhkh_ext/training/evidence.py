@@ -7,7 +7,6 @@ import math
 import time
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from rhkh_ext.data.facts import Facts
@@ -17,8 +16,27 @@ from rhkh_ext.training.evidence_weights import fit_weights
 
 log = logging.getLogger("rhkh_ext")
 
-BETAS = (0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0, 1.4, 2.0, 3.0, 4.0, 6.0)
-UNVALIDATED = Betas(0.3, 0.3, 0.5)
+BETAS = (
+    0.0,
+    0.02,
+    0.05,
+    0.1,
+    0.15,
+    0.2,
+    0.3,
+    0.4,
+    0.5,
+    0.65,
+    0.8,
+    1.0,
+    1.4,
+    2.0,
+    3.0,
+    4.0,
+    6.0,
+    9.0,
+)
+UNVALIDATED = Betas(0.5, 0.4, 2.0)
 NOTHING = Betas(0.0, 0.0, 0.0)
 MOST_QUERIES = 50_000  # of valid
 

@@ -103,7 +103,9 @@ class Trainer:
         total = torch.zeros((), device=self.device)
         self.model.train()
         with self._seeded(epoch) as random:
-            for step, work, rates in zip(steps.tolist(), self.batches(random), schedule, strict=True):
+            for step, work, rates in zip(
+                steps.tolist(), self.batches(random), schedule, strict=True
+            ):
                 total += self.step(work, rates)
                 self.average.after_step(step)
                 if on_step:

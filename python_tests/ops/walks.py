@@ -1,0 +1,31 @@
+"""What the tests of the evidence ops share."""
+
+import torch
+from hypothesis import strategies as st
+
+from rhkh_ext import ops
+from rhkh_ext.batch import Batch
+from rhkh_ext.ops.fact_index import Questions
+
+GRAPHS = {
+    "arities": st.lists(st.sampled_from([2, 3, 4, 9]), min_size=1, max_size=3),
+    "facts": st.integers(0, 80),
+    "entities": st.integers(1, 60),
+    "workers": st.sampled_from([1, 2]),
+}
+
+
+def questions_of(facts, graph, hide=False):
+    return Questions.of(Batch.of(facts, graph), hide_own=hide)
+
+
+def assert_kernels_give(expected, call):
+    for isa in ops.available_isas():
+        with ops.use_backend("native"), ops.use_isa(isa):
+            torch.testing.assert_close(call(), expected, rtol=0, atol=0)
+
+
+def links_of(links, query):
+    """[(candidate, key, strength)]"""
+    some = slice(*links.offsets[query : query + 2].tolist())
+    return list(zip(*(column[some].tolist() for column in links[1:]), strict=True))

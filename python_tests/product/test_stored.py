@@ -1,0 +1,33 @@
+"""Runs that earlier releases wrote, each on 78 generated facts."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import rhkh_ext
+
+
+@pytest.fixture(params=sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda p: p.name)
+def stored(request, tmp_path):
+    return Path(shutil.copytree(request.param, tmp_path / "run"))
+
+
+def test_gives_the_results_that_it_recorded(stored):
+    recorded = json.loads((stored / "metrics.json").read_text())["test"]
+    result = rhkh_ext.load_run(stored).evaluate()
+    assert result["evidence"] and result["mrr"] == pytest.approx(recorded["mrr"])
+    assert result["without_evidence"]["mrr"] == pytest.approx(recorded["without_evidence"]["mrr"])
+
+
+@pytest.mark.parametrize("is_finished", [True, False])
+def test_resumes_with_its_own_settings(stored, is_finished):
+    before = rhkh_ext.load_run(stored)
+    if not is_finished:
+        (stored / "weights.safetensors").unlink()
+    rhkh_ext.train(out=stored, resume=True, epochs=3)
+    after = rhkh_ext.load_run(stored)
+    assert after.settings == before.settings.replace({"epochs": 3})
+    assert after.history[:2] == before.history and len(after.history) == 3
+    assert json.loads((stored / "run.json").read_text())["version"] == 2
