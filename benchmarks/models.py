@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from benchmarks.steps import stepper
 from benchmarks.timing import command_line, medians, report
 from rhkh_ext import Batch, Dataset, Facts, load_dataset
 from rhkh_ext.evaluation import Ranker, evaluate
@@ -22,7 +23,6 @@ from rhkh_ext.models.ablations import ABLATIONS
 from rhkh_ext.models.hype import HypE
 from rhkh_ext.presets import choose_settings
 from rhkh_ext.training import Trainer
-from rhkh_ext.training.optimizer import coefficients
 
 Row = dict[str, Any]
 METRICS = ("mrr", "hits@1", "hits@3", "hits@10")
@@ -89,12 +89,11 @@ def hype_epoch(precision: str, data: Dataset, device: torch.device) -> Row:
     settings = choose_settings(HypE, data, "paper", {"precision": precision})
     trainer = Trainer(HypE, data, settings, device)
     works = list(trainer.batches(np.random.default_rng(0)))[:-1]
-    schedule = coefficients(settings, torch.ones(1), 1)[0].to(device)
     model = HypE(trainer.model.graph, settings).to(device)
     optimizer = torch.optim.Adagrad(model.parameters(), settings.learning_rate)
     facts = torch.from_numpy(data.train.padded()).to(device)
     _check_same_scores(model, data.train[:128])
-    our_batches, literal_batches = itertools.cycle(works), itertools.cycle(works)
+    literal_batches = itertools.cycle(works)
 
     def literal() -> None:
         with torch.autocast(device.type, torch.bfloat16, precision == "bf16"):
@@ -103,7 +102,7 @@ def hype_epoch(precision: str, data: Dataset, device: torch.device) -> Row:
         loss.backward()
         optimizer.step()
 
-    jobs = {"ours": lambda: trainer.step(next(our_batches), schedule), "literal": literal}
+    jobs = {"ours": stepper(trainer), "literal": literal}
     steps = medians(jobs, device, budget=2)
     epochs = {f"{kind} s": seconds * trainer.steps_per_epoch for kind, seconds in steps.items()}
     return epochs | {"x literal": steps["literal"] / steps["ours"]}

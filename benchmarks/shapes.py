@@ -1,16 +1,19 @@
-"""Each op beside its twin at shapes that no kernel was tuned for.
+"""Each op at shapes that no kernel was tuned for: the time of the best PyTorch over ours.
 
-Cells are the twin's time over ours. Differentiable ops include their backward.
+The rivals are the op's twin and any tuned form, called bare, without our checks of the arguments.
+Differentiable ops include their backward.
 """
 
 from __future__ import annotations
 
-import functools
+import importlib
+from functools import partial
 from typing import Any
 
 import torch
 
-from benchmarks.ops import literal, with_backward
+from benchmarks import tuned
+from benchmarks.ops import Function, with_backward
 from benchmarks.timing import command_line, medians, report
 from rhkh_ext import ops
 from rhkh_ext.data import load_dataset
@@ -19,49 +22,71 @@ from rhkh_ext.nn.nconve import grid_for
 from rhkh_ext.training.memory import keep_freed_memory
 
 ENTITIES = 8000
+WITHOUT_GRADIENT = ("rank", "topk")
+
+Case = tuple[list[tuple[int, ...]], list[Function]]  # the inputs' shapes; ours, then the rivals
 
 
-def speed_ups(d: int, rows: int, graph: Hypergraph) -> dict[str, Any]:
-    device, (height, width) = graph.device, grid_for(d, 3)
+def with_twin(op: str, **options: Any) -> list[Function]:
+    twin = importlib.import_module(f"rhkh_ext.ops.{op}").twin
+    return [partial(function, **options) for function in (getattr(ops, op), twin)]
+
+
+def cases(d: int, rows: int, device: torch.device) -> dict[str, Case]:
+    table, vector, scoring = (rows, d), (d,), [(rows, d), (ENTITIES, d)]
+    height, width = grid_for(d, 3)
     answers = torch.randint(ENTITIES, (rows,), device=device)
-    scoring = [(rows, d), (ENTITIES, d)]
-    cases: dict[str, tuple[Any, list[Any]]] = {
-        "correlation": (ops.circular_correlation, [(rows, d), (rows, d)]),
-        "fourier": (ops.fourier, [(rows, d)]),
-        "linear": (ops.linear, [(rows, d), (d, d), (d,)]),
-        "norm": (functools.partial(ops.norm_activate, dropout=0.2), [(rows, d), (d,), (d,)]),
-        "conv": (ops.conv_features, [(rows, 2 * height, width), (4, 3, 3), (4,)]),
-        "softmax": (functools.partial(ops.softmax_loss, answers=answers), scoring),
-        "rank": (functools.partial(ops.rank, answers=answers), scoring),
-        "topk": (functools.partial(ops.topk, k=10), scoring),
+    exclude = torch.arange(rows + 1, device=device), answers
+    segments = torch.tensor([*range(0, rows, 3), rows], device=device)
+    losses = [partial(f, answers=answers) for f in (ops.softmax_loss, tuned.softmax_loss)]
+    losses.append(lambda q, t: torch.nn.functional.cross_entropy(q @ t.T, answers))
+    return {
+        "correlation": ([table, table], with_twin("circular_correlation")),
+        "fourier": ([table], with_twin("fourier")),
+        "linear": ([table, (d, d), vector], [*with_twin("linear"), tuned.Linear.apply]),
+        "norm": ([table, vector, vector], with_twin("norm_activate", dropout=0.2)),
+        "conv": ([(rows, 2 * height, width), (4, 3, 3), (4,)], with_twin("conv_features")),
+        "others": ([table], with_twin("leave_one_out", offsets=segments)),
+        "softmax": (scoring, losses),
+        "rank": (
+            scoring,
+            [partial(f, answers=answers, exclude=exclude) for f in (ops.rank, tuned.rank)],
+        ),
+        "topk": (scoring, [partial(f, k=10) for f in (ops.topk, tuned.topk)]),
     }
-    if rows == 1:
-        aggregate = functools.partial(ops.rhnn_aggregate, graph=graph)
-        cases["aggregate"] = (aggregate, [(graph.num_entities, d), (graph.num_slots, d)])
-    row: dict[str, Any] = {"d": d, "rows": rows}
-    for name, (function, shapes) in cases.items():
-        inputs = [torch.randn(shape, device=device) for shape in shapes]
-        jobs = {
-            kind: functools.partial(f, *inputs)
-            if name in ("rank", "topk")
-            else with_backward(f, inputs)
-            for kind, f in (("native", function), ("twin", literal(function)))
-        }
-        times = medians(jobs, device, budget=0.03)
-        row[name] = round(times["twin"] / times["native"], 1)
-    return row
+
+
+def speed_up(name: str, case: Case, device: torch.device) -> float:
+    shapes, functions = case
+    inputs = [torch.randn(shape, device=device) * 0.3 for shape in shapes]
+    jobs = {
+        str(i): partial(f, *inputs) if name in WITHOUT_GRADIENT else with_backward(f, inputs)
+        for i, f in enumerate(functions)
+    }
+    ours, *rivals = medians(jobs, device, budget=0.03).values()
+    return round(min(rivals) / ours, 1)
 
 
 def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("--isa", choices=ops.available_isas(), default=ops.active_isa())
+    parser.add_argument("--widths", type=int, nargs="+", default=[64, 250, 400])
+    parser.add_argument("--rows", type=int, nargs="+", default=[1, 16, 256, 4096])
     arguments = parser.parse_args()
     keep_freed_memory()
-    data = load_dataset("WD50K_100")  # arities up to 67
-    graph = Hypergraph(data.train, data.num_entities, data.arities).to(arguments.device)
+    device, data = arguments.device, load_dataset("WD50K_100")  # arities up to 67
+    graph = Hypergraph(data.train, data.num_entities, data.arities).to(device)
+    aggregates: list[Function] = [partial(ops.rhnn_aggregate, graph=graph), tuned.Aggregate(graph)]
+    table: list[dict[str, Any]] = []
     with ops.use_isa(arguments.isa):
-        rows = [speed_ups(d, rows, graph) for d in (64, 251, 400) for rows in (1, 64, 1024)]
-    report(rows, arguments.json)
+        for d in arguments.widths:
+            for rows in arguments.rows:
+                timed = cases(d, rows, device)
+                if rows == arguments.rows[-1]:
+                    timed["aggregate"] = [(graph.num_entities, d), (graph.num_slots, d)], aggregates
+                ratios = {name: speed_up(name, case, device) for name, case in timed.items()}
+                table.append({"d": d, "rows": rows, **ratios})
+    report(table, arguments.json)
 
 
 if __name__ == "__main__":

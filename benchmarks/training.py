@@ -5,9 +5,8 @@ An epoch's time is its number of steps times the median step. All run at the sam
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
@@ -15,7 +14,8 @@ import numpy as np
 import torch
 
 from benchmarks import tuned
-from benchmarks.timing import Job, command_line, medians, peak_megabytes, report
+from benchmarks.steps import stepper
+from benchmarks.timing import command_line, medians, peak_megabytes, report
 from rhkh_ext import ops
 from rhkh_ext.data import load_dataset
 from rhkh_ext.evaluation import Ranker
@@ -40,18 +40,8 @@ def measure(name: str, device: torch.device) -> dict[str, Any]:
         with ops.use_backend("torch"), mock.patch.multiple(ops, rhnn_aggregate=aggregate, **swaps):
             yield
 
-    def stepper(trainer: Trainer, context: Any) -> Job:
-        batches = itertools.cycle(list(trainer.batches(np.random.default_rng(0)))[:-1])
-
-        def step() -> None:
-            scope: AbstractContextManager[None] = context()
-            with scope:
-                trainer.step(next(batches), schedule)
-
-        return step
-
     jobs = {
-        "native": stepper(native, lambda: ops.use_backend("native")),
+        "native": stepper(native),
         "torch backend": stepper(plain, lambda: ops.use_backend("torch")),
         "tuned": stepper(plain, on_tuned_ops),
     }

@@ -37,14 +37,25 @@ class Aggregate:
     """One FFT for each entity, one message for each distinct (source, slot), one CSR product."""
 
     def __init__(self, graph: Hypergraph, compiler: Compiler = eager) -> None:
-        (plans,) = graph.plans
-        (offsets, indices, weights), total = plans.forward, graph.num_entities
-        keys, columns = (indices[:, 1].long() * total + indices[:, 0]).unique(return_inverse=True)
+        total = graph.num_entities
+        keys, messages = (graph.slots * total + graph.entities).unique(return_inverse=True)
         self.sources, self.slots = keys % total, keys // total
-        places = torch.stack([torch.repeat_interleave(offsets.diff()), columns])
+        scale = graph.degree_scale(torch.float64)[graph.entities]
+
+        def by_fact(columns: Tensor, width: int) -> Tensor:
+            places = torch.stack([graph.owners, columns])
+            return torch.sparse_coo_tensor(places, scale, (len(graph.facts), width)).coalesce()
+
         with warnings.catch_warnings(action="ignore"):  # sparse CSR is "in beta"
-            matrix = torch.sparse_coo_tensor(places, weights, (total, len(keys))).coalesce()
-            self.matrices = matrix.to_sparse_csr(), matrix.t().coalesce().to_sparse_csr()
+            # Every position of a fact to every other: all pairs, less each one's to itself.
+            pairs = by_fact(graph.entities, total).t() @ by_fact(messages, len(keys))
+            own = torch.stack([graph.entities, messages])
+            matrix = (pairs - torch.sparse_coo_tensor(own, scale * scale, pairs.shape)).coalesce()
+            kept = matrix.values().abs() > 1e-3 * scale.min().square()  # the rest cancelled
+            matrix = torch.sparse_coo_tensor(
+                matrix.indices()[:, kept], matrix.values()[kept].float(), pairs.shape
+            )
+            self.matrices = matrix.coalesce().to_sparse_csr(), matrix.t().coalesce().to_sparse_csr()
         self.compiled = compiler is not eager
         self.interleaved, self.planar = compiler(self._interleaved), compiler(self._planar)
 
@@ -83,7 +94,22 @@ class Aggregate:
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b.T` by the quicker library."""
-    return onednn_linear(a, b) if a.is_cpu and a.dtype == torch.float32 else a @ b.T
+    suits_onednn = a.is_cpu and a.dtype == torch.float32 and len(a) > 1
+    return onednn_linear(a, b) if suits_onednn else a @ b.T
+
+
+class Linear(torch.autograd.Function):
+    """`x @ weight + bias`, with all three products by the quicker library."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _product(x, weight.T).add_(bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+        x, weight = ctx.saved_tensors
+        return _product(grad, weight), _product(x.T.contiguous(), grad.T), grad.sum(0)
 
 
 class _TiledSoftmaxLoss(torch.autograd.Function):
@@ -134,7 +160,7 @@ def softmax_loss(
     answers: Tensor,
     *,
     bias: Tensor | None = None,
-    label_smoothing: float,
+    label_smoothing: float = 0.0,
 ) -> Tensor:
     """`bias` is taken as a constant."""
     return _TiledSoftmaxLoss.apply(queries, table, answers, bias, label_smoothing)
@@ -167,6 +193,13 @@ def rank(
         some = slice(bounds[first], bounds[end])
         scores = _product(queries[first:end], table)
         parts.append(count(scores, answers[first:end], rows[some] - first, ids[some]))
+    return tuple(torch.cat(column) for column in zip(*parts, strict=True))
+
+
+def topk(queries: Tensor, table: Tensor, k: int) -> tuple[Tensor, ...]:
+    """In blocks, as `rank`. It leaves the order of ties open, which ours may not."""
+    blocks = queries.split(128 if queries.is_cpu else 8192)
+    parts = [_product(block, table).topk(k) for block in blocks]
     return tuple(torch.cat(column) for column in zip(*parts, strict=True))
 
 

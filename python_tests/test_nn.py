@@ -24,6 +24,25 @@ def test_rhnn_layer_is_eq_5(hardware, spectral, width, out):
     torch.testing.assert_close(layer(given, roles, graph), expected)
 
 
+def test_self_dropout_removes_whole_rows():
+    torch.manual_seed(0)
+    layer, own = nn.RHNNLayer(8, self_dropout=0.5), normal(200, 8)
+    is_silent = (layer.combine(own, own * 0) == 0).all(1)
+    assert 70 < is_silent.sum() < 130
+    kept = layer.combine(own * 0 + own[0], own * 0)
+    assert len(kept.round(decimals=3).unique(dim=0)) == 2
+
+
+@pytest.mark.parametrize("dim", [64, 23])
+def test_a_scorer_that_starts_as_the_identity_hands_its_context_on(dim):
+    torch.manual_seed(0)
+    scorer, contexts = nn.NConvE(dim, 2, filters=4), normal(50, dim) / 3
+    scorer.start_as_identity()
+    hidden = scorer.hidden(contexts, contexts * 0) - scorer.hidden(contexts * 0, contexts * 0)
+    assert functional.cosine_similarity(hidden - hidden.mean(0), contexts).mean() > 0.8
+    torch.testing.assert_close(scorer.shift_weight @ scorer.shift_weight.T, torch.eye(dim))
+
+
 def test_layers_stack_and_compile(hardware):
     graph = random_graph([3], 30, 12, device=hardware)
     first, second = nn.RHNNLayer(8, 6).to(hardware), nn.RHNNLayer(6, 4).to(hardware)

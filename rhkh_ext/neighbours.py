@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
 from rhkh_ext.hypergraph import Hypergraph, Plans
+
+if TYPE_CHECKING:
+    from rhkh_ext.batch import Batch
 
 MESSAGES_AT_ONCE = 1 << 20
 
@@ -47,6 +50,18 @@ class Selection(NamedTuple):
 
 # Where a layer's messages come from, and which rows it gives.
 Neighbourhood = Hypergraph | Selection | Block
+
+
+class Withheld(NamedTuple):
+    """Facts of the graph whose messages a layer leaves out."""
+
+    batch: Batch
+    degrees: Tensor  # (positions,): of each one's entity in the whole graph
+    rows: Tensor  # (positions,): where that entity is among a `Selection`'s or a `Block`'s rows
+
+    @classmethod
+    def of(cls, batch: Batch, graph: Hypergraph) -> Withheld:
+        return cls(batch, graph.degrees[batch.entities].clamp(min=1), batch.entities)
 
 
 class Neighbours:

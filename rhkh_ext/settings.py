@@ -31,11 +31,14 @@ class Settings:
     dim: int = _number(200, 1, 8192)
     ablation: str = _choice("none", "multi", "shift", "r", "n-transe", "n-distmult")
     entity_bias: bool = False
+    start: str = _choice("random", "distmult")
 
     # The RHNN encoder.
     layers: int = _number(1, 0, 16)
     inner_dropout: float = _number(0.0, 0, 0.99)
+    self_dropout: float = _number(0.0, 0, 0.99)
     dropout: float = _number(0.3, 0, 0.99)
+    withhold: bool = False  # whether a step's facts are kept out of its graph
 
     # The scorer.
     filters: int = _number(8, 1, 1024)
@@ -58,8 +61,9 @@ class Settings:
     schedule: str = _choice("one-cycle", "constant")
     entity_rate: float = _number(1.0, 0)  # times learning_rate
     entity_momentum: float = _number(0.9, 0, 0.999)
+    role_rate: float = _number(1.0, 0)  # times learning_rate, for roles and relations
     weight_decay: float = _number(0.0, 0)
-    averaging: float = _number(0.0, 0, 1)  # the share of all steps that the average remembers
+    averaging: float = _number(0.0, 0, 1)  # the share of the steps that the average remembers
     batch_size: int = _number(256, 1)
     epochs: int = _number(25, 1, 100_000)
 

@@ -37,6 +37,7 @@ class ScoreStream {
         chunks_(divide_up(in.candidates, kChunk)),
         queries_(launch, workers_, packed_size(Precision::kFloat32, in.d, block_)),
         scores_(launch, workers_, kChunk * padded(block_)),
+        strips_(launch, workers_, is_narrow() ? packed_size(Precision::kFloat32, in.d, kStrip) : 0),
         bucket_ends_(launch, workers_, chunks_ + 1),
         buckets_(launch, workers_, most_exclusions()),
         bucket_shifts_(launch, workers_, exclude.shifts ? most_exclusions() : 0) {}
@@ -68,8 +69,12 @@ class ScoreStream {
       for (int64_t chunk = 0; chunk < stream_.chunks_; ++chunk) {
         const int64_t start = chunk * kChunk, height = lesser(kChunk, in.candidates - start);
         const int64_t end = start + height, next = lesser(kChunk, in.candidates - end);
-        multiply(rows(start, height), queries_, {scores, stride},
-                 {in.table + end * in.d, next * in.d});
+        const Upcoming next_rows{in.table + end * in.d, next * in.d};
+        if (stream_.is_narrow()) {
+          score_across_lanes(start, height, scores, next_rows);
+        } else {
+          multiply(rows(start, height), queries_, {scores, stride}, next_rows);
+        }
         if (in.bias) add_bias(in.bias + start, height, count, scores, stride);
         for (int64_t lane = 0; lane < count; lane += kLanes) {
           Bits met{};  // x - x is 0, unless x is not finite
@@ -103,6 +108,24 @@ class ScoreStream {
     Left rows(int64_t start, int64_t height) const {
       const int64_t d = stream_.in_.d;
       return {stream_.in_.table + start * d, height, d, d, 1};
+    }
+
+    // A few queries would leave most lanes idle, so here candidates take the lanes. Each score is
+    // the same sum in the same order.
+    void score_across_lanes(int64_t start, int64_t height, float* scores, Upcoming next) const {
+      const TargetScores& in = stream_.in_;
+      float few[kFewQueries * kChunk];
+      for (int64_t row = 0; row < height; row += kStrip) {
+        const int64_t width = lesser(kStrip, height - row);
+        const Matrix columns{in.table + (start + row) * in.d, in.d, width, 1, in.d};
+        multiply({in.queries + first * in.d, count, in.d, in.d, 1},
+                 pack_right(Precision::kFloat32, columns, stream_.strips_[worker_]),
+                 {few + row, kChunk}, row ? Upcoming{} : next);
+      }
+      for (int64_t row = 0; row < height; ++row, scores += queries_.stride) {
+        store(scores, Vec{});
+        for (int64_t lane = 0; lane < count; ++lane) scores[lane] = few[lane * kChunk + row];
+      }
     }
 
     // Sorts the block's exclusions by chunk, as places in the chunk's scores. Returns their ends.
@@ -142,6 +165,10 @@ class ScoreStream {
  private:
   static_assert(kChunk * (kQueryBlock + 16) <= UINT16_MAX);
 
+  static constexpr int64_t kFewQueries = kLanes / 4, kStrip = kTileVectors * kLanes;
+
+  bool is_narrow() const { return in_.count <= kFewQueries; }
+
   int64_t most_exclusions() const {
     int64_t most = 0;
     for (int64_t first = 0; exclude_.offsets && first < in_.count; first += block_) {
@@ -155,7 +182,7 @@ class ScoreStream {
   const Exclusions exclude_;
   const int threads_;
   const int64_t block_, workers_, chunks_;
-  const Slices<> queries_, scores_;
+  const Slices<> queries_, scores_, strips_;
   const Slices<int64_t> bucket_ends_;
   const Slices<uint16_t> buckets_;
   const Slices<> bucket_shifts_;

@@ -39,6 +39,15 @@ def test_by_hand(device, backend):
     assert (best.tolist(), worst.tolist()) == ([2, 1, 0], [4, 2, 0])
 
 
+@pytest.mark.parametrize("count", [1, 2, 4, 5])
+def test_a_few_queries_get_the_scores_that_they_get_among_many(device, count):
+    queries, table, bias = (normal(*s, device=device) for s in ((40, 77), (401, 77), (401,)))
+    scores, ids = ops.topk(queries, table, 401, bias=bias)
+    alone = ops.topk(queries[:count], table, 401, bias=bias)
+    torch.testing.assert_close(alone, (scores[:count], ids[:count]), rtol=0, atol=0)
+    assert ops.rank(queries[:count], table, ids[:count, 200], bias=bias)[1].unique() == 201
+
+
 def test_equal_rows_tie_wherever_they_lie(device):
     table = normal(1, 200, device=device).repeat(401, 1)
     best, worst = ops.rank(normal(37, 200, device=device), table, torch.arange(37).to(device) * 11)

@@ -1,5 +1,3 @@
-import math
-
 import pytest
 import torch
 
@@ -11,9 +9,9 @@ from rhkh_ext.training import Trainer
 from rhkh_ext.training.averaging import Average
 
 
-def averaged(values, memory, steps_per_epoch):
+def averaged(values, share, steps_per_epoch):
     model = torch.nn.Linear(1, 1, bias=False)
-    average = Average(model, memory, steps_per_epoch)
+    average = Average(model, share, steps_per_epoch)
     for step, value in enumerate(values, 1):
         model.weight.data.fill_(value)
         average.after_step(step)
@@ -23,19 +21,19 @@ def averaged(values, memory, steps_per_epoch):
     return mean
 
 
-@pytest.mark.parametrize("steps_per_epoch", [1, 10, 500])
-def test_forgets_by_a_factor_of_e_in_its_memory(steps_per_epoch):
-    values = [1.0] * 1000 + [0.0] * 500
-    assert averaged(values, 500, steps_per_epoch) == pytest.approx(1 / math.e, abs=0.02)
+@pytest.mark.parametrize("steps_per_epoch", [1, 7, 200, 1400])
+def test_early_steps_weigh_by_a_power_of_their_share(steps_per_epoch):
+    values = [1.0] * 1120 + [0.0] * 280
+    assert averaged(values, 0.2, steps_per_epoch) == pytest.approx(0.8**5, abs=0.03)
 
 
-def test_starts_as_the_plain_mean_and_holds_nothing_of_the_initial_weights():
-    assert averaged([1.0, 2.0, 6.0], 1000, 1) == pytest.approx(3.0)
+def test_a_share_of_1_is_the_plain_mean_and_holds_nothing_of_the_initial_weights():
+    assert averaged([1.0, 2.0, 6.0], 1, 1) == pytest.approx(3.0)
 
 
-@pytest.mark.parametrize("memory", [0, 0.01])
-def test_with_no_memory_it_is_the_last_weights(memory):
-    assert averaged([1.0, 2.0, 6.0], memory, 3) == 6.0
+@pytest.mark.parametrize("share", [0, 1e-9])
+def test_with_no_share_it_is_the_last_weights(share):
+    assert averaged([1.0, 2.0, 6.0], share, 3) == 6.0
 
 
 def test_the_average_is_validated_and_kept_and_does_not_steer_training(hardware):

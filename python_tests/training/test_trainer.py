@@ -77,9 +77,10 @@ def test_both_backends_give_the_same_gradients(hardware, changes):
         torch.testing.assert_close(run.step.gradients(first_batch(run)), native)
 
 
+@pytest.mark.parametrize("withhold", [False, True])
 @pytest.mark.parametrize("loss", ["softmax", "sampled"])
-def test_padding_changes_nothing(loss):
-    run = trainer(**NO_DROPOUT, batch_size=1000, loss=loss, negatives=20_000)
+def test_padding_changes_nothing(loss, withhold):
+    run = trainer(**NO_DROPOUT, batch_size=1000, loss=loss, negatives=20_000, withhold=withhold)
     exact = [run.step.gradients(work) for work in run.batches(np.random.default_rng(0))]
     run.step.padded = True
     works = list(run.batches(np.random.default_rng(0)))
@@ -105,7 +106,7 @@ class HostReads(TorchDispatchMode):
 
 @pytest.mark.parametrize("loss", ["softmax", "sampled"])
 def test_a_padded_step_never_waits_for_the_device(monkeypatch, loss):
-    run = trainer(loss=loss)
+    run = trainer(loss=loss, withhold=True, self_dropout=0.5)
     run.step.padded = True
     work, schedule = first_batch(run), coefficients(run.settings, torch.ones(1), 9)[0]
     with HostReads() as building_plans:
@@ -122,13 +123,24 @@ def test_the_optimiser_is_torchs(name):
     ours, theirs = torch.nn.Linear(3, 2, bias=False), torch.nn.Linear(3, 2, bias=False)
     theirs.load_state_dict(ours.state_dict())
     reference = {"adam": torch.optim.Adam, "adagrad": torch.optim.Adagrad}[name]
-    optimizers = Optimizer(ours), reference(theirs.parameters(), lr=0.1)
+    optimizers = Optimizer(ours, {}), reference(theirs.parameters(), lr=0.1)
     settings = Settings(optimizer=name, schedule="constant", learning_rate=0.1, weight_decay=0)
     for row in coefficients(settings, torch.arange(1, 5), 4):
         theirs.weight.grad = torch.randn(2, 3)
         optimizers[0].step({"weight": Rows(theirs.weight.grad)}, row)
         optimizers[1].step()
     torch.testing.assert_close(ours.weight, theirs.weight)
+
+
+def test_entities_and_roles_have_rates_of_their_own():
+    run = trainer(schedule="constant", entity_rate=3, role_rate=5, learning_rate=0.01)
+    parameters = run.optimizer.parameters
+    before = {name: p.detach().clone() for name, p in parameters.items()}
+    ones = {name: Rows(torch.ones_like(p)) for name, p in parameters.items()}
+    run.optimizer.step(ones, coefficients(run.settings, torch.ones(1), 1)[0])
+    for name, parameter in parameters.items():  # Adam's first step is its rate
+        rate = {"entities": 0.03, "roles": 0.05, "relations": 0.05}.get(name, 0.01)
+        torch.testing.assert_close(before[name] - parameter, torch.full_like(parameter, rate))
 
 
 def test_one_cycle_warms_up_then_falls_to_nothing():

@@ -27,7 +27,7 @@ Rerank = Annotated[
     int | None, Option(metavar="K", help="Order target scoring's best K by full scoring.")
 ]
 NoEvidence = Annotated[
-    bool, Option("--no-evidence", help="Use the model's own scores, without overlap evidence.")
+    bool, Option("--no-evidence", help="Use the model's own scores, without evidence.")
 ]
 Seed = Annotated[int, Option(metavar="N", min=0, max=2**63 - 1, help="Decides the split.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is there.")]

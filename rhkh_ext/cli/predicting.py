@@ -140,7 +140,9 @@ def _uses_evidence(run: "rhkh_ext.Run", scorer: dict[str, Any]) -> bool:
     """Also tells the user, since rows of scores do not show it."""
     used = run.ranker(**scorer).evidence is not None
     if used:
-        log.info("scores include overlap evidence; --no-evidence gives the model's own")
+        log.info(
+            "scores include evidence from the training facts; --no-evidence gives the model's own"
+        )
     return used
 
 

@@ -15,7 +15,6 @@ from rhkh_ext.batch import Batch
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.models.base import Model, Targets
 from rhkh_ext.models.rhkh import RHKH
-from rhkh_ext.nn import role_table
 from rhkh_ext.nn.nconve import Shift
 from rhkh_ext.settings import Settings
 
@@ -28,7 +27,7 @@ class WithoutMulti(RHKH):
 
     def __init__(self, graph: Hypergraph, settings: Settings) -> None:
         super().__init__(graph, settings)
-        self.roles = role_table(graph.num_relations, settings.dim)
+        self.roles = self.new_roles(graph.num_relations)
         parametrize.register_parametrization(self, "roles", _BySlot(graph.arities), unsafe=True)
 
 
@@ -65,7 +64,7 @@ class WithoutRelations(RHKH):
 
     def __init__(self, graph: Hypergraph, settings: Settings) -> None:
         super().__init__(graph, settings)
-        self.scorer_roles = role_table(graph.num_slots, settings.dim)
+        self.scorer_roles = self.new_roles(graph.num_slots)
         impulse = torch.eye(1, settings.dim)
         _fix(self, "roles", impulse.repeat(graph.num_slots, 1))
         for layer in self.layers:

@@ -12,7 +12,7 @@ from rhkh_ext import ops
 from rhkh_ext.batch import Batch
 from rhkh_ext.errors import UserError
 from rhkh_ext.hypergraph import Hypergraph
-from rhkh_ext.neighbours import Neighbourhood, Neighbours
+from rhkh_ext.neighbours import Neighbourhood, Neighbours, Withheld
 from rhkh_ext.nn import OpenFacts, RHNNLayer, role_table, xavier_table
 from rhkh_ext.settings import Settings
 
@@ -69,17 +69,21 @@ class Model(nn.Module):
         self._graph, self.settings = graph, settings
         self._neighbours: Neighbours | None = None
         self.focus: Sequence[Neighbourhood] | None = None  # for each layer, in a sampled step
+        self.withheld: Withheld | None = None  # in a step that withholds its facts
         dim = settings.dim
         self.entities = xavier_table(graph.num_entities, dim)  # spectra, if there are layers
         self.entity_bias = (
             nn.Parameter(torch.zeros(graph.num_entities)) if settings.entity_bias else None
         )
         if settings.layers:
-            self.roles = role_table(graph.num_slots, dim)
-        dropouts = {"dropout": settings.dropout, "inner_dropout": settings.inner_dropout}
+            self.roles = self.new_roles(graph.num_slots)
+        dropouts = {k: getattr(settings, k) for k in ("dropout", "inner_dropout", "self_dropout")}
         self.layers = nn.ModuleList(
             RHNNLayer(dim, dim, spectral=depth == 0, **dropouts) for depth in range(settings.layers)
         )
+
+    def new_roles(self, count: int) -> nn.Parameter:
+        return role_table(count, self.settings.dim, 0.9 * (self.settings.start == "distmult"))
 
     @property
     def graph(self) -> Hypergraph:
@@ -100,11 +104,11 @@ class Model(nn.Module):
     def propagate(self, table: Tensor) -> Tensor:
         for depth, layer in enumerate(self.layers):
             if self.focus is not None:
-                table = layer(table, self.roles, self.focus[depth])
+                table = layer(table, self.roles, self.focus[depth], self.withheld)
             elif self.settings.fanout and not torch.is_grad_enabled():
                 table = layer.in_blocks(table, self.roles, self.neighbours.exact_blocks())  # type: ignore[operator]
             else:
-                table = layer(table, self.roles, self.graph)
+                table = layer(table, self.roles, self.graph, self.withheld)
         return table
 
     def scores(self, table: Tensor, batch: Batch) -> Tensor:

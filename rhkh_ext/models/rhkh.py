@@ -10,7 +10,7 @@ from rhkh_ext.batch import Batch
 from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.models.base import Model
 from rhkh_ext.models.rhkh_presets import PRESETS
-from rhkh_ext.nn import NConvE, OpenFacts, role_table, xavier_table
+from rhkh_ext.nn import NConvE, OpenFacts, xavier_table
 from rhkh_ext.settings import Settings
 
 
@@ -29,7 +29,7 @@ class RHKH(Model):
     def __init__(self, graph: Hypergraph, settings: Settings) -> None:
         super().__init__(graph, settings)
         if not self.layers:
-            self.roles = role_table(graph.num_slots, settings.dim)
+            self.roles = self.new_roles(graph.num_slots)
         self.relations = xavier_table(graph.num_relations, settings.dim)
         self.scorer = NConvE(
             settings.dim,
@@ -40,6 +40,8 @@ class RHKH(Model):
             feature_dropout=settings.feature_dropout,
             hidden_dropout=settings.hidden_dropout,
         )
+        if settings.start == "distmult":
+            self.scorer.start_as_identity()
 
     def scores(self, table: Tensor, batch: Batch) -> Tensor:
         return self.scorer(*self._vectors(table, batch), batch)

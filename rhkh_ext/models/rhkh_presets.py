@@ -9,6 +9,10 @@ DEFAULT = {
     "learning_rate": 0.003,
     "entity_rate": 3.0,
     "entity_momentum": 0.0,
+    "role_rate": 5.0,
+    "start": "distmult",
+    "schedule": "constant",
+    "averaging": 0.2,
 }
 
 # The paper's section 5.1.4. It does not give the filters or the negatives: see docs/model.md.
@@ -16,7 +20,10 @@ PAPER = {
     "dim": 200,
     "entity_bias": False,
     "layers": 1,
+    "start": "random",
     "inner_dropout": 0.0,
+    "self_dropout": 0.0,
+    "withhold": False,
     "dropout": 0.2,
     "filters": 8,
     "kernel_size": 3,
@@ -30,6 +37,7 @@ PAPER = {
     "learning_rate": 0.001,
     "entity_rate": 1.0,
     "entity_momentum": 0.9,
+    "role_rate": 1.0,
     "schedule": "constant",
     "weight_decay": 0.0,
     "averaging": 0.0,

@@ -70,6 +70,18 @@ class NConvE(Shift):
         self.gain = nn.Parameter(torch.ones(dim))
         self.offset = nn.Parameter(torch.zeros(dim))
 
+    @torch.no_grad()
+    def start_as_identity(self) -> None:
+        """Makes `Y` undo the convolution and `Z` orthogonal, so that `h_p` starts out as its
+        context, and eq. 9 as the product of two entities and their roles."""
+        nn.init.orthogonal_(self.shift_weight)
+        eye = torch.eye(len(self.gain)).to(self.gain)
+        images = self.stack(eye, torch.zeros_like(eye))
+        features = functional.conv2d(images[:, None], self.filters[:, None]).flatten(1)
+        gram = features @ features.T
+        inverse = torch.linalg.solve(gram + 0.01 * gram.diagonal().mean() * eye, features).T
+        self.projection.copy_(inverse * (self.projection.norm() / inverse.norm()))
+
     def stack(self, contexts: Tensor, relations: Tensor) -> Tensor:
         """Each context above its relation, as one image."""
         height, width = self.grid

@@ -14,6 +14,12 @@ def normal_table(rows: int, cols: int, mean: float, std: float) -> nn.Parameter:
     return nn.Parameter(torch.empty(rows, cols).normal_(mean, std))
 
 
-def role_table(num_slots: int, dim: int) -> nn.Parameter:
-    """Roles multiply entities, so Xavier's small values would all but silence them."""
-    return normal_table(num_slots, dim, 0.0, 0.5)
+def role_table(num_slots: int, dim: int, likeness: float = 0.0) -> nn.Parameter:
+    """Roles multiply entities, so Xavier's small values would all but silence them.
+
+    `likeness` is each role's correlation with one vector of signs.
+    """
+    roles = normal_table(num_slots, dim, 0.0, 0.5 * (1 - likeness**2) ** 0.5)
+    if likeness:
+        roles.data += 0.5 * likeness * torch.randn(dim).sign()
+    return roles

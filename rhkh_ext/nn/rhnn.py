@@ -8,15 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from rhkh_ext import ops
-from rhkh_ext.neighbours import Block, Neighbourhood, Selection
+from rhkh_ext.neighbours import Block, Neighbourhood, Selection, Withheld
 from rhkh_ext.nn.parameters import xavier_table
+from rhkh_ext.ops.gather import add_rows
 
 
 class RHNNLayer(nn.Module):
     """`E' = dropout(tanh(norm(inner_dropout(agg(E) W1) + (E ⋆ r_v) W2)))`. Layers stack.
 
     With `spectral` the input holds spectra (see `ops.fourier`): a table that is learned in that
-    basis never needs transforming. The output is always spatial.
+    basis never needs transforming. The output is always spatial. `self_dropout` removes whole rows
+    of `E ⋆ r_v`, so that an entity must also be known by its neighbours.
     """
 
     def __init__(
@@ -26,11 +28,13 @@ class RHNNLayer(nn.Module):
         *,
         dropout: float = 0.0,
         inner_dropout: float = 0.0,
+        self_dropout: float = 0.0,
         spectral: bool = False,
     ) -> None:
         super().__init__()
         out_dim = in_dim if out_dim is None else out_dim
         self.dropout, self.inner_dropout, self.spectral = dropout, inner_dropout, spectral
+        self.self_dropout = self_dropout
         self.neighbour_weight = xavier_table(out_dim, in_dim)  # W1, transposed
         self.self_weight = xavier_table(out_dim, in_dim)  # W2, transposed
         self.self_loop = xavier_table(1, in_dim)  # r_v
@@ -42,8 +46,16 @@ class RHNNLayer(nn.Module):
         entities: Tensor,  # (N, in_dim)
         roles: Tensor,  # (graph.num_slots, in_dim)
         graph: Neighbourhood,
+        withheld: Withheld | None = None,
     ) -> Tensor:  # (N, out_dim), or the rows that a selection or block names
-        return self._receive(entities if self.spectral else ops.fourier(entities), roles, graph)
+        spectra = entities if self.spectral else ops.fourier(entities)
+        own, aggregated = _receive(spectra, roles, graph)
+        if withheld is not None:
+            rows = (
+                withheld.rows if isinstance(graph, Selection | Block) else withheld.batch.entities
+            )
+            aggregated = _without(withheld, rows, own, aggregated, roles)
+        return self.combine(own, aggregated)
 
     @torch.no_grad()
     def in_blocks(self, entities: Tensor, roles: Tensor, blocks: Iterable[Block]) -> Tensor:
@@ -51,15 +63,8 @@ class RHNNLayer(nn.Module):
         spectra = entities if self.spectral else ops.fourier(entities)
         out = spectra.new_empty(len(spectra), len(self.gain))
         for block in blocks:
-            out[block.receivers] = self._receive(spectra, roles, block)
+            out[block.receivers] = self.combine(*_receive(spectra, roles, block))
         return out
-
-    def _receive(self, spectra: Tensor, roles: Tensor, graph: Neighbourhood) -> Tensor:
-        if isinstance(graph, Selection):
-            aggregated = ops.rhnn_aggregate(spectra, roles, graph.graph, spectral=True)
-            return self.combine(ops.gather(spectra, graph.ids), ops.gather(aggregated, graph.ids))
-        own = spectra[graph.receivers] if isinstance(graph, Block) else spectra
-        return self.combine(own, ops.rhnn_aggregate(spectra, roles, graph, spectral=True))
 
     def combine(self, own: Tensor, aggregated: Tensor) -> Tensor:
         """Eq. 5, from the spectra of some entities and of their aggregated neighbours."""
@@ -69,5 +74,30 @@ class RHNNLayer(nn.Module):
         self_weight = ops.fourier(ops.circular_correlation(self.self_weight, self.self_loop))
         neighbours = ops.linear(aggregated, neighbour_weight.T)
         neighbours = nn.functional.dropout(neighbours, self.inner_dropout, self.training)
+        if self.self_dropout and self.training:
+            own = own * nn.functional.dropout(own.new_ones(len(own), 1), self.self_dropout)
         mixed = ops.linear(own, self_weight.T, neighbours)
         return ops.norm_activate(mixed, self.gain, self.shift, "tanh", self.dropout * self.training)
+
+
+def _receive(spectra: Tensor, roles: Tensor, graph: Neighbourhood) -> tuple[Tensor, Tensor]:
+    """The receivers' own spectra, and those of their aggregated neighbours."""
+    if isinstance(graph, Selection):
+        aggregated = ops.rhnn_aggregate(spectra, roles, graph.graph, spectral=True)
+        return ops.gather(spectra, graph.ids), ops.gather(aggregated, graph.ids)
+    own = spectra[graph.receivers] if isinstance(graph, Block) else spectra
+    return own, ops.rhnn_aggregate(spectra, roles, graph, spectral=True)
+
+
+def _without(
+    withheld: Withheld, rows: Tensor, own: Tensor, aggregated: Tensor, roles: Tensor
+) -> Tensor:
+    """Takes the withheld facts' messages away again, and scales the rest by the degree left."""
+    batch, degrees = withheld.batch, withheld.degrees[:, None].to(own.dtype)
+    scale = degrees.rsqrt()
+    senders = ops.fourier(ops.gather(own, rows) * scale, inverse=True)
+    messages = ops.fourier(ops.circular_correlation(senders, ops.gather(roles, batch.slots)))
+    aggregated = add_rows(aggregated, rows, ops.leave_one_out(messages, batch.offsets) * -scale)
+    lost = add_rows(own.new_zeros(len(own), 1), rows, (batch.answers[:, None] >= 0) / degrees)
+    # With no fact left there is nothing to scale but rounding errors.
+    return aggregated * torch.where(lost < 1 - 1e-4, (1 - lost).rsqrt(), 0)

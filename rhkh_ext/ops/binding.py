@@ -139,7 +139,7 @@ def gradient_of(op: Operator, keep: _Keep) -> Callable[[Callable[..., tuple[Any,
             setup(ctx, inputs, output)
             return output
 
-        torch.library.register_autograd(op.registered, run, setup_context=setup, lib=_library)  # type: ignore[arg-type]
+        torch.library.register_autograd(op.registered, run, setup_context=setup, lib=_library)
         methods = {"forward": staticmethod(forward), "backward": staticmethod(run)}
         function: Any = type(op.registered._opname, (torch.autograd.Function,), methods)
         op.with_gradient = function.apply

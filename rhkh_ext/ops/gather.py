@@ -14,3 +14,10 @@ def gather(table: Tensor, ids: Tensor) -> Tensor:
     if table.is_cuda:
         return table[ids]
     return table.index_select(0, ids.reshape(-1)).view(*ids.shape, *table.shape[1:])
+
+
+def add_rows(table: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
+    """`table` with each of `rows` added at its id, in an order that repeats."""
+    if table.is_cuda:
+        return table.index_put((ids,), rows, accumulate=True)
+    return table.index_add(0, ids, rows)

@@ -1,4 +1,4 @@
-"""Shows a model's own figures beside those with overlap evidence."""
+"""Shows a model's own figures beside those with evidence."""
 
 from __future__ import annotations
 

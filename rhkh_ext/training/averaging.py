@@ -5,33 +5,33 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import torch
 from torch import Tensor, nn
 
-SAMPLES = 16  # within the average's memory. Nearby steps are so alike that more add nothing
+SAMPLES = 8  # within the average's memory. Nearby steps are so alike that more add nothing
 
 
 class Average:
-    """Forgets by a factor of e in `memory` steps. With none, it leaves the weights as they are."""
+    """Remembers about the last `share` of the steps so far, however many more are to come: the
+    first t of T steps together weigh `(t / T)^(1 / share)`. With no share it does nothing."""
 
-    def __init__(self, model: nn.Module, memory: float, steps_per_epoch: int) -> None:
-        self._parameters = dict(model.named_parameters()) if memory else {}
+    def __init__(self, model: nn.Module, share: float, steps_per_epoch: int) -> None:
+        self._parameters = dict(model.named_parameters()) if share else {}
         self.weights: dict[str, Tensor] = {
             name: parameter.detach().clone() for name, parameter in self._parameters.items()
         }
-        self._memory, self._steps_per_epoch = memory, steps_per_epoch
-        self._samples = min(
-            max(round(SAMPLES * steps_per_epoch / (memory or 1)), 1), steps_per_epoch
-        )
+        self._share, self._steps_per_epoch = share, steps_per_epoch
 
     def after_step(self, step: int) -> None:
-        """`step` counts from 1. Samples are evenly spaced, and one ends each epoch."""
-        taken, before = (s * self._samples // self._steps_per_epoch for s in (step, step - 1))
-        if taken > before:
+        """`step` counts from 1. Samples are evenly spaced back from each epoch's last step."""
+        if not self.weights:
+            return
+        epoch_start = (step - 1) // self._steps_per_epoch * self._steps_per_epoch
+        epoch_end = epoch_start + self._steps_per_epoch
+        gap = max(int(self._share * epoch_end / SAMPLES), 1)
+        if (epoch_end - step) % gap == 0:
+            kept = (max(step - gap, epoch_start) / step) ** (1 / self._share)
             for name, mean in self.weights.items():
-                # Until the memory is full, this is the plain mean.
-                share = max(self._steps_per_epoch / self._samples / self._memory, 1 / taken)
-                mean.lerp_(self._parameters[name].detach(), min(share, 1.0))
+                mean.lerp_(self._parameters[name].detach(), 1 - kept)
 
     @contextmanager
     def in_place(self) -> Iterator[None]:
@@ -40,8 +40,7 @@ class Average:
         try:
             for name, parameter in self._parameters.items():
                 parameter.data = self.weights[name]
-            with torch.no_grad():
-                yield
+            yield
         finally:
             for name, parameter in self._parameters.items():
                 parameter.data = own[name]

@@ -88,7 +88,7 @@ def choose_betas(margins: Tensor, forced: bool) -> tuple[Betas, float]:
         gains = reciprocals(betas) - reciprocals(rival)
         return bool(gains.mean() > gains.std(correction=0) / math.sqrt(len(gains)))
 
-    names = Betas._fields
+    names: tuple[str, ...] = Betas._fields
     best = climb(NOTHING, names)
     for name in Betas._fields[1:]:
         rest = tuple(other for other in names if other != name)

@@ -18,11 +18,11 @@ WARM_UP = 0.05  # of a one-cycle schedule's steps
 def coefficients(settings: Settings, steps: Tensor, total: int) -> Tensor:
     """What `Optimizer.step` needs at each of `steps`, which count from 1 up to `total`.
 
-    A step has two rows for `ops.adaptive_step`: that of the entity table, and that of the rest.
+    A step has three rows for `ops.adaptive_step`: for the entity table, for the roles and
+    relations, and for the rest.
     """
-    steps = steps.double()
-    entities = _row(settings, steps, total, settings.entity_rate, settings.entity_momentum)
-    return torch.stack([entities, _row(settings, steps, total, 1.0, 0.9)], 1).float()
+    groups = (settings.entity_rate, settings.entity_momentum), (settings.role_rate, 0.9), (1.0, 0.9)
+    return torch.stack([_row(settings, steps.double(), total, *g) for g in groups], 1).float()
 
 
 def _row(settings: Settings, steps: Tensor, total: int, factor: float, momentum: float) -> Tensor:
@@ -49,13 +49,16 @@ class Rows(NamedTuple):
 
 
 class Optimizer:
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, rows: Mapping[str, str]) -> None:
+        """`rows` is `Model.rows`, which tells the roles and relations from the rest."""
         self.parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self.means = {name: torch.zeros_like(p) for name, p in self.parameters.items()}
         self.squares = {name: torch.zeros_like(p) for name, p in self.parameters.items()}
+        self._groups = {name: 1 for name, row in rows.items() if row != "entity"}
+        self._groups["entities"] = 0
 
     def step(self, gradients: Mapping[str, Rows], coefficients: Tensor) -> None:
         for name, (grad, ids) in gradients.items():
             state = self.means[name], self.squares[name]
-            row = coefficients[0 if name == "entities" else 1]
+            row = coefficients[self._groups.get(name, 2)]
             ops.adaptive_step(self.parameters[name], grad, *state, row, ids)

@@ -14,6 +14,7 @@ from torch import Tensor
 from rhkh_ext.batch import FactTable
 from rhkh_ext.distributed import team
 from rhkh_ext.models import Model
+from rhkh_ext.neighbours import Withheld
 from rhkh_ext.ops.backend import has_fast_bf16, has_kernels
 from rhkh_ext.training.losses import LOSSES
 from rhkh_ext.training.optimizer import Optimizer, Rows
@@ -63,11 +64,15 @@ class Step:
         model, parameters = self.model, self.optimizer.parameters
         batch = self.facts.batch(work.ids, work.size, padded=self.padded)
         read: dict[str, Rows] = {}
-        with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
-            if self.subgraph is None:
-                loss = LOSSES[model.settings.loss](model, model.encode(), batch)
-            else:
-                loss, read = self.subgraph.loss(batch, parameters, self.padded)
+        model.withheld = Withheld.of(batch, model.graph) if model.settings.withhold else None
+        try:
+            with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
+                if self.subgraph is None:
+                    loss = LOSSES[model.settings.loss](model, model.encode(), batch)
+                else:
+                    loss, read = self.subgraph.loss(batch, parameters, self.padded)
+        finally:
+            model.withheld = None
         loss = loss * work.weight
         leaves = [read[name].values if name in read else p for name, p in parameters.items()]
         found = torch.autograd.grad(loss, leaves, materialize_grads=True)

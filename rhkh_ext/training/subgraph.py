@@ -37,6 +37,8 @@ class Subgraph(nn.Module):
         model = self.model
         world, not_drawn = (self._world_of_fixed_size if padded else self._world)(batch.entities)
         local = torch.searchsorted(world, batch.entities)
+        if model.withheld is not None:
+            model.withheld = model.withheld._replace(rows=local)
         batch = batch._replace(entities=local, answers=torch.where(batch.answers < 0, -1, local))
         # An entity in many facts is in the world more often than the rest. Taking the log of its
         # chance from its score makes the small softmax learn what the full one would.

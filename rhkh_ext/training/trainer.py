@@ -49,11 +49,10 @@ class Trainer:
             self.valid_facts = data.valid[
                 random.permutation(len(data.valid))[: settings.valid_facts]
             ]
-        self.optimizer = Optimizer(self.model)
+        self.optimizer = Optimizer(self.model, self.model.rows)
         self.step = Step(self.model, self.optimizer)
         self.steps_per_epoch = math.ceil(len(data.train) / settings.batch_size)
-        memory = settings.averaging * settings.epochs * self.steps_per_epoch
-        self.average = Average(self.model, memory, self.steps_per_epoch)
+        self.average = Average(self.model, settings.averaging, self.steps_per_epoch)
         self.history: list[Record] = []
         self.best_weights: dict[str, Tensor] = {}
         splits = [data.train, data.valid, data.test]

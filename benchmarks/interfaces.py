@@ -1,4 +1,4 @@
-"""What a user waits for: the help, one prediction and a file of queries, each a whole command."""
+"""What a user waits for, as a call from Python and as a whole command."""
 
 from __future__ import annotations
 
@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 import rhkh_ext
-from benchmarks.timing import command_line, report
+from benchmarks.timing import Job, command_line, medians, report
 
+Row = dict[str, Any]
 COMMAND = "from rhkh_ext.cli import main; main()"  # as the `rhkh` script has it
 # Ends by printing the process's peak memory in kilobytes, which Linux keeps.
 MEASURED = """
@@ -39,7 +41,24 @@ def distinct_queries(data: rhkh_ext.Dataset, count: int) -> list[list[str]]:
     return list(map(list, queries))
 
 
-def measure(jobs: dict[str, list[Any]], repeats: int) -> list[dict[str, Any]]:
+def calls(path: Path, data: str, queries: list[list[str]], device: torch.device) -> list[Row]:
+    """Each call after its first, which also builds what the run then keeps."""
+    run, (relation, *cells) = rhkh_ext.load_run(path, device=device), queries[0]
+    entities = [None if cell == "?" else cell for cell in cells]
+    best = [prediction.entity for prediction in run.predict(relation, entities)]
+    jobs: dict[str, Job] = {
+        "load_dataset": lambda: rhkh_ext.load_dataset(data),
+        "load_run": lambda: rhkh_ext.load_run(path, device=device),
+        "run.save": lambda: run.save(path.with_name("copy"), overwrite=True),
+        "run.evaluate, 5,000 facts": lambda: run.evaluate(limit=5000),
+        "run.predict": lambda: run.predict(relation, entities),
+        "run.explain": lambda: run.explain(relation, entities, best),
+        "run.predict_many, 4,096 queries": lambda: run.predict_many(queries[:4096]),
+    }
+    return [{"job": job, "seconds": s} for job, s in medians(jobs, device, budget=0.1).items()]
+
+
+def commands(jobs: dict[str, list[Any]], repeats: int) -> list[Row]:
     """Each job is a statement and its command line. They take turns, each in a new process."""
     samples: dict[str, list[tuple[float, int]]] = {label: [] for label in jobs}
     for _ in range(repeats):
@@ -48,8 +67,8 @@ def measure(jobs: dict[str, list[Any]], repeats: int) -> list[dict[str, Any]]:
             start = time.perf_counter()
             done = subprocess.run(command, capture_output=True, text=True, check=True)
             samples[label].append((time.perf_counter() - start, int(done.stdout.split()[-1])))
-    medians = {label: np.median(values, axis=0).tolist() for label, values in samples.items()}
-    return [{"job": job, "seconds": s, "peak MB": kb / 1e3} for job, (s, kb) in medians.items()]
+    middles = {label: np.median(values, axis=0).tolist() for label, values in samples.items()}
+    return [{"job": job, "seconds": s, "peak MB": kb / 1e3} for job, (s, kb) in middles.items()]
 
 
 def main() -> None:
@@ -57,12 +76,14 @@ def main() -> None:
     parser.add_argument("--data", default="JF17K", help="to train on for one epoch")
     parser.add_argument("--run", type=Path, help="use this run instead")
     parser.add_argument("--queries", type=int, default=100_000)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=2)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder, device = Path(scratch), arguments.device
-        run = arguments.run or folder / "run"
-        if not arguments.run:
+        run = folder / "run"
+        if arguments.run:
+            rhkh_ext.load_run(arguments.run).save(run)
+        else:
             rhkh_ext.train(arguments.data, out=run, epochs=1, device=device)
         queries = distinct_queries(rhkh_ext.load_run(run).data, arguments.queries)
         file = folder / "queries.tsv"
@@ -72,11 +93,14 @@ def main() -> None:
         jobs: dict[str, list[Any]] = {
             "rhkh --help": [COMMAND, "--help"],
             "import torch": ["import torch"],
-            "one prediction": [*predict, "--", *queries[0]],
-            f"{len(queries):,} queries to CSV": [*many, folder / "out.csv"],
-            f"{len(queries):,} queries to JSON lines": [*many, folder / "out.jsonl"],
+            "import rhkh_ext.ops": ["import rhkh_ext.ops"],
+            "rhkh inspect": [COMMAND, "inspect", arguments.data],
+            "rhkh evaluate": [COMMAND, "evaluate", run, "--device", device],
+            "rhkh export": [COMMAND, "export", run, "--overwrite", "--out", folder / "out.npz"],
+            "rhkh predict": [*predict, "--", *queries[0]],
+            f"rhkh predict, {len(queries):,} queries to CSV": [*many, folder / "out.csv"],
         }
-        rows = measure(jobs, arguments.repeats)
+        rows = calls(run, arguments.data, queries, device) + commands(jobs, arguments.repeats)
     report(rows, arguments.json)
 
 
