@@ -17,6 +17,10 @@ from typing import Any
 from benchmarks.timing import command_line, report
 
 
+def by_arity(result: dict[str, Any]) -> str:
+    return " ".join(f"{arity}: {part['mrr']:.3f}" for arity, part in result["by_arity"].items())
+
+
 def train(data: str, seed: int, options: list[str]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "rhkh_ext", "train", data, "--out", f"{folder}/run"]
@@ -32,17 +36,19 @@ def train(data: str, seed: int, options: list[str]) -> dict[str, Any]:
         sys.exit(f"training on {data} failed")
     metrics = json.loads(output)
     test = metrics["test"]
+    alone = test.get("without_evidence", test)
     return {
         "data": data,
         "seed": seed,
         "valid MRR": metrics["valid"]["mrr"],
         "test MRR": test["mrr"],
-        "model alone": test.get("without_evidence", test)["mrr"],
+        "model alone": alone["mrr"],
         **{key: test[key] for key in ("hits@1", "hits@10", "queries")},
         "command s": seconds,
         "CPU s": usage.ru_utime + usage.ru_stime,
         "peak GB": usage.ru_maxrss * 1024 / 1e9,
-        "by arity": " ".join(f"{n}: {part['mrr']:.3f}" for n, part in test["by_arity"].items()),
+        "by arity": by_arity(test),
+        "alone by arity": by_arity(alone),
     }
 
 

@@ -53,6 +53,7 @@ class Settings:
     loss: str = _choice("softmax", "sampled", "bce", "contrastive")
     negatives: int = _number(0, 0, 1 << 16)  # per position, or per batch if sampled; 0 is automatic
     label_smoothing: float = _number(0.1, 0, 1)
+    norm_penalty: float = _number(0.0, 0)
     fanout: int = _number(0, 0)  # facts that an entity hears from, if sampled; 0 is all
 
     # The optimiser.

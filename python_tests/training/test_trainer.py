@@ -77,10 +77,10 @@ def test_both_backends_give_the_same_gradients(hardware, changes):
         torch.testing.assert_close(run.step.gradients(first_batch(run)), native)
 
 
-@pytest.mark.parametrize("withhold", [False, True])
+@pytest.mark.parametrize("changes", [{}, {"withhold": True, "norm_penalty": 0.1}])
 @pytest.mark.parametrize("loss", ["softmax", "sampled"])
-def test_padding_changes_nothing(loss, withhold):
-    run = trainer(**NO_DROPOUT, batch_size=1000, loss=loss, negatives=20_000, withhold=withhold)
+def test_padding_changes_nothing(loss, changes):
+    run = trainer(**NO_DROPOUT, batch_size=1000, loss=loss, negatives=20_000, **changes)
     exact = [run.step.gradients(work) for work in run.batches(np.random.default_rng(0))]
     run.step.padded = True
     works = list(run.batches(np.random.default_rng(0)))
@@ -106,7 +106,7 @@ class HostReads(TorchDispatchMode):
 
 @pytest.mark.parametrize("loss", ["softmax", "sampled"])
 def test_a_padded_step_never_waits_for_the_device(monkeypatch, loss):
-    run = trainer(loss=loss, withhold=True, self_dropout=0.5)
+    run = trainer(loss=loss, withhold=True, self_dropout=0.5, norm_penalty=0.1)
     run.step.padded = True
     work, schedule = first_batch(run), coefficients(run.settings, torch.ones(1), 9)[0]
     with HostReads() as building_plans:
@@ -141,6 +141,16 @@ def test_entities_and_roles_have_rates_of_their_own():
     for name, parameter in parameters.items():  # Adam's first step is its rate
         rate = {"entities": 0.03, "roles": 0.05, "relations": 0.05}.get(name, 0.01)
         torch.testing.assert_close(before[name] - parameter, torch.full_like(parameter, rate))
+
+
+def test_the_penalty_bounds_the_trace_norm_of_the_batchs_scores():
+    plain, penalised = (trainer(**NO_DROPOUT, norm_penalty=penalty) for penalty in (0, 0.5))
+    work, model = first_batch(plain), plain.model
+    added = penalised.step.gradients(work)[0] - plain.step.gradients(work)[0]
+    batch, table = plain.step.facts.batch(work.ids, work.size, padded=False), model.encode()
+    queries, answers = model.queries(table, batch), table[batch.answers]
+    torch.testing.assert_close(added, 0.5 * queries.norm(dim=0) @ answers.norm(dim=0) / work.size)
+    assert added >= 0.5 * torch.linalg.matrix_norm(queries @ answers.T, "nuc") / work.size
 
 
 def test_one_cycle_warms_up_then_falls_to_nothing():

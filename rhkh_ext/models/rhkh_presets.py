@@ -51,6 +51,18 @@ PAPER = {
 PRESETS: dict[str, dict[str, Any]] = {
     "default": DEFAULT,
     "best/FB-AUTO": {"filters": 8, "dropout": 0.3, "feature_dropout": 0.2, "epochs": 40},
+    "best/M-FB15K": {
+        "dim": 400,
+        "dropout": 0.03,
+        "filters": 4,
+        "activation": "relu",
+        "feature_dropout": 0.0,
+        "negatives": 128,
+        "label_smoothing": 0.0,
+        "learning_rate": 0.0025,
+        "averaging": 0.15,
+        "epochs": 26,
+    },
     "paper": PAPER,
     "paper/JF17K": {"feature_dropout": 0.2},
 }

@@ -19,15 +19,28 @@ def softmax(model: Model, table: Tensor, batch: Batch, shift: Tensor | None = No
 
     `shift` is added to each entity's score.
     """
-    smoothing, total = model.settings.label_smoothing, (batch.answers >= 0).sum()
-    terms = []
+    smoothing, penalty = model.settings.label_smoothing, model.settings.norm_penalty
+    total, terms = (batch.answers >= 0).sum(), []
     for rows, queries, candidates, bias in model.targets(table, batch):
         answers = batch.answers[rows]
         if shift is not None:
             bias = shift if bias is None else bias + shift
         loss = ops.softmax_loss(queries, candidates, answers, bias=bias, label_smoothing=smoothing)
         terms.append(loss * ((answers >= 0).sum() / total))
+        if penalty:
+            terms.append(penalty * _trace_norm(queries, candidates, answers) / total)
     return torch.stack(terms).sum()
+
+
+def _trace_norm(queries: Tensor, candidates: Tensor, answers: Tensor) -> Tensor:
+    """A bound on the trace norm of the scores that the queries give one another's answers.
+
+    Keeping it small favours scores of low rank, which carry over to facts that were not seen.
+    """
+    is_real = (answers >= 0)[:, None]
+    sides = queries, ops.gather(candidates, answers.clamp(min=0))
+    left, right = (torch.linalg.vector_norm(side * is_real, dim=0) for side in sides)
+    return (left * right).sum()
 
 
 def bce(model: Model, table: Tensor, batch: Batch) -> Tensor:
