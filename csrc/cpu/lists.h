@@ -120,7 +120,7 @@ class Queue {
     int32_t number;
 
     bool precedes(const Item& other) const {
-      return priority > other.priority || (priority == other.priority && number < other.number);
+      return (priority > other.priority) | ((priority == other.priority) & (number < other.number));
     }
   };
 

@@ -11,9 +11,11 @@ class alignas(64) Walker {
       : op_(op),
         from_(launch.scratch<End>(op.limit + op.longest)),
         to_(launch.scratch<End>(op.limit + op.longest)),
+        crossings_(launch.scratch<Crossing>(op.limit)),
+        exits_(launch.scratch<int64_t>(op.limit)),
         queue_(launch, op.limit + op.longest),
         given_(launch, kSparse * op.longest),
-        reached_(launch, op.limit) {}
+        reached_(launch, 2 * op.limit) {}
 
   void walk(int64_t number) {
     const OpenFact& query = op_.queries[number];
@@ -23,7 +25,9 @@ class alignas(64) Walker {
       End* ends = to_;
       to_ = from_;
       from_ = ends;
-      go_on(query, count, hop == 1);
+      const int32_t crossings = choose_facts(query, count, hop == 1);
+      reached_.restart(2 * op_.limit);
+      for (int32_t i = 0; i < crossings; ++i) cross(crossings_[i]);
       count = reached_.size();
       for (int32_t i = 0; hop > 1 && i < count; ++i, ++at) {
         op_.links.candidates[at] = to_[i].entity;
@@ -44,6 +48,12 @@ class alignas(64) Walker {
     double strength;
   };
 
+  struct Crossing {
+    const End* from;
+    int64_t fact, begin, end;
+    double strength;
+  };
+
   int32_t start(const OpenFact& query) {
     int32_t count = 0;
     given_.restart(kSparse * (query.end - query.begin));
@@ -55,42 +65,55 @@ class alignas(64) Walker {
     return count;
   }
 
-  void go_on(const OpenFact& query, int32_t count, bool is_first) {
+  // Choosing them all first gives memory the time to deliver them.
+  int32_t choose_facts(const OpenFact& query, int32_t count, bool is_first) {
     const FactIndex& index = op_.index;
     queue_.restart(count, [&](int32_t i) {
+      __builtin_prefetch(index.members + index.member_offsets[from_[i].entity]);
       return from_[i].strength / greater(index.degree(from_[i].entity), 1);
     });
-    reached_.restart(op_.limit);
+    int32_t chosen = 0;
     for (int64_t spent = 0; !queue_.empty();) {
       const End& from = from_[queue_.take()];
       const int64_t degree = index.degree(from.entity);
       const double strength = is_first ? 1 : from.strength / __builtin_sqrt(degree);
       const int64_t* members = index.members + index.member_offsets[from.entity];
       for (int64_t m = 0; m < degree; ++m) {
-        const int64_t fact = members[m];
+        const int64_t fact = members[m], begin = index.offsets[fact], end = index.offsets[fact + 1];
         if (fact == query.hidden || fact == from.fact) continue;
-        if ((spent += index.offsets[fact + 1] - index.offsets[fact]) > op_.limit) return;
-        cross(from, fact, strength);
+        if ((spent += end - begin) > op_.limit) return chosen;
+        __builtin_prefetch(index.entities + begin);
+        __builtin_prefetch(index.slots + begin);
+        crossings_[chosen++] = {&from, fact, begin, end, strength};
       }
     }
+    return chosen;
   }
 
-  void cross(const End& from, int64_t fact, double strength) {
+  void cross(const Crossing& crossing) {
     const FactIndex& index = op_.index;
-    const int64_t begin = index.offsets[fact], end = index.offsets[fact + 1];
-    int64_t entry = begin;
-    while (index.entities[entry] != from.entity) ++entry;
-    for (int64_t at = begin; at < end; ++at) {
-      const int64_t entity = index.entities[at];
-      if (entity == from.entity || given_.has(entity)) continue;
+    const End from = *crossing.from;
+    const int64_t fact = crossing.fact, begin = crossing.begin, end = crossing.end;
+    int64_t entry = begin, exits = 0;  // found without a branch, which would be a coin's toss
+    for (int64_t at = end - 1; at >= begin; --at) {
+      const bool is_entry = index.entities[at] == from.entity;
+      entry = is_entry ? at : entry;
+      exits_[exits] = at;
+      exits += !is_entry;
+    }
+    while (exits > 0) {
+      const int64_t at = exits_[--exits], entity = index.entities[at];
+      if (given_.has(entity)) continue;
       const uint64_t key = scramble64(from.key + (index.slots[entry] << 32) + index.slots[at]);
       const auto begin_end = [&](int32_t fresh) { to_[fresh] = {entity, fact, key, 0}; };
-      to_[reached_.add(key + entity, begin_end)].strength += strength;
+      to_[reached_.add(key + entity, begin_end)].strength += crossing.strength;
     }
   }
 
   const PathEvidence& op_;
   End *from_, *to_;
+  Crossing* crossings_;
+  int64_t* exits_;
   Queue queue_;
   Numbering given_, reached_;
 };

@@ -24,6 +24,7 @@ from rhkh_ext.ops.scramble import scramble
 from rhkh_ext.ops.target_scores import Shifts
 
 QUERIES_AT_ONCE = 256
+FEW_BRANCHES = 32  # the mean degree of the entity at a random position
 FAINT_PEERS = 0.01  # less likeness than this counts linearly, and more by its logarithm
 
 
@@ -75,6 +76,12 @@ class Evidence:
     def answers(self) -> AnswerIndex:
         return AnswerIndex.of(self.graph, query_keys_of(self.graph.facts, self.graph))
 
+    @cached_property
+    def hops(self) -> int:
+        """The longest path. A fourth fact pays only where paths branch little."""
+        degrees = self.graph.degrees
+        return 4 if degrees.square().sum() <= FEW_BRANCHES * degrees.sum() else 3
+
     def shifts(self, questions: Questions) -> Shifts:
         """What to add to the scores of each query's candidates."""
         return self._gathered(questions, sum)
@@ -107,7 +114,7 @@ class Evidence:
         return Shifts(found.candidate_offsets, found.candidates, totals)
 
     def _paths(self, questions: Questions) -> Shifts:
-        links = ops.path_evidence(self.index, questions)
+        links = ops.path_evidence(self.index, questions, self.hops)
         return Shifts(*links[:2], self.path_terms(links.keys, links.strengths))
 
     def _peers(self, questions: Questions) -> Shifts:

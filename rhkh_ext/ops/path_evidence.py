@@ -12,7 +12,6 @@ from rhkh_ext.ops.fact_index import CPU, FactIndex, Links, Questions
 from rhkh_ext.ops.lists import by_priority, expanded, numbered, offsets_by, running_totals, sums_by
 from rhkh_ext.ops.scramble import scramble
 
-HOPS = 4  # facts in the longest chain
 LIMIT = 512  # positions of training facts that one query may read in one hop
 
 
@@ -27,9 +26,7 @@ class Ends(NamedTuple):
     parents: Tensor  # and where that path was a hop earlier, as a place in that hop's `Ends`
 
 
-def path_evidence(
-    index: FactIndex, queries: Questions, hops: int = HOPS, limit: int = LIMIT
-) -> Links:
+def path_evidence(index: FactIndex, queries: Questions, hops: int = 3, limit: int = LIMIT) -> Links:
     """The chains of 2 to `hops` facts, shortest first, that lead away from each query's entities.
 
     A link's key is a hash of the slots on its way. Its strength sums, over the chains with that
@@ -53,7 +50,7 @@ def twin(index: FactIndex, queries: Questions, hops: int, limit: int) -> Links:
     return Links(offsets, ends.entities[order], ends.keys[order], ends.strengths[order])
 
 
-def walk(index: FactIndex, queries: Questions, hops: int = HOPS, limit: int = LIMIT) -> list[Ends]:
+def walk(index: FactIndex, queries: Questions, hops: int, limit: int = LIMIT) -> list[Ends]:
     """The ends after each hop, from the first."""
     at, asker = queries.given_places()
     keys = scramble(~((queries.slots[asker] << 32) + at - queries.begins[asker]))

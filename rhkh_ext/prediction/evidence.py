@@ -65,7 +65,7 @@ def _paths(evidence: Evidence, questions: Questions) -> Support:
     """For each link in a candidate's favour, one chain of facts, from the query outwards."""
     chains: list[list[int]] = []
     ranked: list[tuple[float, int, list[int]]] = []
-    for hop, ends in enumerate(walk(evidence.index, questions)):
+    for hop, ends in enumerate(walk(evidence.index, questions, evidence.hops)):
         steps = zip(ends.parents.tolist(), ends.facts.tolist(), strict=True)
         chains = [[*(chains[parent] if hop else ()), fact] for parent, fact in steps]
         if hop:

@@ -86,7 +86,7 @@ def gradients(
     path weights see `log prior + overlaps + paths`, and so learn only what is left.
     """
     found = ops.overlap_evidence(evidence.index, questions)
-    paths = ops.path_evidence(evidence.index, questions)
+    paths = ops.path_evidence(evidence.index, questions, evidence.hops)
     offsets, candidates, (by_overlap, by_path) = ops.merge_lists(
         [(found.candidate_offsets, found.candidates), paths[:2]]
     )
