@@ -28,12 +28,15 @@ def choose_settings(
         raise UserError(
             f"{model.__name__} has no preset {preset!r} for this data: use the default preset"
         )
+    names = [name for name in names if name != "default"]
     chosen = _sized_for(data)
-    for name in ("default", *names):
+    for name in ("default", *["default/binary"] * (max(data.arities) == 2), *names):
         chosen |= model.presets.get(name, {})
     chosen |= changes
     if chosen["loss"] == "sampled":
-        chosen = {"negatives": 2048, "fanout": 128 if _is_large(data) else 0} | chosen
+        chosen = (
+            {"negatives": 2048, "fanout": 128} if _is_large(data) else {"negatives": 1024}
+        ) | chosen
     settings = Settings().replace(chosen)
     if settings.fanout and settings.layers:
         log.info("large graph: a step samples up to %d facts of each entity", settings.fanout)

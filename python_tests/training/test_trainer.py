@@ -18,6 +18,12 @@ from rhkh_ext.training import trainer as trainer_module
 from rhkh_ext.training.optimizer import Optimizer, Rows, coefficients
 
 
+def data_like(**changes):
+    data = small_world()
+    known = {"train": data.train, "num_entities": 256, "arities": data.arities, "benchmark": None}
+    return SimpleNamespace(**known | changes)
+
+
 def first_batch(of):
     return next(of.batches(np.random.default_rng(0)))
 
@@ -231,22 +237,27 @@ def test_settings_take_text():
     ("entities", "changes", "expected"),
     [
         (256, {}, ("softmax", 0, 0)),
-        (9000, {}, ("sampled", 2048, 0)),
+        (9000, {}, ("sampled", 1024, 0)),
         (200_001, {}, ("sampled", 2048, 128)),
         (200_001, {"loss": "bce"}, ("bce", 0, 0)),
         (200_001, {"fanout": 7, "negatives": 9}, ("sampled", 9, 7)),
     ],
 )
 def test_the_default_loss_follows_the_size_of_the_graph(entities, changes, expected):
-    data = SimpleNamespace(train=small_world().train, num_entities=entities, benchmark=None)
-    settings = choose_settings(RHKH, data, "default", changes)
+    settings = choose_settings(RHKH, data_like(num_entities=entities), "default", changes)
     assert (settings.loss, settings.negatives, settings.fanout) == expected
+
+
+def test_binary_facts_have_their_own_default_which_the_papers_preset_ignores():
+    binary, mixed = data_like(arities=[2, 2]), data_like(arities=[2, 3])
+    assert choose_settings(RHKH, binary).withhold and not choose_settings(RHKH, mixed).withhold
+    assert choose_settings(RHKH, binary, "paper") == choose_settings(RHKH, mixed, "paper")
+    assert not choose_settings(RHKH, binary, changes={"withhold": False}).withhold
 
 
 def test_the_best_preset_belongs_to_its_benchmark():
     def epochs(benchmark):
-        data = SimpleNamespace(train=small_world().train, num_entities=256, benchmark=benchmark)
-        return choose_settings(RHKH, data, "best").epochs
+        return choose_settings(RHKH, data_like(benchmark=benchmark), "best").epochs
 
     assert epochs("FB-AUTO") == 40
     with pytest.raises(UserError, match="no preset 'best' for this data"):

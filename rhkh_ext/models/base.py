@@ -44,7 +44,8 @@ class Model(nn.Module):
     A subclass defines `queries`, which takes `table`, the result of `encode`. The rest follows.
     """
 
-    # Changes to the default settings, by preset; "paper/JF17K" refines "paper" on that benchmark.
+    # Changes to the default settings, by preset. "paper/JF17K" refines "paper" on that benchmark,
+    # and "default/binary" refines "default" where every relation is binary.
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     # What a row of a parameter stands for: "entity", "relation" or "slot". A warm start matches
     # these rows by name.

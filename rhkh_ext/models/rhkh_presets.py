@@ -3,16 +3,36 @@
 from typing import Any
 
 DEFAULT = {
-    "dropout": 0.25,
+    "start": "distmult",
+    "self_dropout": 0.2,
+    "dropout": 0.2,
     "filters": 2,
     "feature_dropout": 0.1,
+    "label_smoothing": 0.05,
+    "norm_penalty": 0.04,
     "learning_rate": 0.003,
+    "schedule": "constant",
     "entity_rate": 3.0,
     "entity_momentum": 0.0,
     "role_rate": 5.0,
-    "start": "distmult",
-    "schedule": "constant",
     "averaging": 0.2,
+}
+
+# Two binary facts seldom repeat each other, so a model must be kept from reading off its answer.
+BINARY = {
+    "self_dropout": 0.3,
+    "dropout": 0.1,
+    "withhold": True,
+    "label_smoothing": 0.0,
+    "weight_decay": 0.02,
+}
+
+JF17K = {
+    "self_dropout": 0.25,
+    "dropout": 0.15,
+    "label_smoothing": 0.0,
+    "norm_penalty": 0.08,
+    "epochs": 24,
 }
 
 # The paper's section 5.1.4. It does not give the filters or the negatives: see docs/model.md.
@@ -33,6 +53,8 @@ PAPER = {
     "hidden_dropout": 0.0,
     "loss": "bce",
     "negatives": 2,
+    "label_smoothing": 0.1,
+    "norm_penalty": 0.0,
     "optimizer": "adam",
     "learning_rate": 0.001,
     "entity_rate": 1.0,
@@ -50,15 +72,27 @@ PAPER = {
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": DEFAULT,
-    "best/FB-AUTO": {"filters": 8, "dropout": 0.3, "feature_dropout": 0.2, "epochs": 40},
+    "default/binary": BINARY,
+    "best/FB-AUTO": {
+        "self_dropout": 0.1,
+        "dropout": 0.25,
+        "filters": 4,
+        "label_smoothing": 0.1,
+        "norm_penalty": 0.02,
+        "epochs": 40,
+    },
+    "best/JF17K": JF17K,
+    "best/JF17K-RAM": JF17K,
     "best/M-FB15K": {
         "dim": 400,
+        "self_dropout": 0.0,
         "dropout": 0.03,
         "filters": 4,
         "activation": "relu",
         "feature_dropout": 0.0,
         "negatives": 128,
         "label_smoothing": 0.0,
+        "norm_penalty": 0.0,
         "learning_rate": 0.0025,
         "averaging": 0.15,
         "epochs": 26,
