@@ -1,7 +1,9 @@
-"""Fits overlap evidence to trained runs afresh: what it gains, and what it costs."""
+"""Fits evidence to trained runs afresh: what each source gains on valid, and what it costs."""
 
 from __future__ import annotations
 
+import time
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,37 +11,44 @@ from typing import Any
 import numpy as np
 
 import rhkh_ext
-from benchmarks.timing import command_line, report, seconds_of
+from benchmarks.timing import Job, command_line, medians, report
 from rhkh_ext import ops
+from rhkh_ext.models.evidence import Betas
 from rhkh_ext.ops.fact_index import Questions
-from rhkh_ext.training.evidence import fit_evidence
+from rhkh_ext.training.evidence import choose_betas
+from rhkh_ext.training.evidence_weights import fit_weights
 
 
-def measure(run: rhkh_ext.Run) -> dict[str, Any]:
-    run.model.settings = run.settings.replace({"evidence": "on"})
+def on_twins(job: Job) -> None:
+    with ops.use_backend("torch"):
+        job()
+
+
+def measure(run: rhkh_ext.Run) -> Iterator[dict[str, Any]]:
     valid = run.data.valid
     valid = valid[np.random.default_rng(0).permutation(len(valid))[: run.settings.valid_facts]]
-    run.evidence, record = fit_evidence(run.ranker(), valid, run.known)
-    assert run.evidence is not None
-    test = run.evaluate()
+    start = time.perf_counter()
+    evidence = fit_weights(run.model.graph)
+    seconds, evidence.betas = time.perf_counter() - start, Betas(1.0, 1.0, 1.0)
+    margins = run.ranker().margins(valid, run.known, evidence)
 
     questions = Questions.of(rhkh_ext.Batch.of(valid, run.model.graph)).pick(slice(256))
-    shifts, microseconds = partial(run.evidence.shifts, questions), {}
-    for backend in "native", "torch":
-        with ops.use_backend(backend):
-            shifts()
-            microseconds[f"{backend} µs"] = seconds_of(shifts) / len(questions.slots) * 1e6
-    return {
-        "data": run.data.benchmark or str(run.path),
-        "fit s": record["seconds"],
-        "beta": record["beta"],
-        "valid gain": record["valid_gain"],
-        "test MRR alone": test["without_evidence"]["mrr"],
-        "with": test["mrr"],
-        "test s alone": test["without_evidence"]["seconds"],
-        "s with": test["seconds"],
-        **microseconds,
+    walks: dict[str, Job] = {
+        "overlaps": partial(ops.overlap_evidence, evidence.index, questions),
+        "paths": partial(ops.path_evidence, evidence.index, questions, evidence.hops),
+        "peers": partial(ops.peer_evidence, evidence.answers, questions),
     }
+    for count, (source, walk) in enumerate(walks.items(), 1):
+        so_far = margins.clone()
+        so_far[:, :, 1 + count :] = 0
+        times = medians({"kernel": walk, "twin": partial(on_twins, walk)}, budget=0.1)
+        yield {
+            "data": run.data.benchmark or str(run.path),
+            "fitting s": seconds,
+            "adding": source,
+            "valid gain so far": choose_betas(so_far, forced=True)[1],
+            **{f"{kind} µs": 1e6 * s / len(questions.slots) for kind, s in times.items()},
+        }
 
 
 def main() -> None:
@@ -47,7 +56,7 @@ def main() -> None:
     parser.add_argument("runs", type=Path, nargs="+", help="folders that `rhkh train` wrote")
     arguments = parser.parse_args()
     runs = (rhkh_ext.load_run(path, device=arguments.device) for path in arguments.runs)
-    report([measure(run) for run in runs], arguments.json)
+    report([row for run in runs for row in measure(run)], arguments.json)
 
 
 if __name__ == "__main__":

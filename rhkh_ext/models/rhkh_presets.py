@@ -97,6 +97,18 @@ PRESETS: dict[str, dict[str, Any]] = {
         "averaging": 0.15,
         "epochs": 26,
     },
+    "best/WN18RR": {
+        "self_dropout": 0.4,
+        "dropout": 0.0,
+        "filters": 1,
+        "feature_dropout": 0.0,
+        "negatives": 1,  # the batch's own entities are the rest
+        "norm_penalty": 0.08,
+        "weight_decay": 0.07,
+        "batch_size": 512,
+        "epochs": 32,
+    },
+    "best/FB15k-237": {},  # no other settings that were tried beat the default's
     "paper": PAPER,
     "paper/JF17K": {"feature_dropout": 0.2},
 }

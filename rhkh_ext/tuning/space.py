@@ -29,8 +29,10 @@ def default_space(recipe: Recipe, fixed: Collection[str]) -> dict[str, Values]:
     }
     if base.layers:
         space["dropout"] = (0.0, max(base.dropout, 0.7))
+        space["self_dropout"] = (0.0, max(base.self_dropout, 0.5))
     if base.loss in ("softmax", "sampled"):
         space["label_smoothing"] = (0.0, max(base.label_smoothing, 0.5))
+        space["norm_penalty"] = (0.0, max(base.norm_penalty, 0.15))
     if issubclass(recipe.model, RHKH):
         space["feature_dropout"] = (0.0, max(base.feature_dropout, 0.6))
         space["activation"] = ["tanh", "relu"]
