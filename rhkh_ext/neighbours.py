@@ -57,11 +57,16 @@ class Withheld(NamedTuple):
 
     batch: Batch
     degrees: Tensor  # (positions,): of each one's entity in the whole graph
+    shares: Tensor  # (positions,): of its fact, for that degree. An entity's repeats share one fact
     rows: Tensor  # (positions,): where that entity is among a `Selection`'s or a `Block`'s rows
 
     @classmethod
     def of(cls, batch: Batch, graph: Hypergraph) -> Withheld:
-        return cls(batch, graph.degrees[batch.entities].clamp(min=1), batch.entities)
+        keys = batch.owners << 32 | batch.entities
+        rising = keys.sort().values
+        repeats = torch.searchsorted(rising, keys, right=True) - torch.searchsorted(rising, keys)
+        degrees = graph.degrees[batch.entities].clamp(min=1)
+        return cls(batch, degrees, (batch.answers >= 0) / repeats, batch.entities)
 
 
 class Neighbours:

@@ -32,6 +32,8 @@ def choose_settings(
     chosen = _sized_for(data)
     for name in ("default", *["default/binary"] * (max(data.arities) == 2), *names):
         chosen |= model.presets.get(name, {})
+    if 4 * int(changes.get("batch_size", chosen["batch_size"])) > len(data.train):
+        chosen["withhold"] = False  # too little of the graph would be left to learn from
     chosen |= changes
     if chosen["loss"] == "sampled":
         chosen = (

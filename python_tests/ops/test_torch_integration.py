@@ -148,6 +148,18 @@ def test_takes_an_expanded_gradient(hardware, name):
     torch.testing.assert_close(expanded, torch.autograd.grad(out, inputs, torch.ones_like(out)))
 
 
+@pytest.mark.parametrize("backend", ["native", "auto", "torch"])
+def test_every_backend_refuses_the_same_options(backend):
+    x, one = normal(1, 3, 3).requires_grad_(), torch.ones(1)
+    with ops.use_backend(backend):
+        with pytest.raises(ValueError, match="channel_scale"):
+            ops.conv_features(x, normal(2, 2, 2), torch.ones(2), one[None])
+        with pytest.raises(ValueError, match="dropout"):
+            ops.norm_activate(x[0], *torch.ones(2, 3), dropout=1.0)
+        with pytest.raises(ValueError, match="gain"):
+            ops.norm_activate(x[0], one, one)
+
+
 @pytest.mark.parametrize("name", ALL)
 def test_bad_inputs_raise(hardware, name):
     function, inputs = case(name, hardware)
@@ -213,6 +225,16 @@ def test_tracers_transforms_profilers_and_subclasses_see_the_operator():
     assert torch.equal(torch.jit.trace(ops.fourier, x)(other), expected)
     assert torch.equal(torch.vmap(ops.fourier)(torch.stack([x, other]))[1], expected)
     assert type(ops.fourier(other.as_subclass(Marked))) is Marked
+
+    class Listener(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            heard.append(function)
+            return function(*args, **(kwargs or {}))
+
+    heard = []
+    with Listener():
+        ops.fourier(x)
+    assert torch.ops.rhkh.fourier.default in heard
     with torch.autograd.profiler.profile() as profile:
         ops.fourier(x)
     assert "rhkh::fourier" in {event.name for event in profile.function_events}

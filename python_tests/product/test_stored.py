@@ -31,3 +31,25 @@ def test_resumes_with_its_own_settings(stored, is_finished):
     assert after.settings == before.settings.replace({"epochs": 3})
     assert after.history[:2] == before.history and len(after.history) == 3
     assert json.loads((stored / "run.json").read_text())["version"] == 2
+
+
+def test_a_full_config_trains_without_the_later_settings(stored):
+    before = rhkh_ext.load_run(stored)
+    config = json.loads((stored / "run.json").read_text())["settings"]
+    assert rhkh_ext.train(before.data, config=config).settings == before.settings
+    del config["seed"]  # a partial one is the user's own, and gets today's defaults
+    assert rhkh_ext.train(before.data, config=config).settings.averaging
+
+
+def test_a_study_resumes_on_its_own_terms(stored, tmp_path):
+    optuna = pytest.importorskip("optuna")
+    before, saved = rhkh_ext.load_run(stored), json.loads((stored / "run.json").read_text())
+    study = optuna.create_study(
+        storage=f"sqlite:///{tmp_path}/study.db", study_name="rhkh", direction="maximize"
+    )
+    terms = {"data set": before.data.fingerprint, "model": "rhkh", **saved["settings"]}
+    study.set_user_attr("terms", terms | {"search space": {"dropout": "(0.0, 0.7)"}})
+    result = rhkh_ext.tune(before.data, out=tmp_path, resume=True, trials=1, epochs=2)
+    assert result.config == {"model": "rhkh", **before.settings.to_json()}
+    with pytest.raises(rhkh_ext.UserError, match="different averaging"):
+        rhkh_ext.tune(before.data, out=tmp_path, resume=True, trials=2, averaging=0.5)

@@ -253,6 +253,7 @@ def test_binary_facts_have_their_own_default_which_the_papers_preset_ignores():
     assert choose_settings(RHKH, binary).withhold and not choose_settings(RHKH, mixed).withhold
     assert choose_settings(RHKH, binary, "paper") == choose_settings(RHKH, mixed, "paper")
     assert not choose_settings(RHKH, binary, changes={"withhold": False}).withhold
+    assert not choose_settings(RHKH, binary, changes={"batch_size": 1000}).withhold
 
 
 def test_the_best_preset_belongs_to_its_benchmark():

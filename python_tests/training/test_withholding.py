@@ -8,8 +8,11 @@ from rhkh_ext import Batch, Hypergraph, nn, ops
 from rhkh_ext.neighbours import Withheld
 
 
-def test_a_layer_hears_only_the_other_facts(hardware):
-    rows = torch.tensor([[0, 0, 1, -1], [0, 0, 2, -1], [1, 2, 3, 4], [1, 1, 2, 3], [0, 5, 4, -1]])
+@pytest.mark.parametrize("partner", [1, 0])
+def test_a_layer_hears_only_the_other_facts(hardware, partner):
+    rows = torch.tensor(
+        [[0, 0, partner, -1], [0, 0, 2, -1], [1, 2, 3, 4], [1, 1, 2, 3], [0, 5, 4, -1]]
+    )
     graph, rest = (Hypergraph(facts, 6, [2, 3]).to(hardware) for facts in (rows, rows[1:4]))
     entities, roles = normal(6, 8, device=hardware), normal(5, 8, device=hardware)
     layer = nn.RHNNLayer(8).to(hardware)

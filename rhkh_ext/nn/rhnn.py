@@ -98,6 +98,6 @@ def _without(
     senders = ops.fourier(ops.gather(own, rows) * scale, inverse=True)
     messages = ops.fourier(ops.circular_correlation(senders, ops.gather(roles, batch.slots)))
     aggregated = add_rows(aggregated, rows, ops.leave_one_out(messages, batch.offsets) * -scale)
-    lost = add_rows(own.new_zeros(len(own), 1), rows, (batch.answers[:, None] >= 0) / degrees)
+    lost = add_rows(own.new_zeros(len(own), 1), rows, withheld.shares[:, None] / degrees)
     # With no fact left there is nothing to scale but rounding errors.
     return aggregated * torch.where(lost < 1 - 1e-4, (1 - lost).rsqrt(), 0)

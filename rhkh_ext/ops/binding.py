@@ -67,6 +67,7 @@ def _is_watched() -> bool:
     core = torch._C
     return bool(
         core._len_torch_dispatch_stack()
+        or core._is_torch_function_mode_enabled()
         or core._are_functorch_transforms_active()
         or core._is_tracing()
         or core._autograd._profiler_enabled()

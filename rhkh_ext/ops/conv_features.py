@@ -26,6 +26,8 @@ def conv_features(
     check_shape("conv_features", "filters", filters, None, None, None)
     if not 1 <= filters.shape[1] == filters.shape[2] <= min(images.shape[1:]):
         raise ValueError("conv_features: the filters must be square and fit the images")
+    check_shape("conv_features", "bias", bias, filters.shape[0])
+    check_shape("conv_features", "channel_scale", channel_scale, images.shape[0], filters.shape[0])
     channel_scale = None if channel_scale is None else widen(channel_scale.detach())
     tiny = images.shape[0] == 1 and learns(images, filters, bias)
     if not use_kernel("conv_features", images, filters, bias, channel_scale, tiny=tiny):

@@ -24,6 +24,10 @@ def norm_activate(
     """`dropout(activation(layer_norm(x)))`. The mask follows torch's seed; no kernel stores it."""
     x, gain, shift = widen(x), widen(gain), widen(shift)
     check_shape("norm_activate", "x", x, None, None)
+    if not gain.shape == shift.shape == x.shape[1:]:
+        raise ValueError(f"norm_activate: gain and shift must have shape ({x.shape[1]},)")
+    if not 0 <= dropout < 1:
+        raise ValueError("norm_activate: dropout must be in [0, 1)")
     tiny = x.numel() < 1 << 13 and learns(x, gain, shift)
     if not use_kernel("norm_activate", x, gain, shift, tiny=tiny):
         return twin(x, gain, shift, activation, dropout)

@@ -16,6 +16,7 @@ from rhkh_ext.settings import Settings
 
 Config = str | os.PathLike[str] | Mapping[str, Any]
 _CUSTOM = "custom:"
+_SINCE_VERSION_2 = {"start", "self_dropout", "withhold", "norm_penalty", "role_rate", "averaging"}
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,16 @@ def model_class(model: str | type[Model]) -> type[Model]:
     return model
 
 
+def migrated(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """`saved` and, if it names every setting of format version 1, the later ones switched off."""
+    missing = {name: value for name, value in Settings().to_json().items() if name not in saved}
+    return {**saved, **missing} if missing.keys() == _SINCE_VERSION_2 else dict(saved)
+
+
 def read_config(config: Config | None) -> dict[str, Any]:
     """The keys and values of a TOML or JSON file."""
     if config is None or isinstance(config, Mapping):
-        return dict(config or {})
+        return migrated(config or {})
     path = Path(config).expanduser()
     parse: Any = {".toml": tomllib.loads, ".json": json.loads}.get(path.suffix.lower())
     if parse is None:
@@ -78,4 +85,4 @@ def read_config(config: Config | None) -> dict[str, Any]:
         raise UserError(f"{path} is not valid {path.suffix[1:].upper()}: {error}") from None
     if not isinstance(values, dict):
         raise UserError(f'{path} must hold names and values, such as {{"epochs": 10}}')
-    return values
+    return migrated(values)

@@ -347,7 +347,9 @@ def load_run(
 
     graph = Hypergraph(data.train, data.num_entities, data.arities, lazy=True)
     with on_backend(backend), torch.random.fork_rng(devices=[]):
-        network = recipe.model(graph, recipe.settings)
+        # The start is about to be overwritten, so it is the quickest one.
+        network = recipe.model(graph, recipe.settings.replace({"start": "random"}))
+    network.settings = recipe.settings
     with files.reading(folder.file(source)):
         if misfit := first_misfit(network, weights):
             raise ValueError(f"its {misfit!r} does not fit the model and settings in run.json")

@@ -15,7 +15,7 @@ from rhkh_ext.models.evidence import Evidence, log_counts, path_features
 from rhkh_ext.ops.fact_index import Questions
 from rhkh_ext.ops.lists import sums_by
 
-MOST_QUERIES = 200_000
+MOST_QUERIES, MOST_POSITIONS = 200_000, 2_000_000  # a query's work grows with its arity
 # Adagrad's. What its sums of squares start from keeps a rare pattern's steps short.
 LEARNING_RATE, FIRST_SQUARES, FIRST_PATH_SQUARES = 1.0, 2.0, 0.5
 NEWCOMERS = 0.1  # the prior's mass for all entities alike, beside 1 for those seen in the slot
@@ -40,6 +40,7 @@ def fit_weights(graph: Hypergraph, seed: int = 0) -> Evidence:
     questions = Questions.of(Batch.of(graph.facts[owners], graph), hide_own=True)
     questions = questions._replace(hidden=torch.from_numpy(owners)[questions.hidden])
     order = torch.from_numpy(random.permutation(len(questions.slots)))
+    order = order[(questions.ends - questions.begins)[order].cumsum(0) <= MOST_POSITIONS]
 
     evidence, prior = Evidence.blank(graph), SlotPrior(graph)
     tables = evidence.weights, evidence.path_weights

@@ -25,7 +25,7 @@ from rhkh_ext.runs.request import Request
 from rhkh_ext.runs.run import PathLike
 from rhkh_ext.training import Trainer
 from rhkh_ext.tuning.space import Values, checked_space, default_space, holds, suggest
-from rhkh_ext.tuning.storage import BEST, import_optuna, open_study
+from rhkh_ext.tuning.storage import BEST, check_terms, import_optuna, older_start, open_study
 
 log = logging.getLogger("rhkh_ext")
 
@@ -85,14 +85,17 @@ def tune(
         raise UserError("every usual setting is fixed: name one to search with --search")
     if not len(dataset.valid):
         raise UserError("tuning needs valid facts: add a valid file, or more facts to split")
-    terms = {
-        "data set": dataset.fingerprint,
-        "model": name_of(recipe.model),
-        "search space": {name: repr(values) for name, values in space.items()},
-        **recipe.settings.to_json(),
-    }
-    dataset = dataclasses.replace(dataset, test=dataset.test[:0])
-    with on_backend(backend), open_study(folder, terms, resume) as study:
+    with on_backend(backend), open_study(folder, resume) as study:
+        if older := older_start(study):
+            recipe = dataclasses.replace(recipe, settings=older[0].replace(request.changes))
+            space = space if search else older[1]
+        terms = {
+            "data set": dataset.fingerprint,
+            "model": name_of(recipe.model),
+            "search space": {name: repr(values) for name, values in space.items()},
+        }
+        check_terms(study, terms | recipe.settings.to_json())
+        dataset = dataclasses.replace(dataset, test=dataset.test[:0])
         searcher = _Searcher(study, recipe, dataset, space, place, deadline, folder)
         try:
             while len(searcher.finished) < wanted:

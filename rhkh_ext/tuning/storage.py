@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import sqlite3
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from typing import Any
 
 from rhkh_ext.errors import UserError
 from rhkh_ext.runs.folder import RunFolder
+from rhkh_ext.runs.recipe import migrated
+from rhkh_ext.settings import Settings
 
 STUDY, BEST = "study.db", "best.toml"
 
@@ -24,8 +27,7 @@ def import_optuna() -> Any:
 
 
 @contextmanager
-def open_study(folder: Path | None, terms: dict[str, Any], resume: bool) -> Iterator[Any]:
-    """`terms` is whatever makes trials comparable, and must not change on resuming."""
+def open_study(folder: Path | None, resume: bool) -> Iterator[Any]:
     optuna = import_optuna()
     from sqlalchemy.exc import SQLAlchemyError
 
@@ -44,7 +46,6 @@ def open_study(folder: Path | None, terms: dict[str, Any], resume: bool) -> Iter
             study = optuna.create_study(
                 storage=storage, study_name="rhkh", direction="maximize", load_if_exists=True
             )
-            _check_terms(study, json.loads(json.dumps(terms)))
             for trial in study.get_trials(states=[optuna.trial.TrialState.RUNNING]):
                 study.tell(trial.number, state=optuna.trial.TrialState.FAIL)  # it was killed
             yield study
@@ -61,10 +62,21 @@ def _check_free(folder: Path, resume: bool) -> None:
         raise UserError(f"{folder / BEST} would be lost: choose another folder")
 
 
-def _check_terms(study: Any, terms: dict[str, Any]) -> None:
+def older_start(study: Any) -> tuple[Settings, dict[str, Any]] | None:
+    """The settings and search space of a study of format version 1, whose defaults were others."""
+    stored = study.user_attrs.get("terms", {})
+    if (terms := migrated(stored)) == stored:
+        return None
+    space = {name: ast.literal_eval(text) for name, text in terms["search space"].items()}
+    return Settings().replace({name: terms[name] for name in Settings().to_json()}), space
+
+
+def check_terms(study: Any, terms: dict[str, Any]) -> None:
+    """`terms` is whatever makes trials comparable, and must not change on resuming."""
+    terms = json.loads(json.dumps(terms))
     if "terms" not in study.user_attrs:
         study.set_user_attr("terms", terms)
-    for name, before in study.user_attrs["terms"].items():
+    for name, before in migrated(study.user_attrs["terms"]).items():
         if terms.get(name) != before:
             raise UserError(
                 f"the study was started with a different {name}: "
