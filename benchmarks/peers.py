@@ -2,6 +2,9 @@
 
 The evaluators rank the same facts with the same DistMult weights, and must agree. The epochs are
 of different models at the same width: each is a number of steps times the median step.
+
+PyKEEN's DistMult and ConvE store queries × entities × dim values, which is 33 GB for one of these
+batches. Here they get a matrix product instead.
 """
 
 from __future__ import annotations
@@ -11,10 +14,12 @@ import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 from pykeen import models
 from pykeen.evaluation import RankBasedEvaluator
+from pykeen.nn import DistMultInteraction
 from pykeen.training import LCWATrainingLoop
 from pykeen.triples import CoreTriplesFactory
 
@@ -29,6 +34,16 @@ from rhkh_ext.training.memory import keep_freed_memory
 
 Row = dict[str, Any]
 DIM = 200
+
+
+def dot(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return torch.einsum("...d,...d->...", a, b)
+
+
+class ProductInteraction(DistMultInteraction):
+    def forward(self, h: torch.Tensor, r: torch.Tensor, t: torch.Tensor) -> torch.Tensor:
+        few, many = sorted((h, t), key=torch.numel)
+        return dot(few * r, many)
 
 
 def triples(facts: Facts) -> torch.Tensor:
@@ -46,7 +61,13 @@ def evaluation(data: Dataset, device: torch.device, count: int) -> Row:
     kind, test = MODELS["m-distmult"], data.test[:count]
     ours = kind(graph, choose_settings(kind, data, changes={"dim": DIM})).to(device)
     factory = factory_of(data, inverses=False)
-    theirs = models.DistMult(triples_factory=factory, embedding_dim=DIM, random_seed=0).to(device)
+    theirs = models.ERModel(
+        triples_factory=factory,
+        interaction=ProductInteraction(),
+        entity_representations_kwargs={"shape": DIM},
+        relation_representations_kwargs={"shape": DIM},
+        random_seed=0,
+    ).to(device)
     tables = [*theirs.entity_representations, *theirs.relation_representations]
     with torch.no_grad():
         for parameter, table in zip((ours.entities, ours.relations), tables, strict=True):
@@ -57,15 +78,12 @@ def evaluation(data: Dataset, device: torch.device, count: int) -> Row:
     def by_us() -> None:
         found["ours"] = evaluate(Ranker(ours), test, KnownAnswers(everything, ours.graph))
 
-    def by_pykeen(facts: Facts, batch_size: int) -> None:
+    def by_pykeen(batch_size: int) -> None:
         found["theirs"] = RankBasedEvaluator().evaluate(
-            theirs, triples(facts), batch_size, additional_filter_triples=filters, use_tqdm=False
+            theirs, triples(test), batch_size, additional_filter_triples=filters, use_tqdm=False
         )
 
-    sizes = (64, 256, 1024) if device.type == "cuda" else (1, 4, 16, 64)
-    trial = test[: max(sizes)]
-    batch_size = min(sizes, key=lambda n: seconds_of(partial(by_pykeen, trial, n), device))
-    their_seconds = seconds_of(partial(by_pykeen, test, batch_size), device)
+    their_seconds = min(seconds_of(partial(by_pykeen, n), device) for n in (32, 128, 512))
     seconds = medians({"ours": by_us}, device)["ours"]
     their_rank = found["theirs"].get_metric("both.realistic.mr")
     assert math.isclose(found["ours"]["mean_rank"], their_rank, rel_tol=1e-4)
@@ -77,8 +95,8 @@ def epochs(data: Dataset, device: torch.device) -> Iterator[Row]:
     trainer = Trainer(RHKH, data, choose_settings(RHKH, data, changes={"dim": DIM}), device)
     factory, batch_size = factory_of(data, inverses=True), trainer.settings.batch_size
     options = {"triples_factory": factory, "embedding_dim": DIM, "random_seed": 0}
-    for kind in models.ConvE, models.CompGCN:
-        job, steps = _their_step(kind(**options).to(device), factory, batch_size, trainer)
+    for kind, own in (models.ConvE, {}), (models.CompGCN, {"interaction": ProductInteraction()}):
+        job, steps = _their_step(kind(**options, **own).to(device), factory, batch_size, trainer)
         times = medians({"ours": stepper(trainer), "theirs": job}, device)
         ours, theirs = times["ours"] * trainer.steps_per_epoch, times["theirs"] * steps
         yield _row(f"RHKH's epoch against {kind.__name__}'s on", ours, theirs)
@@ -106,10 +124,11 @@ def _row(job: str, ours: float, theirs: float) -> Row:
     return {"job": job, "ours s": ours, "PyKEEN s": theirs, "x PyKEEN": theirs / ours}
 
 
+@mock.patch("pykeen.nn.modules.batched_dot", dot)
 def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("data", nargs="*", default=["WN18RR", "FB15k-237"])
-    parser.add_argument("--facts", type=int, default=1000, help="of test, to evaluate")
+    parser.add_argument("--facts", type=int, default=3000, help="of test, to evaluate")
     arguments = parser.parse_args()
     keep_freed_memory()  # for PyKEEN as much as for us
     rows = []
