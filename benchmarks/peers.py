@@ -95,7 +95,8 @@ def epochs(data: Dataset, device: torch.device) -> Iterator[Row]:
     trainer = Trainer(RHKH, data, choose_settings(RHKH, data, changes={"dim": DIM}), device)
     factory, batch_size = factory_of(data, inverses=True), trainer.settings.batch_size
     options = {"triples_factory": factory, "embedding_dim": DIM, "random_seed": 0}
-    for kind, own in (models.ConvE, {}), (models.CompGCN, {"interaction": ProductInteraction()}):
+    compgcn = {"interaction": ProductInteraction(), "loss": "BCEWithLogits"}
+    for kind, own in (models.ConvE, {}), (models.CompGCN, compgcn):
         job, steps = _their_step(kind(**options, **own).to(device), factory, batch_size, trainer)
         times = medians({"ours": stepper(trainer), "theirs": job}, device)
         ours, theirs = times["ours"] * trainer.steps_per_epoch, times["theirs"] * steps

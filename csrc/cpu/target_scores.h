@@ -3,6 +3,7 @@
 
 #include "cpu/gemm.h"
 #include "cpu/parallel.h"
+#include "cpu/screen.h"
 #include "ops/target_scores.h"
 
 namespace rhkh::RHKH_ISA {
@@ -27,10 +28,16 @@ inline int64_t block_size(int64_t count, int64_t workers) {
 }
 
 class ScoreStream {
+  using BlockScreen = Screen<kQueryBlock, kChunk>;
+
  public:
-  ScoreStream(const TargetScores& in, const Exclusions& exclude, const Launch& launch)
+  // A scan that is given bars may screen the candidates from `screen_from` on.
+  ScoreStream(const TargetScores& in, const Exclusions& exclude, const Launch& launch,
+              int64_t screen_from = INT64_MAX)
       : in_(in),
         exclude_(exclude),
+        screen_from_(uses_bf16(BlockScreen::kRough) && in.count >= kManyQueries ? screen_from
+                                                                                : INT64_MAX),
         threads_(launch.threads),
         block_(block_size(greater(in.count, 1), threads_)),
         workers_(lesser(threads_, divide_up(in.count, block_))),
@@ -38,6 +45,7 @@ class ScoreStream {
         queries_(launch, workers_, packed_size(Precision::kFloat32, in.d, block_)),
         scores_(launch, workers_, kChunk * padded(block_)),
         strips_(launch, workers_, is_narrow() ? packed_size(Precision::kFloat32, in.d, kStrip) : 0),
+        screens_(launch, workers_, screens() ? BlockScreen::scratch_size(in.d) : 0),
         bucket_ends_(launch, workers_, chunks_ + 1),
         buckets_(launch, workers_, most_exclusions()),
         bucket_shifts_(launch, workers_, exclude.shifts ? most_exclusions() : 0) {}
@@ -59,38 +67,29 @@ class ScoreStream {
     }
 
     // Calls visit(lane, first candidate, rows, scores, stride) for each chunk and each vector of
-    // queries, in the order of the candidates. Excluded scores are -inf.
+    // queries, in the order of the candidates. Excluded scores are -inf. With `bars`, which `visit`
+    // may raise, a score that does not pass its query's bar may be any other that does not.
     template <class Visit>
-    void scan(const Visit& visit) {
+    void scan(const Visit& visit, const float* bars = nullptr) {
       const TargetScores& in = stream_.in_;
-      const int64_t stride = queries_.stride;
       float* scores = stream_.scores_[worker_];
-      const int64_t* ends = bucket_exclusions();
-      for (int64_t chunk = 0; chunk < stream_.chunks_; ++chunk) {
-        const int64_t start = chunk * kChunk, height = lesser(kChunk, in.candidates - start);
-        const int64_t end = start + height, next = lesser(kChunk, in.candidates - end);
-        const Upcoming next_rows{in.table + end * in.d, next * in.d};
-        if (stream_.is_narrow()) {
-          score_across_lanes(start, height, scores, next_rows);
-        } else {
-          multiply(rows(start, height), queries_, {scores, stride}, next_rows);
-        }
-        if (in.bias) add_bias(in.bias + start, height, count, scores, stride);
+      ends_ = bucket_exclusions();
+      const auto visit_chunk = [&](int64_t chunk) {
         for (int64_t lane = 0; lane < count; lane += kLanes) {
-          Bits met{};  // x - x is 0, unless x is not finite
-          for (int64_t row = 0; row < height; ++row) {
-            const Vec score = load(scores + row * stride + lane);
-            met |= (Bits)(score - score);
-          }
-          faults[lane / kLanes] |= met;
+          visit(lane, chunk * kChunk, height_of(chunk), scores + lane, queries_.stride);
         }
-        for (int64_t i = chunk ? ends[chunk - 1] : 0; i < ends[chunk]; ++i) {
-          scores[stream_.buckets_[worker_][i]] +=
-              stream_.exclude_.shifts ? stream_.bucket_shifts_[worker_][i] : -kInfinity;
-        }
-        for (int64_t lane = 0; lane < count; lane += kLanes) {
-          visit(lane, start, height, scores + lane, stride);
-        }
+      };
+      int64_t chunk = 0;
+      for (; chunk < stream_.chunks_ && (!bars || chunk * kChunk < stream_.screen_from_); ++chunk) {
+        score_exactly(chunk, scores);
+        visit_chunk(chunk);
+      }
+      if (chunk == stream_.chunks_) return;
+      const Matrix queries{in.queries + first * in.d, count, in.d, in.d, 1};
+      BlockScreen screen(queries, queries_, stream_.screens_[worker_]);
+      for (; chunk < stream_.chunks_; ++chunk) {
+        if (!score_screened(screen, chunk, bars, scores)) score_exactly(chunk, scores);
+        visit_chunk(chunk);
       }
     }
 
@@ -108,6 +107,64 @@ class ScoreStream {
     Left rows(int64_t start, int64_t height) const {
       const int64_t d = stream_.in_.d;
       return {stream_.in_.table + start * d, height, d, d, 1};
+    }
+
+    int64_t height_of(int64_t chunk) const {
+      return greater(0, lesser(kChunk, stream_.in_.candidates - chunk * kChunk));
+    }
+
+    Upcoming after(int64_t chunk) const {
+      const TargetScores& in = stream_.in_;
+      return {in.table + (chunk * kChunk + height_of(chunk)) * in.d, height_of(chunk + 1) * in.d};
+    }
+
+    // Calls body(place in the chunk's scores, shift) for each of its exclusions and shifts.
+    template <class Body>
+    void each_shift(int64_t chunk, const Body& body) const {
+      for (int64_t i = chunk ? ends_[chunk - 1] : 0; i < ends_[chunk]; ++i) {
+        body(stream_.buckets_[worker_][i],
+             stream_.exclude_.shifts ? stream_.bucket_shifts_[worker_][i] : -kInfinity);
+      }
+    }
+
+    void score_exactly(int64_t chunk, float* scores) {
+      const int64_t start = chunk * kChunk, height = height_of(chunk), stride = queries_.stride;
+      if (stream_.is_narrow()) {
+        score_across_lanes(start, height, scores, after(chunk));
+      } else {
+        multiply(rows(start, height), queries_, {scores, stride}, after(chunk));
+      }
+      if (const float* bias = stream_.in_.bias)
+        add_bias(bias + start, height, count, scores, stride);
+      for (int64_t lane = 0; lane < count; lane += kLanes) {
+        Bits met{};  // x - x is 0, unless x is not finite
+        for (int64_t row = 0; row < height; ++row) {
+          const Vec score = load(scores + row * stride + lane);
+          met |= (Bits)(score - score);
+        }
+        faults[lane / kLanes] |= met;
+      }
+      each_shift(chunk, [&](uint32_t place, float shift) { scores[place] += shift; });
+    }
+
+    bool score_screened(BlockScreen& screen, int64_t chunk, const float* bars,
+                        float* scores) const {
+      const TargetScores& in = stream_.in_;
+      const int64_t start = chunk * kChunk, height = height_of(chunk);
+      const float* bias = in.bias ? in.bias + start : nullptr;
+      float addends = bias ? longest_row(bias, 1, height) : 0;
+      each_shift(chunk, [&](uint32_t, float shift) {
+        addends += shift > -kInfinity ? __builtin_fabsf(shift) : 0;
+      });
+      const Matrix table{in.table + start * in.d, height, in.d, in.d, 1};
+      if (!screen.score(table, addends, scores, after(chunk))) return false;
+      if (bias) add_bias(bias, height, count, scores, queries_.stride);
+      each_shift(chunk, [&](uint32_t place, float shift) { scores[place] += shift; });
+      screen.refine(bars, bias, scores);
+      each_shift(chunk, [&](uint32_t place, float shift) {
+        if (screen.was_replaced(place)) scores[place] += shift;
+      });
+      return true;
     }
 
     // A few queries would leave most lanes idle, so here candidates take the lanes. Each score is
@@ -152,6 +209,7 @@ class ScoreStream {
     const ScoreStream& stream_;
     const int worker_;
     Right queries_;
+    const int64_t* ends_ = nullptr;  // of each chunk's exclusions
   };
 
   template <class Body>
@@ -167,6 +225,9 @@ class ScoreStream {
 
   static constexpr int64_t kFewQueries = kLanes / 4, kStrip = kTileVectors * kLanes;
 
+  static constexpr int64_t kManyQueries = 128;  // enough to pay for rounding the table
+
+  bool screens() const { return screen_from_ < in_.candidates; }
   bool is_narrow() const { return in_.count <= kFewQueries; }
 
   int64_t most_exclusions() const {
@@ -180,9 +241,10 @@ class ScoreStream {
 
   const TargetScores in_;
   const Exclusions exclude_;
+  const int64_t screen_from_;
   const int threads_;
   const int64_t block_, workers_, chunks_;
-  const Slices<> queries_, scores_, strips_;
+  const Slices<> queries_, scores_, strips_, screens_;
   const Slices<int64_t> bucket_ends_;
   const Slices<uint16_t> buckets_;
   const Slices<> bucket_shifts_;
