@@ -8,6 +8,8 @@
 
 namespace rhkh::RHKH_ISA {
 
+constexpr int64_t kAhead = 12;  // how far ahead in an entity's facts to fetch
+
 // Numbers distinct keys from 0, in order of arrival: a hash table that is at most half full.
 class Numbering {
  public:
@@ -94,16 +96,19 @@ inline void close_gaps(int64_t count, const Links& links) {
 }
 
 // Gives up items from the highest priority down, and of equal ones the earliest. Only those that
-// are taken cost a logarithm.
+// are taken cost a logarithm. Those of priority 0 are left out.
 class Queue {
  public:
   Queue(const Launch& launch, int64_t most) : heap_(launch.scratch<Item>(most)) {}
 
   template <class Priority>
   void restart(int32_t size, const Priority& priority_of) {
-    size_ = size;
-    for (int32_t i = 0; i < size; ++i) heap_[i] = {priority_of(i), i};
-    for (int32_t i = size / 2 - 1; i >= 0; --i) sink(i, heap_[i]);
+    size_ = 0;
+    for (int32_t i = 0; i < size; ++i) {
+      heap_[size_] = {priority_of(i), i};
+      size_ += heap_[size_].priority > 0;
+    }
+    for (int32_t i = size_ / 2 - 1; i >= 0; --i) sink(i, heap_[i]);
   }
 
   bool empty() const { return size_ == 0; }

@@ -74,6 +74,7 @@ class alignas(64) Walker {
     for (int32_t i = 0; i < given_count_; ++i) {
       const int64_t* members = index.members + index.member_offsets[given_[i].entity];
       for (int64_t m = 0; m < given_[i].degree; ++m) {
+        __builtin_prefetch(index.offsets + members[lesser(m + kAhead, given_[i].degree - 1)]);
         const int64_t fact = members[m], arity = index.offsets[fact + 1] - index.offsets[fact];
         if (fact == query.hidden) continue;
         if ((spent += arity) > op_.limit) return positions;

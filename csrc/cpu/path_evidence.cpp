@@ -70,7 +70,9 @@ class alignas(64) Walker {
     const FactIndex& index = op_.index;
     queue_.restart(count, [&](int32_t i) {
       __builtin_prefetch(index.members + index.member_offsets[from_[i].entity]);
-      return from_[i].strength / greater(index.degree(from_[i].entity), 1);
+      const int64_t degree = index.degree(from_[i].entity);
+      const bool leads_on = degree > !is_first;  // past the fact that it came by
+      return leads_on * from_[i].strength / greater(degree, 1);
     });
     int32_t chosen = 0;
     for (int64_t spent = 0; !queue_.empty();) {
@@ -79,6 +81,7 @@ class alignas(64) Walker {
       const double strength = is_first ? 1 : from.strength / __builtin_sqrt(degree);
       const int64_t* members = index.members + index.member_offsets[from.entity];
       for (int64_t m = 0; m < degree; ++m) {
+        __builtin_prefetch(index.offsets + members[lesser(m + kAhead, degree - 1)]);
         const int64_t fact = members[m], begin = index.offsets[fact], end = index.offsets[fact + 1];
         if (fact == query.hidden || fact == from.fact) continue;
         if ((spent += end - begin) > op_.limit) return chosen;

@@ -1,6 +1,7 @@
 // Streams the float32 scores of a block of queries past `rank` or `topk`, a cached chunk at a time.
 #pragma once
 
+#include "cpu/few_scores.h"
 #include "cpu/gemm.h"
 #include "cpu/parallel.h"
 #include "cpu/screen.h"
@@ -42,9 +43,9 @@ class ScoreStream {
         block_(block_size(greater(in.count, 1), threads_)),
         workers_(lesser(threads_, divide_up(in.count, block_))),
         chunks_(divide_up(in.candidates, kChunk)),
+        ahead_(in.count <= kLanes ? lesser(chunks_, kChunksAhead) : 1),
         queries_(launch, workers_, packed_size(Precision::kFloat32, in.d, block_)),
-        scores_(launch, workers_, kChunk * padded(block_)),
-        strips_(launch, workers_, is_narrow() ? packed_size(Precision::kFloat32, in.d, kStrip) : 0),
+        scores_(launch, workers_, ahead_ * kChunk * padded(block_)),
         screens_(launch, workers_, screens() ? BlockScreen::scratch_size(in.d) : 0),
         bucket_ends_(launch, workers_, chunks_ + 1),
         buckets_(launch, workers_, most_exclusions()),
@@ -74,22 +75,33 @@ class ScoreStream {
       const TargetScores& in = stream_.in_;
       float* scores = stream_.scores_[worker_];
       ends_ = bucket_exclusions();
-      const auto visit_chunk = [&](int64_t chunk) {
+      const auto visit_chunk = [&](int64_t chunk, float* own) {
         for (int64_t lane = 0; lane < count; lane += kLanes) {
-          visit(lane, chunk * kChunk, height_of(chunk), scores + lane, queries_.stride);
+          visit(lane, chunk * kChunk, height_of(chunk), own + lane, queries_.stride);
         }
       };
       int64_t chunk = 0;
       for (; chunk < stream_.chunks_ && (!bars || chunk * kChunk < stream_.screen_from_); ++chunk) {
-        score_exactly(chunk, scores);
-        visit_chunk(chunk);
+        const int64_t ahead = stream_.ahead_, size = kChunk * queries_.stride;
+        if (chunk % ahead == 0) {
+          parallel_parts(lesser(ahead, stream_.chunks_ - chunk), lesser(ahead, stream_.threads_),
+                         stream_.threads_, [&](int64_t begin, int64_t end, int64_t) {
+                           for (int64_t i = begin; i < end; ++i)
+                             multiply_out(chunk + i, scores + i * size);
+                         });
+        }
+        finish(chunk, scores + chunk % ahead * size);
+        visit_chunk(chunk, scores + chunk % ahead * size);
       }
       if (chunk == stream_.chunks_) return;
       const Matrix queries{in.queries + first * in.d, count, in.d, in.d, 1};
       BlockScreen screen(queries, queries_, stream_.screens_[worker_]);
       for (; chunk < stream_.chunks_; ++chunk) {
-        if (!score_screened(screen, chunk, bars, scores)) score_exactly(chunk, scores);
-        visit_chunk(chunk);
+        if (!score_screened(screen, chunk, bars, scores)) {
+          multiply_out(chunk, scores);
+          finish(chunk, scores);
+        }
+        visit_chunk(chunk, scores);
       }
     }
 
@@ -127,13 +139,19 @@ class ScoreStream {
       }
     }
 
-    void score_exactly(int64_t chunk, float* scores) {
-      const int64_t start = chunk * kChunk, height = height_of(chunk), stride = queries_.stride;
-      if (stream_.is_narrow()) {
-        score_across_lanes(start, height, scores, after(chunk));
+    void multiply_out(int64_t chunk, float* scores) const {
+      const TargetScores& in = stream_.in_;
+      const Left table = rows(chunk * kChunk, height_of(chunk));
+      if (in.count <= kFewQueries) {
+        score_few(in.queries, count, table.data, table.rows, in.d, scores, queries_.stride);
       } else {
-        multiply(rows(start, height), queries_, {scores, stride}, after(chunk));
+        multiply(table, queries_, {scores, queries_.stride}, after(chunk));
       }
+    }
+
+    // Adds the bias and the shifts to a chunk's products, and notes any that is not finite.
+    void finish(int64_t chunk, float* scores) {
+      const int64_t start = chunk * kChunk, height = height_of(chunk), stride = queries_.stride;
       if (const float* bias = stream_.in_.bias)
         add_bias(bias + start, height, count, scores, stride);
       for (int64_t lane = 0; lane < count; lane += kLanes) {
@@ -165,24 +183,6 @@ class ScoreStream {
         if (screen.was_replaced(place)) scores[place] += shift;
       });
       return true;
-    }
-
-    // A few queries would leave most lanes idle, so here candidates take the lanes. Each score is
-    // the same sum in the same order.
-    void score_across_lanes(int64_t start, int64_t height, float* scores, Upcoming next) const {
-      const TargetScores& in = stream_.in_;
-      float few[kFewQueries * kChunk];
-      for (int64_t row = 0; row < height; row += kStrip) {
-        const int64_t width = lesser(kStrip, height - row);
-        const Matrix columns{in.table + (start + row) * in.d, in.d, width, 1, in.d};
-        multiply({in.queries + first * in.d, count, in.d, in.d, 1},
-                 pack_right(Precision::kFloat32, columns, stream_.strips_[worker_]),
-                 {few + row, kChunk}, row ? Upcoming{} : next);
-      }
-      for (int64_t row = 0; row < height; ++row, scores += queries_.stride) {
-        store(scores, Vec{});
-        for (int64_t lane = 0; lane < count; ++lane) scores[lane] = few[lane * kChunk + row];
-      }
     }
 
     // Sorts the block's exclusions by chunk, as places in the chunk's scores. Returns their ends.
@@ -223,12 +223,11 @@ class ScoreStream {
  private:
   static_assert(kChunk * (kQueryBlock + 16) <= UINT16_MAX);
 
-  static constexpr int64_t kFewQueries = kLanes / 4, kStrip = kTileVectors * kLanes;
-
+  // One vector of queries is one block, so the threads share the products of this many chunks.
+  static constexpr int64_t kChunksAhead = 20;
   static constexpr int64_t kManyQueries = 128;  // enough to pay for rounding the table
 
   bool screens() const { return screen_from_ < in_.candidates; }
-  bool is_narrow() const { return in_.count <= kFewQueries; }
 
   int64_t most_exclusions() const {
     int64_t most = 0;
@@ -243,8 +242,8 @@ class ScoreStream {
   const Exclusions exclude_;
   const int64_t screen_from_;
   const int threads_;
-  const int64_t block_, workers_, chunks_;
-  const Slices<> queries_, scores_, strips_, screens_;
+  const int64_t block_, workers_, chunks_, ahead_;
+  const Slices<> queries_, scores_, screens_;
   const Slices<int64_t> bucket_ends_;
   const Slices<uint16_t> buckets_;
   const Slices<> bucket_shifts_;

@@ -39,9 +39,10 @@ def test_by_hand(device, backend):
     assert (best.tolist(), worst.tolist()) == ([2, 1, 0], [4, 2, 0])
 
 
-@pytest.mark.parametrize("count", [1, 2, 4, 5])
-def test_a_few_queries_get_the_scores_that_they_get_among_many(device, count):
-    queries, table, bias = (normal(*s, device=device) for s in ((40, 77), (401, 77), (401,)))
+@pytest.mark.parametrize("count", [1, 2, 4, 5, 16])
+def test_a_few_queries_get_the_scores_that_they_get_among_many(device, threads, count):
+    threads(3)
+    queries, table, bias = (normal(*s, device=device) for s in ((40, 37), (4001, 37), (4001,)))
     scores, ids = ops.topk(queries, table, 401, bias=bias)
     alone = ops.topk(queries[:count], table, 401, bias=bias)
     torch.testing.assert_close(alone, (scores[:count], ids[:count]), rtol=0, atol=0)

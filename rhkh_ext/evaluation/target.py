@@ -73,8 +73,9 @@ def _batches(model: Model, table: Tensor, facts: Facts) -> Iterator[tuple[Batch,
     """
     device = table.device
     padded = not (device.type == "cpu" and has_kernels(device, table.dtype))
-    size = max(8192 if device.type == "cuda" else 2048, max(model.graph.arities))
     stored, has_open = FactTable(facts, model.graph), bool((facts.entities < 0).any())
+    size = 8192 if device.type == "cuda" or (has_open and not padded) else 2048  # positions
+    size = max(size, *model.graph.arities)
     first = 0
     while True:
         end = int(np.searchsorted(facts.offsets, facts.offsets[first] + size, "right")) - 1

@@ -23,7 +23,7 @@ from rhkh_ext.ops.peer_evidence import AnswerIndex
 from rhkh_ext.ops.scramble import scramble
 from rhkh_ext.ops.target_scores import Shifts
 
-QUERIES_AT_ONCE = 1024
+QUERIES_AT_ONCE = 448  # the ops' lists then stay below the 32 MB past which glibc maps fresh pages
 FEW_BRANCHES = 32  # the mean degree of the entity at a random position
 FAINT_PEERS = 0.01  # less likeness than this counts linearly, and more by its logarithm
 

@@ -24,7 +24,7 @@ def linear(
     if bias is not None:
         check_shape("linear", "bias", bias, *(x.shape[0], weight.shape[1])[-max(bias.dim(), 1) :])
     rows = x.shape[0]
-    tiny = (rows < 4 or rows * weight.numel() < 1 << 20) and learns(x, weight, bias)
+    tiny = (rows < 4 or rows * weight.numel() < 1 << 22) and learns(x, weight, bias)
     if use_kernel("linear", x, weight, bias, tiny=tiny) and x.is_cpu:  # cuBLAS needs no help
         return _linear(x, weight, None if bias is None else bias.contiguous(), wants_bf16(x), False)
     return twin(x, weight, bias)
