@@ -47,7 +47,8 @@ def draw(results: Mapping[str, Any], path: Path) -> None:
     axes.set_yticks(range(len(rows)), [label for label, _ in rows], fontsize=9)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel(", ".join(f"{key}: {value}" for key, value in results["machine"].items()))
+    machine = ", ".join(f"{key}: {value}" for key, value in results["machine"].items())
+    figure.supxlabel(machine, fontsize=8)
     if rows:
         figure.legend(
             title="Times quicker than", loc="outside upper center", ncols=3, frameon=False
