@@ -61,18 +61,20 @@ def evaluation(data: Dataset, device: torch.device, count: int) -> Row:
     kind, test = MODELS["m-distmult"], data.test[:count]
     ours = kind(graph, choose_settings(kind, data, changes={"dim": DIM})).to(device)
     factory = factory_of(data, inverses=False)
-    theirs = models.ERModel(
+    theirs: Any = models.ERModel(
         triples_factory=factory,
         interaction=ProductInteraction(),
         entity_representations_kwargs={"shape": DIM},
         relation_representations_kwargs={"shape": DIM},
         random_seed=0,
     ).to(device)
-    tables = [*theirs.entity_representations, *theirs.relation_representations]
+    tables: list[Any] = [*theirs.entity_representations, *theirs.relation_representations]
+    parameters: list[Any] = [ours.entities, ours.relations]
     with torch.no_grad():
-        for parameter, table in zip((ours.entities, ours.relations), tables, strict=True):
+        for parameter, table in zip(parameters, tables, strict=True):
             next(table.parameters()).copy_(parameter.normal_())
-    everything, found = Facts.concatenate(list(data.splits.values())), {}
+    everything = Facts.concatenate(list(data.splits.values()))
+    found: Row = {}
     filters = [triples(everything)]
 
     def by_us() -> None:
@@ -94,8 +96,8 @@ def epochs(data: Dataset, device: torch.device) -> Iterator[Row]:
     """PyKEEN's 1-N training at our batch size and precision, with its batches made beforehand."""
     trainer = Trainer(RHKH, data, choose_settings(RHKH, data, changes={"dim": DIM}), device)
     factory, batch_size = factory_of(data, inverses=True), trainer.settings.batch_size
-    options = {"triples_factory": factory, "embedding_dim": DIM, "random_seed": 0}
-    compgcn = {"interaction": ProductInteraction(), "loss": "BCEWithLogits"}
+    options: Row = {"triples_factory": factory, "embedding_dim": DIM, "random_seed": 0}
+    compgcn: Row = {"interaction": ProductInteraction(), "loss": "BCEWithLogits"}
     for kind, own in (models.ConvE, {}), (models.CompGCN, compgcn):
         job, steps = _their_step(kind(**options, **own).to(device), factory, batch_size, trainer)
         times = medians({"ours": stepper(trainer), "theirs": job}, device)

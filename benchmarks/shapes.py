@@ -7,6 +7,7 @@ Differentiable ops include their backward.
 from __future__ import annotations
 
 import importlib
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -24,7 +25,7 @@ from rhkh_ext.training.memory import keep_freed_memory
 ENTITIES = 8000
 WITHOUT_GRADIENT = ("rank", "topk")
 
-Case = tuple[list[tuple[int, ...]], list[Function]]  # the inputs' shapes; ours, then the rivals
+Case = tuple[Sequence[tuple[int, ...]], list[Function]]  # the inputs' shapes; ours, then the rivals
 
 
 def with_twin(op: str, **options: Any) -> list[Function]:
@@ -38,7 +39,9 @@ def cases(d: int, rows: int, device: torch.device) -> dict[str, Case]:
     answers = torch.randint(ENTITIES, (rows,), device=device)
     exclude = torch.arange(rows + 1, device=device), answers
     segments = torch.tensor([*range(0, rows, 3), rows], device=device)
-    losses = [partial(f, answers=answers) for f in (ops.softmax_loss, tuned.softmax_loss)]
+    losses: list[Function] = [
+        partial(f, answers=answers) for f in (ops.softmax_loss, tuned.softmax_loss)
+    ]
     losses.append(lambda q, t: torch.nn.functional.cross_entropy(q @ t.T, answers))
     return {
         "correlation": ([table, table], with_twin("circular_correlation")),

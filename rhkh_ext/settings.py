@@ -93,6 +93,12 @@ class Settings:
                 raise UserError(f"there is no setting {name!r}: try {', '.join(near)}")
         return dataclasses.replace(self, **changes)
 
+    @classmethod
+    def checked(cls, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """`changes` as typed values, before the data has chosen the other settings."""
+        settings = cls(loss="sampled").replace(changes)  # a loss that any `fanout` suits
+        return {name: getattr(settings, name) for name in changes}
+
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 

@@ -188,3 +188,11 @@ def test_tensorboard_says_how_to_get_it(tmp_path, monkeypatch):
 def test_every_public_name_resolves():
     assert all(getattr(rhkh_ext, name) for name in rhkh_ext.__all__)
     assert not hasattr(rhkh_ext, "nothing")
+
+
+def test_fanout_alone_is_enough_where_the_loss_is_sampled(rhkh, tmp_path):
+    rows, options = [f"r\ta{i}\tb{i}\n" for i in range(4100)], ["--set=dim=4", "--set=fanout=2"]
+    for name, count in ("many.txt", len(rows)), ("few.txt", 100):
+        (tmp_path / name).write_text("".join(rows[:count]))
+    assert rhkh("train", tmp_path / "many.txt", "--out", "a", "--epochs", 1, *options).code == 0
+    assert "fanout=0" in rhkh("train", tmp_path / "few.txt", "--out", "b", *options).err

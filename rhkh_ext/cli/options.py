@@ -71,7 +71,7 @@ def settings_of(changes: list[str] | None, **shortcuts: Any) -> dict[str, Any]:
     """What `--set` gives, and the options that stand for one setting each."""
     settings = pairs("--set", changes, "dim=100")
     settings |= {name: value for name, value in shortcuts.items() if value is not None}
-    Settings().replace(settings)  # a key such as `out` must not pass for an argument
+    Settings.checked(settings)  # a key such as `out` must not pass for an argument
     return settings
 
 

@@ -37,8 +37,7 @@ class Request:
         model, self.preset = model or configured[0], preset or configured[1]
         self.source, self.model = source, None if model is None else model_class(model)
         self.options: Any = {k: changes.pop(k) for k in ReadOptions.__annotations__ if k in changes}
-        checked = Settings().replace(changes)  # before the data, which may take long to read
-        self.changes = {name: getattr(checked, name) for name in changes}
+        self.changes = Settings.checked(changes)  # before the data, which may take long to read
         self.warm_start = warm_start
 
     def fresh(self) -> tuple[Recipe, Dataset]:

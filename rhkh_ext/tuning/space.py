@@ -51,7 +51,7 @@ def checked_space(search: Mapping[str, Any], fixed: Collection[str]) -> dict[str
 def _checked(name: str, values: Any) -> Values:
     def typed(value: Any) -> Any:
         value = value.strip() if isinstance(value, str) else value
-        return getattr(Settings().replace({name: value}), name)
+        return Settings.checked({name: value})[name]
 
     if isinstance(values, str):
         values = tuple(values.split(":")) if ":" in values else values.split(",")
