@@ -8,6 +8,7 @@ import rhkh_ext
 from examples import own_model
 from python_tests.models.cases import BASELINES, build, every_model, random_facts, recipe, shaken
 from python_tests.training.test_trainer import HostReads
+from rhkh_ext import Settings
 from rhkh_ext.batch import FactTable
 from rhkh_ext.data import synthetic
 from rhkh_ext.ops import checks
@@ -15,7 +16,7 @@ from rhkh_ext.training.losses import LOSSES
 
 DATA = synthetic(128, 600, relations=4)
 SMALL = {"dim": 16, "filters": 2, "batch_size": 128}
-NO_DROPOUT = dict.fromkeys(["dropout", "input_dropout", "feature_dropout", "hidden_dropout"], 0)
+NO_DROPOUT = {name: 0 for name in Settings().to_json() if name.endswith("dropout")}
 
 
 @every_model

@@ -198,7 +198,7 @@ def test_the_native_backend_refuses_what_has_no_kernel():
 
 @pytest.mark.parametrize("name", ["linear", "norm_activate", "softmax_loss"])
 def test_auto_gives_only_tiny_calls_to_the_twin(name):
-    for rows, is_kernel in (2, False), (100_000, True):
+    for rows, is_kernel in (2, False), (300_000, True):
         function, inputs = case(name, "cpu", rows)
         with ops.use_backend("auto"), Recorder() as recorder:
             function(*(x.requires_grad_() for x in inputs))
