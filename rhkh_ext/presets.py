@@ -28,17 +28,16 @@ def choose_settings(
         raise UserError(
             f"{model.__name__} has no preset {preset!r} for this data: use the default preset"
         )
-    names = [name for name in names if name != "default"]
+    defaults = ["default", "default/binary"] if max(data.arities) == 2 else ["default"]
     chosen = _sized_for(data)
-    for name in ("default", *["default/binary"] * (max(data.arities) == 2), *names):
+    for name in dict.fromkeys(defaults + names):
         chosen |= model.presets.get(name, {})
     if 4 * int(changes.get("batch_size", chosen["batch_size"])) > len(data.train):
         chosen["withhold"] = False  # too little of the graph would be left to learn from
     chosen |= changes
     if chosen["loss"] == "sampled":
-        chosen = (
-            {"negatives": 2048, "fanout": 128} if _is_large(data) else {"negatives": 1024}
-        ) | chosen
+        sampling = {"negatives": 2048, "fanout": 128} if _is_large(data) else {"negatives": 1024}
+        chosen = sampling | chosen
     settings = Settings().replace(chosen)
     if settings.fanout and settings.layers:
         log.info("large graph: a step samples up to %d facts of each entity", settings.fanout)

@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from python_tests.ops.oracle import random_graph
-from python_tests.ops.walks import GRAPHS, assert_kernels_give, questions_of
+from python_tests.ops.walks import GRAPHS, assert_kernels_give, many_and_one, questions_of
 from rhkh_ext import ops
 from rhkh_ext.data import Facts
 from rhkh_ext.hypergraph import Hypergraph
@@ -65,10 +65,7 @@ def test_a_pattern_tells_apart_places_but_not_entities():
 
 @given(limit=st.sampled_from([10, 300]), seed=st.integers(0, 99))
 def test_a_query_ignores_its_batch_and_its_answer(limit, seed):
-    graph = random_graph([2, 3, 5], 200, 40, seed)
-    index, questions = FactIndex.of(graph), questions_of(graph.facts, graph)
-    alone = questions.pick(slice(seed, seed + 1))
-    alone = alone._replace(given=alone.given.index_fill(0, alone.opens, 0))
+    index, questions, alone = many_and_one(seed)
     together = ops.overlap_evidence(index, questions, limit)
     assert links_of(ops.overlap_evidence(index, alone, limit), 0) == links_of(together, seed)
 

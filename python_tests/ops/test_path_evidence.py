@@ -4,7 +4,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from python_tests.ops.oracle import random_graph
-from python_tests.ops.walks import GRAPHS, assert_kernels_give, links_of, questions_of
+from python_tests.ops.walks import GRAPHS, assert_kernels_give, links_of, many_and_one, questions_of
 from rhkh_ext import Facts, Hypergraph, ops
 from rhkh_ext.ops.fact_index import FactIndex
 from rhkh_ext.ops.path_evidence import twin
@@ -42,10 +42,7 @@ def test_a_worked_example(backend):
 
 @given(limit=st.sampled_from([10, 300]), seed=st.integers(0, 99))
 def test_a_query_ignores_its_batch_and_its_answer(limit, seed):
-    graph = random_graph([2, 3, 5], 200, 40, seed)
-    index, questions = FactIndex.of(graph), questions_of(graph.facts, graph)
-    alone = questions.pick(slice(seed, seed + 1))
-    alone = alone._replace(given=alone.given.index_fill(0, alone.opens, 0))
+    index, questions, alone = many_and_one(seed)
     together = ops.path_evidence(index, questions, limit=limit)
     assert links_of(ops.path_evidence(index, alone, limit=limit), 0) == links_of(together, seed)
 

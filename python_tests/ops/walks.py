@@ -3,9 +3,10 @@
 import torch
 from hypothesis import strategies as st
 
+from python_tests.ops.oracle import random_graph
 from rhkh_ext import ops
 from rhkh_ext.batch import Batch
-from rhkh_ext.ops.fact_index import Questions
+from rhkh_ext.ops.fact_index import FactIndex, Questions
 
 GRAPHS = {
     "arities": st.lists(st.sampled_from([2, 3, 4, 9]), min_size=1, max_size=3),
@@ -17,6 +18,15 @@ GRAPHS = {
 
 def questions_of(facts, graph, hide=False):
     return Questions.of(Batch.of(facts, graph), hide_own=hide)
+
+
+def many_and_one(seed):
+    """An index, its own queries, and number `seed` of them alone with another answer."""
+    graph = random_graph([2, 3, 5], 200, 40, seed)
+    questions = questions_of(graph.facts, graph)
+    alone = questions.pick(slice(seed, seed + 1))
+    alone = alone._replace(given=alone.given.index_fill(0, alone.opens, 0))
+    return FactIndex.of(graph), questions, alone
 
 
 def assert_kernels_give(expected, call):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -66,21 +66,18 @@ class ShiftedQueries:
         return logs
 
     def scores_of(self, ids: Tensor) -> Tensor:
-        return self.plain.scores_of(ids) + self._shifts_of(ids)
+        keys, values = self._sorted
+        wanted = (torch.arange(len(ids), device=ids.device)[:, None] << 32) + ids
+        places = torch.searchsorted(keys, wanted)
+        return self.plain.scores_of(ids) + values[places] * (keys[places] == wanted)
 
     @cached_property
-    def _shifts_of(self) -> Callable[[Tensor], Tensor]:
-        """Looks up the shifts of `(queries, K)` ids."""
+    def _sorted(self) -> tuple[Tensor, Tensor]:
+        """The shifts by query and id, then one that lies beyond them all."""
         keys, order = ((self.shifts.owners << 32) + self.shifts.ids).sort()
-        keys = torch.cat([keys, keys.new_tensor([torch.iinfo(keys.dtype).max])])  # beyond them all
+        last = torch.iinfo(keys.dtype).max
         values = functional.pad(self.shifts.values[order], (0, 1))
-
-        def look_up(ids: Tensor) -> Tensor:
-            wanted = (torch.arange(len(ids), device=ids.device)[:, None] << 32) + ids
-            places = torch.searchsorted(keys, wanted)
-            return values[places] * (keys[places] == wanted)
-
-        return look_up
+        return torch.cat([keys, keys.new_tensor([last])]), values
 
     def _blocks(self, shifts: Shifts, ids: Tensor | None = None) -> Iterator[tuple[slice, Tensor]]:
         for rows, scores in score_blocks(self.plain, ids):
