@@ -1,4 +1,4 @@
-"""Runs that earlier releases wrote, each on 78 generated facts."""
+"""Runs that earlier releases wrote, each on about 80 generated facts."""
 
 import json
 import shutil
@@ -8,8 +8,10 @@ import pytest
 
 import rhkh_ext
 
+STORED = Path(__file__).with_name("stored")
 
-@pytest.fixture(params=sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda p: p.name)
+
+@pytest.fixture(params=sorted(STORED.iterdir()), ids=lambda p: p.name)
 def stored(request, tmp_path):
     return Path(shutil.copytree(request.param, tmp_path / "run"))
 
@@ -33,6 +35,7 @@ def test_resumes_with_its_own_settings(stored, is_finished):
     assert json.loads((stored / "run.json").read_text())["version"] == 2
 
 
+@pytest.mark.parametrize("stored", [STORED / "version-1"], indirect=True)
 def test_a_full_config_trains_without_the_later_settings(stored):
     before = rhkh_ext.load_run(stored)
     config = json.loads((stored / "run.json").read_text())["settings"]
@@ -41,6 +44,7 @@ def test_a_full_config_trains_without_the_later_settings(stored):
     assert rhkh_ext.train(before.data, config=config).settings.averaging
 
 
+@pytest.mark.parametrize("stored", [STORED / "version-1"], indirect=True)
 def test_a_study_resumes_on_its_own_terms(stored, tmp_path):
     optuna = pytest.importorskip("optuna")
     before, saved = rhkh_ext.load_run(stored), json.loads((stored / "run.json").read_text())
