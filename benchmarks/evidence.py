@@ -13,13 +13,16 @@ import numpy as np
 import rhkh_ext
 from benchmarks.timing import Job, command_line, medians, report
 from rhkh_ext import ops
-from rhkh_ext.models.evidence import Betas
-from rhkh_ext.ops.fact_index import Questions
-from rhkh_ext.training.evidence import choose_betas
-from rhkh_ext.training.evidence_weights import fit_weights
+from rhkh_ext.evidence.evidence import Betas
+from rhkh_ext.evidence.fitting import choose_betas
+from rhkh_ext.evidence.overlaps import overlap_evidence
+from rhkh_ext.evidence.paths import path_evidence
+from rhkh_ext.evidence.peers import peer_evidence
+from rhkh_ext.evidence.weights import fit_weights
+from rhkh_ext.graph.fact_index import Queries
 
 
-def on_twins(job: Job) -> None:
+def on_references(job: Job) -> None:
     with ops.use_backend("torch"):
         job()
 
@@ -32,16 +35,16 @@ def measure(run: rhkh_ext.Run) -> Iterator[dict[str, Any]]:
     seconds, evidence.betas = time.perf_counter() - start, Betas(1.0, 1.0, 1.0)
     margins = run.ranker().margins(valid, run.known, evidence)
 
-    questions = Questions.of(rhkh_ext.Batch.of(valid, run.model.graph)).pick(slice(256))
+    questions = Queries.of(rhkh_ext.Batch.of(valid, run.model.graph)).pick(slice(256))
     walks: dict[str, Job] = {
-        "overlaps": partial(ops.overlap_evidence, evidence.index, questions),
-        "paths": partial(ops.path_evidence, evidence.index, questions, evidence.hops),
-        "peers": partial(ops.peer_evidence, evidence.answers, questions),
+        "overlaps": partial(overlap_evidence, evidence.index, questions),
+        "paths": partial(path_evidence, evidence.index, questions, evidence.hops),
+        "peers": partial(peer_evidence, evidence.answers, questions),
     }
     for count, (source, walk) in enumerate(walks.items(), 1):
         so_far = margins.clone()
         so_far[:, :, 1 + count :] = 0
-        times = medians({"kernel": walk, "twin": partial(on_twins, walk)}, budget=0.1)
+        times = medians({"kernel": walk, "reference": partial(on_references, walk)}, budget=0.1)
         yield {
             "data": run.data.benchmark or str(run.path),
             "fitting s": seconds,

@@ -1,6 +1,6 @@
 """Each op beside literal and tuned PyTorch, at the benchmarks' sizes.
 
-Times are medians in milliseconds. `error` is the kernel's distance from the float64 twin, over
+Times are medians in milliseconds. `error` is the kernel's distance from the float64 reference, over
 float32 PyTorch's own. `ceiling` is the share of the measured matrix rate or bandwidth.
 """
 
@@ -18,10 +18,10 @@ from benchmarks import tuned
 from benchmarks.ceilings import bandwidth, matrix_rate
 from benchmarks.timing import Job, command_line, medians, peak_megabytes, report
 from rhkh_ext import ops
-from rhkh_ext.batch import Batch
 from rhkh_ext.data import Dataset, Facts, load_dataset, synthetic
-from rhkh_ext.evaluation.known import KnownAnswers
-from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.graph.answers import KnownAnswers
+from rhkh_ext.graph.batch import Batch
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.training.memory import capacity, keep_freed_memory
 
 Row = dict[str, Any]
@@ -30,11 +30,11 @@ DIM = 200
 
 
 def literal(function: Function) -> Function:
-    def on_twins(*arguments: Any) -> Any:
+    def on_references(*arguments: Any) -> Any:
         with ops.use_backend("torch"):
             return function(*arguments)
 
-    return on_twins
+    return on_references
 
 
 def with_backward(function: Function, inputs: Sequence[Tensor], bf16: bool = False) -> Job:
@@ -102,7 +102,7 @@ def aggregate(name: str, data: Dataset, device: torch.device, compiled: bool) ->
     if inputs[0].nbytes > 1e8:
         rows_moved += 3 * (len(graph.plans[0].forward[2]) - graph.num_entities)
     row["ceiling"] = rows_moved * DIM * 4 / bandwidth(device) / (row["native"] / 1e3)
-    if len(graph.entities) < 200_000:  # beyond, the float64 twin takes too much memory
+    if len(graph.entities) < 200_000:  # beyond, the float64 reference takes too much memory
         row["error"] = error_ratio(native, inputs)
     return row
 

@@ -1,6 +1,6 @@
 """Each op at shapes that no kernel was tuned for: the time of the best PyTorch over ours.
 
-The rivals are the op's twin and any tuned form, called bare, without our checks of the arguments.
+The rivals are the op's reference and any tuned form, called without our checks of the arguments.
 Differentiable ops include their backward.
 """
 
@@ -18,7 +18,7 @@ from benchmarks.ops import Function, with_backward
 from benchmarks.timing import command_line, medians, report
 from rhkh_ext import ops
 from rhkh_ext.data import load_dataset
-from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.nn.nconve import grid_for
 from rhkh_ext.training.memory import keep_freed_memory
 
@@ -28,9 +28,9 @@ WITHOUT_GRADIENT = ("rank", "topk")
 Case = tuple[Sequence[tuple[int, ...]], list[Function]]  # the inputs' shapes; ours, then the rivals
 
 
-def with_twin(op: str, **options: Any) -> list[Function]:
-    twin = importlib.import_module(f"rhkh_ext.ops.{op}").twin
-    return [partial(function, **options) for function in (getattr(ops, op), twin)]
+def with_reference(op: str, **options: Any) -> list[Function]:
+    reference = importlib.import_module(f"rhkh_ext.ops.{op}").reference
+    return [partial(function, **options) for function in (getattr(ops, op), reference)]
 
 
 def cases(d: int, rows: int, device: torch.device) -> dict[str, Case]:
@@ -44,12 +44,12 @@ def cases(d: int, rows: int, device: torch.device) -> dict[str, Case]:
     ]
     losses.append(lambda q, t: torch.nn.functional.cross_entropy(q @ t.T, answers))
     return {
-        "correlation": ([table, table], with_twin("circular_correlation")),
-        "fourier": ([table], with_twin("fourier")),
-        "linear": ([table, (d, d), vector], [*with_twin("linear"), tuned.Linear.apply]),
-        "norm": ([table, vector, vector], with_twin("norm_activate", dropout=0.2)),
-        "conv": ([(rows, 2 * height, width), (4, 3, 3), (4,)], with_twin("conv_features")),
-        "others": ([table], with_twin("leave_one_out", offsets=segments)),
+        "correlation": ([table, table], with_reference("circular_correlation")),
+        "fourier": ([table], with_reference("fourier")),
+        "linear": ([table, (d, d), vector], [*with_reference("linear"), tuned.Linear.apply]),
+        "norm": ([table, vector, vector], with_reference("norm_activate", dropout=0.2)),
+        "conv": ([(rows, 2 * height, width), (4, 3, 3), (4,)], with_reference("conv_features")),
+        "others": ([table], with_reference("leave_one_out", offsets=segments)),
         "softmax": (scoring, losses),
         "rank": (
             scoring,

@@ -1,4 +1,4 @@
-"""The quickest pure PyTorch that we can write for each op. The twins are the literal forms."""
+"""The quickest pure PyTorch that we can write for each op. The references are the literal forms."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.ceilings import onednn_linear
-from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.ops.fourier import fourier, spectrum_scale
 
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]

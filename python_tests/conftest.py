@@ -19,7 +19,7 @@ GPUS = ["cuda"] if torch.cuda.is_available() else []
 
 @pytest.fixture(params=[*ops.available_isas(), *GPUS])
 def device(request):
-    """Every build of the kernels that this machine can run, with the twins shut out."""
+    """Every build of the kernels that this machine can run, with the references shut out."""
     is_gpu = request.param in GPUS
     with ops.use_backend("native"), ops.use_isa(ops.active_isa() if is_gpu else request.param):
         torch.manual_seed(0)

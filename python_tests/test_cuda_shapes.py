@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from python_tests.ops.oracle import (
-    assert_matches_twin,
+    assert_matches_reference,
     normal,
     random_exclusions,
     small_integers,
@@ -27,7 +27,7 @@ from rhkh_ext.ops.binding import launch
 )
 def test_softmax_loss_across_stages_slabs_and_splits(hardware, count, candidates, d, bf16):
     answers = (torch.arange(count, device=hardware) * 7919 + 5) % (candidates + 1) - 1
-    assert_matches_twin(
+    assert_matches_reference(
         lambda q, t, b: ops.softmax_loss(q, t, answers, bias=b, label_smoothing=0.1),
         normal(count, d, device=hardware) / d**0.5,
         normal(candidates, d, seed=1, device=hardware),
@@ -108,11 +108,11 @@ def test_aggregate_across_pieces(hardware, lengths, d, shift):
 @pytest.mark.parametrize(("rows", "d"), [(4200, 3), (17, 600)])
 def test_norm_gradients_across_groups(hardware, rows, d):
     gain, shift = (normal(d, seed=i, device=hardware) for i in range(2))
-    assert_matches_twin(ops.norm_activate, normal(rows, d, device=hardware), gain, shift)
+    assert_matches_reference(ops.norm_activate, normal(rows, d, device=hardware), gain, shift)
 
 
 def test_conv_gradients_with_many_weights_and_pixels(hardware):
-    assert_matches_twin(
+    assert_matches_reference(
         ops.conv_features,
         normal(3, 20, 20, device=hardware),
         normal(33, 3, 3, device=hardware) / 3,

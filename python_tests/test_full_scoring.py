@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from python_tests.ops.oracle import activations, random_graph
 from rhkh_ext import ops
-from rhkh_ext.batch import Batch, FactTable
 from rhkh_ext.data import Facts
 from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate, full, sweep
+from rhkh_ext.graph.batch import Batch, FactTable
 from rhkh_ext.models import RHKH
 from rhkh_ext.ops import checks
 from rhkh_ext.settings import Settings
@@ -114,8 +114,8 @@ def reference(request):
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
 def test_ranks_top_k_and_probabilities(hardware, reference, backend, monkeypatch):
-    monkeypatch.setattr(full, "MOST_SCORES", 7 * ENTITIES)
-    monkeypatch.setattr(sweep, "TERMS_AT_ONCE", {"cpu": 1, "cuda": 1})
+    monkeypatch.setattr(full, "MAX_SCORES", 7 * ENTITIES)
+    monkeypatch.setattr(sweep, "TERMS_CHUNK", {"cpu": 1, "cuda": 1})
     model, scores, rivals = copy.deepcopy(reference[0]).to(hardware), *reference[1:]
     facts = model.graph.facts
     known, answers = KnownAnswers(facts, model.graph), torch.tensor(facts.entities)[:, None]

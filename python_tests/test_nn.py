@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from python_tests.ops.oracle import normal, random_graph
 from rhkh_ext import nn, ops
-from rhkh_ext.batch import Batch
+from rhkh_ext.graph.batch import Batch
 from rhkh_ext.nn.nconve import grid_for
 
 

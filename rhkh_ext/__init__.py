@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rhkh_ext import data, nn, ops
-    from rhkh_ext.batch import Batch
     from rhkh_ext.data import Dataset, Facts, load_dataset
     from rhkh_ext.errors import UserError
-    from rhkh_ext.hypergraph import Hypergraph
+    from rhkh_ext.graph.batch import Batch
+    from rhkh_ext.graph.hypergraph import Hypergraph
     from rhkh_ext.models import Model
     from rhkh_ext.runs import Run, load_run, train
     from rhkh_ext.settings import Settings
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 
 # Each name is imported at its first use: torch takes seconds, and `rhkh --help` needs none of it.
 _HOMES = {
-    "Batch": "batch",
+    "Batch": "graph.batch",
     "Dataset": "data",
     "Facts": "data",
-    "Hypergraph": "hypergraph",
+    "Hypergraph": "graph.hypergraph",
     "Model": "models",
     "Run": "runs",
     "Settings": "settings",

@@ -1,4 +1,4 @@
-"""What this installation can do, and whether each kernel agrees with its twin here."""
+"""What this installation can do, and whether each kernel agrees with its reference here."""
 
 from __future__ import annotations
 
@@ -11,13 +11,16 @@ import torch
 from torch import Tensor
 
 from rhkh_ext import ops
-from rhkh_ext.batch import Batch, query_keys_of
-from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.evidence.merge_lists import merge_lists
+from rhkh_ext.evidence.overlaps import overlap_evidence
+from rhkh_ext.evidence.paths import path_evidence
+from rhkh_ext.evidence.peers import AnswerIndex, peer_evidence
+from rhkh_ext.graph.batch import Batch, query_keys_of
+from rhkh_ext.graph.fact_index import FactIndex, Queries
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.ops.backend import CUDA_COMPILED, has_fast_bf16
-from rhkh_ext.ops.fact_index import FactIndex, Questions
-from rhkh_ext.ops.peer_evidence import AnswerIndex
 
-# Relative to the float64 twin. Rounding stays well below these, and a wrong kernel far above.
+# Relative to the float64 reference. Rounding stays well below these, and a wrong kernel far above.
 TOLERANCES = {"float32": 1e-4, "bf16": 3e-2}
 _WIDTH, _ROWS, _ENTITIES = 37, 21, 300  # none a multiple of a vector's length
 
@@ -121,14 +124,14 @@ def _cases(device: torch.device) -> dict[str, Case]:
         ops.adaptive_step(parameter, grad, mean, square.abs_(), coefficients)
         return [parameter, mean, square]
 
-    questions = Questions.of(Batch.of(graph.facts[:4], graph), hide_own=True)
+    questions = Queries.of(Batch.of(graph.facts[:4], graph), hide_own=True)
     index, answered = FactIndex.of(graph), AnswerIndex.of(graph, query_keys_of(graph.facts, graph))
 
     def lists(found: Sequence[Tensor]) -> list[Tensor]:
         return [torch.cat([column % 997 for column in found])]  # keys are too long for a float
 
     def merged() -> list[Tensor]:
-        offsets, ids, places = ops.merge_lists([(segments.cpu(), answers.cpu() % 3)] * 2)
+        offsets, ids, places = merge_lists([(segments.cpu(), answers.cpu() % 3)] * 2)
         return lists([offsets, ids, *places])
 
     def full_scores(images: Tensor, base: Tensor, readers: Tensor, *rest: Tensor) -> Tensor:
@@ -160,9 +163,9 @@ def _cases(device: torch.device) -> dict[str, Case]:
             ],
         ),
         "norm_activate": (ops.norm_activate, [rows, vector, vector]),
-        "overlap_evidence": (lambda: lists(ops.overlap_evidence(index, questions, 100)), []),
-        "path_evidence": (lambda: lists(ops.path_evidence(index, questions, 3, 50)), []),
-        "peer_evidence": (lambda: lists(ops.peer_evidence(answered, questions)), []),
+        "overlap_evidence": (lambda: lists(overlap_evidence(index, questions, 100)), []),
+        "path_evidence": (lambda: lists(path_evidence(index, questions, 3, 50)), []),
+        "peer_evidence": (lambda: lists(peer_evidence(answered, questions)), []),
         "rank": (
             lambda q, t: ops.rank(q.round(), t.round(), answers, exclude=exclude),
             [rows, table],

@@ -37,7 +37,7 @@ Links links_for(Call& call, int64_t count, Tensor offsets, Tensor candidates, Te
 }  // namespace
 
 void bind_evidence(py::module_& module) {
-  module.attr("most_peer_positions") = kMostPeerPositions;
+  module.attr("max_peer_positions") = kMaxPeerPositions;
 
   module.def("overlap_evidence", [](Call& call, Tensor fact_offsets, Tensor entities, Tensor slots,
                                     Tensor member_offsets, Tensor members, Tensor given,

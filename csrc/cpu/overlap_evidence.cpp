@@ -52,7 +52,7 @@ class alignas(64) Walker {
       const int64_t entity = op_.given[at];
       const int32_t i = seen_.add(
           entity, [&](int32_t fresh) { given_[fresh] = {entity, op_.index.degree(entity), 0}; });
-      given_[i].places += scramble64(at - query.begin + 1);
+      given_[i].places += splitmix64(at - query.begin + 1);
     }
     given_count_ = seen_.size();
     for (int32_t next = 1; next < given_count_; ++next) {
@@ -97,7 +97,7 @@ class alignas(64) Walker {
     for (int64_t at = begin; at < end; ++at) {
       const int32_t number = numbers_[at - begin] = candidate(index.entities[at]);
       if (number >= given_count_) continue;
-      placement += given_[number].places * scramble64(~index.slots[at]);
+      placement += given_[number].places * splitmix64(~index.slots[at]);
       ++shared;
     }
     const bool known = shared >= end - begin - 1 && answers(begin, end, query);

@@ -60,7 +60,7 @@ class alignas(64) Walker {
     for (int64_t at = query.begin; at < query.end; ++at) {
       if (at == query.open) continue;
       given_.add(op_.given[at], [](int32_t) {});
-      to_[count++] = {op_.given[at], -1, scramble64(~((query.slot << 32) + at - query.begin)), 1};
+      to_[count++] = {op_.given[at], -1, splitmix64(~((query.slot << 32) + at - query.begin)), 1};
     }
     return count;
   }
@@ -107,7 +107,7 @@ class alignas(64) Walker {
     while (exits > 0) {
       const int64_t at = exits_[--exits], entity = index.entities[at];
       if (given_.has(entity)) continue;
-      const uint64_t key = scramble64(from.key + (index.slots[entry] << 32) + index.slots[at]);
+      const uint64_t key = splitmix64(from.key + (index.slots[entry] << 32) + index.slots[at]);
       const auto begin_end = [&](int32_t fresh) { to_[fresh] = {entity, fact, key, 0}; };
       to_[reached_.add(key + entity, begin_end)].strength += crossing.strength;
     }

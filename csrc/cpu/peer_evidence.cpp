@@ -9,10 +9,10 @@ class alignas(64) Walker {
  public:
   Walker(const PeerEvidence& op, const Launch& launch)
       : op_(op),
-        most_peers_(kMostPeerPositions * op.width * op.width),
-        peers_(launch.scratch<Peer>(most_peers_)),
-        queue_(launch, most_peers_),
-        met_(launch, most_peers_),
+        max_peers_(kMaxPeerPositions * op.width * op.width),
+        peers_(launch.scratch<Peer>(max_peers_)),
+        queue_(launch, max_peers_),
+        met_(launch, max_peers_),
         links_(launch, op.links.room) {}
 
   void walk(int64_t number) {
@@ -41,7 +41,7 @@ class alignas(64) Walker {
   void find_peers(const OpenFact& query) {
     const int64_t* asked = op_.index.asked;
     const int64_t open = query.open - query.begin, own = sampled(query.key);
-    const int32_t positions = lesser(query.end - query.begin, kMostPeerPositions);
+    const int32_t positions = lesser(query.end - query.begin, kMaxPeerPositions);
     met_.restart(positions * own * op_.width);
     for (int32_t position = 0; position < positions; ++position) {
       for (int64_t i = 0; position != open && i < own; ++i) {
@@ -72,19 +72,18 @@ class alignas(64) Walker {
       for (int64_t j = 0, count = answers(peer.query); j < count; ++j) {
         if (++spent > links.room) return;
         const int64_t entity = op_.index.entities[own_places[j]];
-        const int32_t link =
-            links_.add(entity * kMostPeerPositions + peer.position, [&](int32_t n) {
-              links.candidates[start + n] = entity;
-              links.keys[start + n] = peer.position;
-              links.strengths[start + n] = 0;
-            });
+        const int32_t link = links_.add(entity * kMaxPeerPositions + peer.position, [&](int32_t n) {
+          links.candidates[start + n] = entity;
+          links.keys[start + n] = peer.position;
+          links.strengths[start + n] = 0;
+        });
         links.strengths[start + link] += likeness;
       }
     }
   }
 
   const PeerEvidence& op_;
-  const int64_t most_peers_;
+  const int64_t max_peers_;
   Peer* peers_;
   Queue queue_;
   Numbering met_, links_;

@@ -5,8 +5,8 @@
 namespace rhkh::RHKH_ISA {
 namespace {
 
-constexpr int kMostVectors = kLanes == 16 ? 7 : 4;  // of frequencies; two registers each
-constexpr int64_t kLookAhead = 6;                   // entries
+constexpr int kMaxVectors = kLanes == 16 ? 7 : 4;  // of frequencies; two registers each
+constexpr int64_t kLookAhead = 6;                  // entries
 
 // Sums entries [begin, end) for `count` frequencies from `first`, into `out`.
 template <int kVectors>
@@ -70,10 +70,10 @@ void sum_entries(const RhnnAggregate& op, int64_t begin, int64_t end, int64_t fi
 }
 
 void sum_piece(const RhnnAggregate& op, int64_t begin, int64_t end, float* out) {
-  constexpr int64_t kStretch = kMostVectors * kLanes;
+  constexpr int64_t kStretch = kMaxVectors * kLanes;
   const int64_t pairs = (op.d + 1) / 2;
   for (int64_t first = 0; first < pairs; first += kStretch) {
-    sum_entries<kMostVectors>(op, begin, end, first, lesser(kStretch, pairs - first), out);
+    sum_entries<kMaxVectors>(op, begin, end, first, lesser(kStretch, pairs - first), out);
   }
 }
 

@@ -32,7 +32,7 @@ struct Links {
 };
 
 // SplitMix64's public-domain finaliser.
-RHKH_INLINE uint64_t scramble64(uint64_t x) {
+RHKH_INLINE uint64_t splitmix64(uint64_t x) {
   x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
   x = (x ^ x >> 27) * 0x94D049BB133111EB;
   return x ^ x >> 31;

@@ -32,7 +32,7 @@ constexpr float kNormEpsilon = 1e-5f;
 
 // MurmurHash3's public-domain finaliser, on a uint32_t or a vector of them.
 template <class Bits>
-RHKH_INLINE Bits scramble(Bits x) {
+RHKH_INLINE Bits hash32(Bits x) {
   x = (x ^ (x >> 16)) * 0x85ebca6bu;
   x = (x ^ (x >> 13)) * 0xc2b2ae35u;
   return x ^ (x >> 16);
@@ -45,7 +45,7 @@ struct RowDropout {
 
   RHKH_INLINE RowDropout(const NormActivateInputs& in, int64_t row) {
     const uint64_t seed = in.seed ? static_cast<uint64_t>(*in.seed) : 0;
-    key = scramble(scramble(static_cast<uint32_t>(seed + row)) ^ static_cast<uint32_t>(seed >> 32));
+    key = hash32(hash32(static_cast<uint32_t>(seed + row)) ^ static_cast<uint32_t>(seed >> 32));
     threshold = static_cast<uint32_t>(in.dropout * 4294967040.0f);
     scale = 1.0f / (1.0f - in.dropout);
   }
@@ -53,7 +53,7 @@ struct RowDropout {
   // What a column is multiplied by: 0 or `scale`.
   template <class T, class Bits>
   RHKH_INLINE T factor(Bits column) const {
-    return scramble(key + column * 0x9e3779b9u) >= threshold ? T{} + scale : T{};
+    return hash32(key + column * 0x9e3779b9u) >= threshold ? T{} + scale : T{};
   }
 };
 

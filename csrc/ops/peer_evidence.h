@@ -27,6 +27,6 @@ struct PeerEvidence {
 RHKH_CPU_KERNEL(PeerEvidence)
 
 // Of a longer query, only the first so many positions are varied.
-constexpr int64_t kMostPeerPositions = 16;
+constexpr int64_t kMaxPeerPositions = 16;
 
 }  // namespace rhkh

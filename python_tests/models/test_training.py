@@ -9,8 +9,8 @@ from examples import own_model
 from python_tests.models.cases import BASELINES, build, every_model, random_facts, recipe, shaken
 from python_tests.training.test_trainer import HostReads
 from rhkh_ext import Settings
-from rhkh_ext.batch import FactTable
 from rhkh_ext.data import synthetic
+from rhkh_ext.graph.batch import FactTable
 from rhkh_ext.ops import checks
 from rhkh_ext.training.losses import LOSSES
 

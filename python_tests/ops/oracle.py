@@ -1,10 +1,10 @@
-"""Compares a kernel with its twin in float64, allowing for float32 PyTorch's own error."""
+"""Compares a kernel with its reference in float64, allowing for float32 PyTorch's own error."""
 
 import torch
 from hypothesis import strategies as st
 
 from rhkh_ext import ops
-from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.ops.backend import full_float32
 
 # On and either side of every vector width, and the default.
@@ -24,8 +24,8 @@ def with_gradients(function, inputs, dtype):
     return [out.detach(), *torch.autograd.grad(out, leaves, grad, materialize_grads=True)]
 
 
-def assert_matches_twin(function, *inputs, bf16=False):
-    """The result and every gradient are within 4x the twin's own error, or a few roundings."""
+def assert_matches_reference(function, *inputs, bf16=False):
+    """The result and every gradient are within 4x the reference's own error, or a few roundings."""
     with ops.use_backend("torch"):
         exact = with_gradients(function, inputs, torch.float64)
 
@@ -40,7 +40,7 @@ def assert_matches_twin(function, *inputs, bf16=False):
     for index, (want, own, got) in enumerate(zip(exact, plain, native, strict=True)):
         assert got.shape == want.shape
         assert got.dtype == torch.float32
-        # A handful of values can be right by luck, and so need a floor under the twin's error.
+        # A handful of values can be right by luck, and so need a floor under the reference's error.
         floor = epsilon * (want.norm() + (4 if want.numel() < 64 else 0))
         error, allowed = (got - want).norm(), 4 * max((own - want).norm(), floor)
         assert error <= allowed, f"output {index}: error {error:.3g}, allowed {allowed:.3g}"

@@ -3,7 +3,7 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from python_tests.ops.oracle import assert_matches_twin, normal, widths
+from python_tests.ops.oracle import assert_matches_reference, normal, widths
 from rhkh_ext import ops
 
 
@@ -16,14 +16,14 @@ def test_follows_the_definition(device):
 @given(rows=st.integers(0, 20), d=widths)
 @example(rows=3, d=512)
 @example(rows=3, d=513)
-def test_matches_twin(device, rows, d):
+def test_matches_reference(device, rows, d):
     a, b = normal(rows, d, device=device), normal(rows, d, seed=1, device=device)
-    assert_matches_twin(ops.circular_correlation, a, b)
+    assert_matches_reference(ops.circular_correlation, a, b)
 
 
 def test_broadcasts(device):
     a, b = normal(3, 1, 9, device=device), normal(4, 9, device=device)
-    assert_matches_twin(ops.circular_correlation, a, b)
+    assert_matches_reference(ops.circular_correlation, a, b)
 
 
 def test_refuses_unequal_widths(device):

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from python_tests.ops.oracle import assert_matches_twin, normal, widths
+from python_tests.ops.oracle import assert_matches_reference, normal, widths
 from rhkh_ext import ops
 
 
@@ -18,11 +18,11 @@ def test_by_hand(device, backend):
 
 
 @given(lengths=st.lists(st.integers(0, 9), max_size=30), d=widths, product=st.booleans())
-def test_matches_twin(device, lengths, d, product):
+def test_matches_reference(device, lengths, d, product):
     offsets = torch.tensor([0, *lengths], device=device).cumsum(0)
     x = normal(sum(lengths), d, device=device)
     x[::5] = 0
-    assert_matches_twin(lambda x: ops.leave_one_out(x, offsets, product), x)
+    assert_matches_reference(lambda x: ops.leave_one_out(x, offsets, product), x)
 
 
 @pytest.mark.parametrize("offsets", [[0, 5], [1, 4], [0, 3, 2, 4], []])

@@ -2,7 +2,7 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from python_tests.ops.oracle import assert_matches_twin, normal, widths
+from python_tests.ops.oracle import assert_matches_reference, normal, widths
 from rhkh_ext import ops
 
 
@@ -15,12 +15,12 @@ from rhkh_ext import ops
 )
 @example(rows=1300, depth=40, cols=30, bias="row", bf16=False)
 @example(rows=9, depth=601, cols=530, bias="matrix", bf16=True)
-def test_matches_twin(device, threads, rows, depth, cols, bias, bf16):
+def test_matches_reference(device, threads, rows, depth, cols, bias, bf16):
     threads(2)
     shapes = {None: [], "row": [(cols,)], "matrix": [(rows, cols)]}[bias]
     shapes = [(rows, depth), (depth, cols), *shapes]
     inputs = [normal(*shape, seed=i, device=device) for i, shape in enumerate(shapes)]
-    assert_matches_twin(ops.linear, *inputs, bf16=bf16)
+    assert_matches_reference(ops.linear, *inputs, bf16=bf16)
 
 
 def test_a_row_does_not_depend_on_the_batch():

@@ -5,7 +5,7 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from python_tests.ops.oracle import activations, assert_matches_twin, normal, with_gradients
+from python_tests.ops.oracle import activations, assert_matches_reference, normal, with_gradients
 from rhkh_ext import ops
 from rhkh_ext.ops.nconve_scores_bound import RoughScorer
 
@@ -44,14 +44,14 @@ def case(device, lists=(2, 3), candidates=5, *, grid=(4, 5), d=17, channels=3, s
 
 def check(arguments, tensors, bf16=False):
     """With gradients and without, which take different ways out of the kernel."""
-    assert_matches_twin(lambda *x: ops.nconve_scores(*arguments(*x)), *tensors, bf16=bf16)
+    assert_matches_reference(lambda *x: ops.nconve_scores(*arguments(*x)), *tensors, bf16=bf16)
 
     def fused(scale):
         with torch.no_grad():
             scores = ops.nconve_scores(*arguments(*(x.to(scale.dtype) for x in tensors)))
         return scores + 0 * scale
 
-    assert_matches_twin(fused, tensors[0].new_ones(()), bf16=bf16)
+    assert_matches_reference(fused, tensors[0].new_ones(()), bf16=bf16)
 
 
 @st.composite
@@ -74,7 +74,7 @@ PAPER = {"grid": (12, 20), "size": 3, "d": 200, "channels": 8}
     activation=activations,
 )
 @example(lists=[4, 1], candidates=26, shape=PAPER, padding=0, flags=(1, 1), activation="tanh")
-def test_matches_twin(device, lists, candidates, shape, padding, flags, activation):
+def test_matches_reference(device, lists, candidates, shape, padding, flags, activation):
     options = {"masked": flags[0], "shared": flags[1], "padding": padding, "activation": activation}
     check(*case(device, lists, candidates, **shape, **options))
 
@@ -122,7 +122,7 @@ def test_long_lists_go_through_in_pieces(hardware, backend, monkeypatch):
             )
 
     whole = run()
-    monkeypatch.setattr(module, "MOST_VALUES", 400)
+    monkeypatch.setattr(module, "MAX_VALUES", 400)
     torch.testing.assert_close(run(), whole, rtol=1e-4, atol=1e-4)
 
 

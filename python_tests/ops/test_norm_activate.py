@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from python_tests.ops.oracle import activations, assert_matches_twin, normal, widths
+from python_tests.ops.oracle import activations, assert_matches_reference, normal, widths
 from rhkh_ext import ops
 
 
@@ -12,8 +12,8 @@ def inputs(rows, d, device):
 
 
 @given(rows=st.integers(0, 200), d=widths.filter(lambda d: d > 3), activation=activations)
-def test_matches_twin(device, rows, d, activation):
-    assert_matches_twin(lambda *x: ops.norm_activate(*x, activation), *inputs(rows, d, device))
+def test_matches_reference(device, rows, d, activation):
+    assert_matches_reference(lambda *x: ops.norm_activate(*x, activation), *inputs(rows, d, device))
 
 
 def test_tanh_is_accurate_from_tiny_to_huge(device):

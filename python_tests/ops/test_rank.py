@@ -15,7 +15,7 @@ from rhkh_ext import ops
     filtered=st.booleans(),
 )
 @example(count=300, candidates=401, d=9, biased=True, filtered=True)
-def test_matches_twin_ties_included(device, count, candidates, d, biased, filtered):
+def test_matches_reference_ties_included(device, count, candidates, d, biased, filtered):
     queries = small_integers(count, d, device=device)
     table = small_integers(candidates, d, seed=1, device=device)
     answers = torch.arange(count, device=device) * 7919 % (candidates + 1) - 1

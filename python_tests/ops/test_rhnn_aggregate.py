@@ -3,9 +3,9 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from python_tests.ops.oracle import assert_matches_twin, normal, random_graph, widths
+from python_tests.ops.oracle import assert_matches_reference, normal, random_graph, widths
 from rhkh_ext import ops
-from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.graph.hypergraph import Hypergraph
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
@@ -49,9 +49,9 @@ def test_an_entity_twice_in_a_fact_hears_itself_and_has_degree_one(device):
 @example(arities=[2, 3], facts=3000, entities=900, d=18, spectral=False)  # rows in many pieces
 @example(arities=[67, 2], facts=20, entities=90, d=5, spectral=False)
 @example(arities=[3], facts=9, entities=5, d=515, spectral=False)
-def test_matches_twin(device, arities, facts, entities, d, spectral):
+def test_matches_reference(device, arities, facts, entities, d, spectral):
     graph = random_graph(arities, facts, entities, device=device)
-    assert_matches_twin(
+    assert_matches_reference(
         lambda e, r: ops.rhnn_aggregate(e, r, graph, spectral=spectral),
         normal(entities, d, device=device),
         normal(graph.num_slots, d, seed=1, device=device),

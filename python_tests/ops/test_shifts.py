@@ -15,7 +15,7 @@ def shifts_of(matrix):
 
 @given(count=st.integers(0, 70), candidates=st.integers(1, 450), filtered=st.booleans())
 @example(count=300, candidates=401, filtered=True)
-def test_rank_and_topk_match_twins_ties_included(device, count, candidates, filtered):
+def test_rank_and_topk_match_references_ties_included(device, count, candidates, filtered):
     queries = small_integers(count, 9, device=device)
     table = small_integers(candidates, 9, seed=1, device=device)
     answers = torch.randint(-1, candidates, (count,), device=device)

@@ -3,7 +3,7 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from python_tests.ops.oracle import assert_matches_twin, normal, widths
+from python_tests.ops.oracle import assert_matches_reference, normal, widths
 from rhkh_ext import ops
 
 
@@ -23,7 +23,7 @@ def some_answers(count, candidates, device):
 )
 @example(count=300, candidates=401, d=24, smoothing=0.1, biased=True, bf16=False)
 @example(count=300, candidates=401, d=24, smoothing=0.1, biased=True, bf16=True)
-def test_matches_twin(device, count, candidates, d, smoothing, biased, bf16):
+def test_matches_reference(device, count, candidates, d, smoothing, biased, bf16):
     answers = some_answers(count, candidates, device)
 
     def loss(queries, table, bias=None):
@@ -33,13 +33,15 @@ def test_matches_twin(device, count, candidates, d, smoothing, biased, bf16):
         normal(count, d, device=device) / d**0.5,
         normal(candidates, d, seed=1, device=device),
     ]
-    assert_matches_twin(loss, *inputs, *[normal(candidates, device=device)] * biased, bf16=bf16)
+    assert_matches_reference(
+        loss, *inputs, *[normal(candidates, device=device)] * biased, bf16=bf16
+    )
 
 
 def test_survives_huge_scores(device):
     answers = some_answers(20, 300, device)
     queries, table = normal(20, 8, device=device) * 300, normal(300, 8, device=device)
-    assert_matches_twin(lambda q, t: ops.softmax_loss(q, t, answers), queries, table)
+    assert_matches_reference(lambda q, t: ops.softmax_loss(q, t, answers), queries, table)
 
 
 def test_a_bias_of_minus_infinity_removes_candidates(device):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from python_tests.ops.oracle import normal, random_exclusions, small_integers, widths
 from rhkh_ext import ops
-from rhkh_ext.evaluation.evidence import rows_of
+from rhkh_ext.evaluation.shifted import rows_of
 from rhkh_ext.ops.target_scores import Shifts
 
 
@@ -18,7 +18,7 @@ from rhkh_ext.ops.target_scores import Shifts
     filtered=st.booleans(),
 )
 @example(count=300, candidates=401, d=9, k=10, biased=True, filtered=True)
-def test_matches_twin_ties_included(device, count, candidates, d, k, biased, filtered):
+def test_matches_reference_ties_included(device, count, candidates, d, k, biased, filtered):
     queries = small_integers(count, d, device=device)
     table = small_integers(candidates, d, seed=1, device=device)
     options = {

@@ -110,7 +110,7 @@ def test_compiles_as_one_graph(hardware, name):
     torch.testing.assert_close(got, expected)
 
 
-def test_the_scores_of_the_twins_compile_as_one_graph(hardware):
+def test_the_scores_of_the_references_compile_as_one_graph(hardware):
     _, inputs = case("rank", hardware)
     compiled = torch.compile(exact_scores, fullgraph=True, backend="eager")
     torch.testing.assert_close(compiled(*inputs), exact_scores(*inputs))
@@ -197,7 +197,7 @@ def test_the_native_backend_refuses_what_has_no_kernel():
 
 
 @pytest.mark.parametrize("name", ["linear", "norm_activate", "softmax_loss"])
-def test_auto_gives_only_tiny_calls_to_the_twin(name):
+def test_auto_gives_only_tiny_calls_to_the_reference(name):
     for rows, is_kernel in (2, False), (300_000, True):
         function, inputs = case(name, "cpu", rows)
         with ops.use_backend("auto"), Recorder() as recorder:

@@ -10,12 +10,12 @@ from python_tests.ops.oracle import normal, random_graph
 from python_tests.product.small import TINY, named
 from rhkh_ext import Batch, Facts, Settings, ops
 from rhkh_ext.evaluation import KnownAnswers, Ranker
-from rhkh_ext.evaluation import evidence as shifting
+from rhkh_ext.evaluation import shifted as shifting
+from rhkh_ext.evidence import fitting as choosing
+from rhkh_ext.evidence import weights as fitting
+from rhkh_ext.evidence.evidence import Betas, Evidence
+from rhkh_ext.graph.fact_index import Queries
 from rhkh_ext.models import MODELS
-from rhkh_ext.models.evidence import Betas, Evidence
-from rhkh_ext.ops.fact_index import Questions
-from rhkh_ext.training import evidence as choosing
-from rhkh_ext.training import evidence_weights as fitting
 
 ENTITIES = 30
 
@@ -56,7 +56,7 @@ def dense(shifts):
 def test_every_question_sees_the_same_sum(
     graph, evidence, hardware, monkeypatch, model, loss, backend
 ):
-    monkeypatch.setattr(shifting, "SCORES_AT_ONCE", {hardware.type: 1})
+    monkeypatch.setattr(shifting, "SCORES_CHUNK", {hardware.type: 1})
     facts, known = graph.facts[:12], KnownAnswers(graph.facts, graph.to(hardware))
     answers = torch.tensor(facts.entities)[:, None]
     network = MODELS[model](graph, Settings(dim=9, filters=2, loss=loss)).to(hardware)
@@ -64,7 +64,7 @@ def test_every_question_sees_the_same_sum(
         plain = Ranker(network)
         scores, ids = plain.topk(facts, ENTITIES)
         total = scores.gather(1, ids.argsort(1))
-        total += dense(evidence.shifts(Questions.of(Batch.of(facts, graph))))
+        total += dense(evidence.shifts(Queries.of(Batch.of(facts, graph))))
         ranker = plain.with_evidence(evidence)
 
         scores, ids = ranker.topk(facts, ENTITIES)
@@ -93,7 +93,7 @@ def test_the_gradient_is_that_of_the_masked_softmax_over_all_entities(
     graph, evidence, monkeypatch, path_beta
 ):
     monkeypatch.setattr(fitting, "NEGLIGIBLE", 0)
-    questions = Questions.of(Batch.of(graph.facts, graph), hide_own=True)
+    questions = Queries.of(Batch.of(graph.facts, graph), hide_own=True)
     rows, grads = fitting.gradients(evidence, fitting.SlotPrior(graph), questions)[path_beta]
 
     tables = [table.clone().requires_grad_() for table in (evidence.weights, evidence.path_weights)]
@@ -114,10 +114,10 @@ def test_the_gradient_is_that_of_the_masked_softmax_over_all_entities(
 
 
 def test_a_sampled_query_is_blind_to_its_own_fact(monkeypatch):
-    monkeypatch.setattr(fitting, "MOST_QUERIES", 100)
+    monkeypatch.setattr(fitting, "MAX_QUERIES", 100)
     rows = torch.arange(400).view(-1, 2)  # no entity is in two facts
     graph = rhkh_ext.Hypergraph(torch.nn.functional.pad(rows, (1, 0)), 400)
-    shifts = fitting.fit_weights(graph).shifts(Questions.of(Batch.of(graph.facts, graph)))
+    shifts = fitting.fit_weights(graph).shifts(Queries.of(Batch.of(graph.facts, graph)))
     assert shifts.values.max() == 0 > shifts.values.min()  # only an entity's own repeat is learnt
 
 
@@ -169,7 +169,7 @@ def test_peers_fill_in_a_block_and_explain_by_it():
 
 
 def test_a_state_holds_every_source(graph, evidence):
-    questions = Questions.of(Batch.of(graph.facts, graph))
+    questions = Queries.of(Batch.of(graph.facts, graph))
     restored = Evidence.from_state(graph, evidence.state())
     torch.testing.assert_close(restored.shifts(questions), evidence.shifts(questions))
 

@@ -78,7 +78,7 @@ def test_one_query_and_any_block_of_them_agree_exactly(demo, queries, backend, m
     assert single == list(
         zip(*whole.select(["entity", "score"])[:9].to_pydict().values(), strict=True)
     )
-    monkeypatch.setattr("rhkh_ext.prediction.completions._ROWS_AT_ONCE", 50)
+    monkeypatch.setattr("rhkh_ext.prediction.completions._ROWS_CHUNK", 50)
     monkeypatch.setattr(run.model, "encode", lambda: pytest.fail("encoded twice"))
     assert run.predict_many(queries, top=3).to_pydict() == whole.to_pydict()
 
@@ -108,7 +108,7 @@ def test_a_relation_that_was_split_by_arity_keeps_its_name():
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.csv.gz", "a.parquet", "a.jsonl", "a.json"])
 def test_every_format_holds_the_same_predictions(demo, queries, tmp_path, name, monkeypatch):
-    monkeypatch.setattr("rhkh_ext.prediction.completions._ROWS_AT_ONCE", 50)
+    monkeypatch.setattr("rhkh_ext.prediction.completions._ROWS_CHUNK", 50)
     expected, path = demo.predict_many(queries, top=3).to_pandas(), tmp_path / name
     demo.predict_many(write_rows(tmp_path / "queries.txt", queries), top=3, out=path)
     if "json" in name:

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from python_tests.ops.oracle import random_graph
 from python_tests.training.worlds import small_world, trainer
 from rhkh_ext import ops
-from rhkh_ext.batch import Batch
 from rhkh_ext.errors import UserError
-from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate, known
+from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
+from rhkh_ext.graph import answers as known
+from rhkh_ext.graph.batch import Batch
 
 
 def rows_of(facts):
@@ -28,7 +29,7 @@ def completions(row, position, everything):
     most=st.sampled_from([5, 10**6]),
 )
 def test_known_answers_are_the_other_completions(hardware, monkeypatch, arities, facts, most):
-    monkeypatch.setattr(known, "MOST_IDS_AT_ONCE", most)
+    monkeypatch.setattr(known, "IDS_CHUNK", most)
     graph = random_graph(arities, facts, 5, device=hardware)
     keys, found = Batch.of(graph.facts, graph).query_keys(), []
     for rows, (offsets, ids) in KnownAnswers(graph.facts, graph).exclusions(keys):

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from python_tests.test_full_scoring import ENTITIES, literal_scores, model_of
 from python_tests.training.test_trainer import HostReads
-from rhkh_ext.batch import Batch, FactTable
+from rhkh_ext.graph.batch import Batch, FactTable
 from rhkh_ext.ops import checks
 from rhkh_ext.training import negatives
 from rhkh_ext.training.losses import LOSSES

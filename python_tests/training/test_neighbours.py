@@ -3,10 +3,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from python_tests.ops.oracle import assert_matches_twin, normal, random_graph
+from python_tests.ops.oracle import assert_matches_reference, normal, random_graph
 from python_tests.training.worlds import trainer
-from rhkh_ext import neighbours, ops
-from rhkh_ext.neighbours import Neighbours
+from rhkh_ext import ops
+from rhkh_ext.graph import neighbours
+from rhkh_ext.graph.neighbours import Neighbours
 
 
 @given(arities=st.lists(st.integers(2, 10), min_size=1, max_size=3), facts=st.integers(0, 50))
@@ -21,7 +22,7 @@ def test_a_block_gives_its_rows_of_the_whole_aggregation(hardware, arities, fact
         atol=1e-4,
         rtol=1e-4,
     )
-    assert_matches_twin(lambda e, r: ops.rhnn_aggregate(e, r, block), entities[sources], roles)
+    assert_matches_reference(lambda e, r: ops.rhnn_aggregate(e, r, block), entities[sources], roles)
 
 
 def test_a_hub_is_sampled_within_the_fanout_and_without_bias():
@@ -41,7 +42,7 @@ def test_a_hub_is_sampled_within_the_fanout_and_without_bias():
 
 @pytest.mark.parametrize("layers", [1, 2])
 def test_evaluation_in_blocks_is_exact(hardware, monkeypatch, layers):
-    monkeypatch.setattr(neighbours, "MESSAGES_AT_ONCE", 500)
+    monkeypatch.setattr(neighbours, "MESSAGES_CHUNK", 500)
     whole = trainer(hardware, layers=layers).model.eval()
     in_blocks = trainer(hardware, layers=layers, loss="sampled", fanout=1).model.eval()
     assert len(list(in_blocks.neighbours.exact_blocks())) > 10

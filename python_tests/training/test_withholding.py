@@ -5,7 +5,7 @@ import torch
 from python_tests.ops.oracle import normal
 from python_tests.training.worlds import NO_DROPOUT, dense, small_world, trainer
 from rhkh_ext import Batch, Hypergraph, nn, ops
-from rhkh_ext.neighbours import Withheld
+from rhkh_ext.graph.neighbours import Withheld
 
 
 @pytest.mark.parametrize("partner", [1, 0])

@@ -10,7 +10,7 @@ from rhkh_ext.cli.terminal import print_json, print_table
 
 
 def doctor(as_json: options.Json = False) -> None:
-    """Describe the build, and check each kernel against its twin."""
+    """Describe the build, and check each kernel against its reference."""
     from rhkh_ext.doctor import diagnose
 
     found = diagnose()

@@ -9,7 +9,7 @@ import rhkh_ext
 from rhkh_ext.cli import options
 from rhkh_ext.cli.terminal import print_json, print_table, progress_bar
 from rhkh_ext.data.options import check_choice
-from rhkh_ext.report.evidence import beside_own
+from rhkh_ext.report.rows import beside_own
 
 _BREAKDOWNS = ("arity", "position", "relation")
 

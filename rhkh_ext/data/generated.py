@@ -70,7 +70,7 @@ def demo_rows() -> list[list[str]]:
 _KINDS = 4  # of entity in a community
 _MEMBERS = 8  # of each kind in a community
 _ARITIES = (2, 3, 2, 4, 3, 2, 5, 3)
-_MOST_HELD_OUT = 50_000
+_MAX_HELD_OUT = 50_000
 
 
 def synthetic(entities: int, facts: int, seed: int = 0, relations: int = 32) -> Dataset:
@@ -114,7 +114,7 @@ def synthetic(entities: int, facts: int, seed: int = 0, relations: int = 32) -> 
             break
     else:
         raise UserError(f"{entities:,} entities are too few for {facts:,} distinct facts")
-    share = min(0.05, _MOST_HELD_OUT / facts)
+    share = min(0.05, _MAX_HELD_OUT / facts)
     vocabulary = Vocabulary(
         _numbered("e", entities), _numbered("r", relations), arities.tolist(), [None] * relations
     )

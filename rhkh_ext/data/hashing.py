@@ -12,7 +12,7 @@ Hashes = NDArray[np.uint64]
 _BLOCK = 1 << 14  # facts hashed at a time, so that the temporaries stay in cache
 
 
-def scramble(values: NDArray[np.integer], salt: int = 0) -> Hashes:
+def splitmix64(values: NDArray[np.integer], salt: int = 0) -> Hashes:
     """SplitMix64: a one-to-one map under which nearby numbers look unrelated."""
     bits = values.astype(np.uint64)
     bits += np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
@@ -31,9 +31,9 @@ def fact_hashes(facts: Facts, salt: int = 0) -> Hashes:
         offsets = facts.offsets[start : start + _BLOCK + 1]
         entities = facts.entities[offsets[0] : offsets[-1]]
         block = Facts(facts.relations[rows], offsets - offsets[0], entities)
-        terms = scramble(entities.astype(np.int64) | block.positions << 32, salt)
+        terms = splitmix64(entities.astype(np.int64) | block.positions << 32, salt)
         sums = np.add.reduceat(terms, block.offsets[:-1])
-        hashes[rows] = scramble(sums ^ scramble(block.relations, ~salt))
+        hashes[rows] = splitmix64(sums ^ splitmix64(block.relations, ~salt))
     return hashes
 
 

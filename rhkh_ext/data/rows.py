@@ -26,7 +26,7 @@ EMPTY = 0  # the code of an empty cell
 TEXT = pa.large_string()
 _BATCH_ROWS = 1 << 14
 _CELLS_PER_THREAD = 1 << 23
-_MOST_THREADS = 8
+_MAX_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ def _encode_in_parallel(texts: Sequence[pa.Array]) -> tuple[pa.Array, Codes]:
 
     With many names every look-up waits on memory, so a large file is worth sharing out.
     """
-    threads = min(pa.cpu_count(), _MOST_THREADS, 1 + sum(map(len, texts)) // _CELLS_PER_THREAD)
+    threads = min(pa.cpu_count(), _MAX_THREADS, 1 + sum(map(len, texts)) // _CELLS_PER_THREAD)
     size = -(-len(texts) // threads)
     with ThreadPoolExecutor(threads) as pool:
         parts = list(pool.map(encode, (texts[i : i + size] for i in range(0, len(texts), size))))

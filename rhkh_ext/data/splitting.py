@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rhkh_ext.data.dataset import SPLITS, Dataset
 from rhkh_ext.data.facts import Facts, Ids, offsets_of
-from rhkh_ext.data.hashing import fact_hashes, scramble
+from rhkh_ext.data.hashing import fact_hashes, splitmix64
 from rhkh_ext.errors import UserError
 
 HELD_OUT_SHARE = 0.1
@@ -29,7 +29,7 @@ def hold_out(facts: Facts, shares: Sequence[float], seed: int) -> list[Facts]:
             f"{len(facts)} distinct fact(s) are too few to hold some out of training: "
             f"give at least {least.sum() + 1}"
         )
-    order = np.argsort(scramble(fact_hashes(facts), seed))
+    order = np.argsort(splitmix64(fact_hashes(facts), seed))
     needed = _cover(facts, order, spare=int(sizes.sum()))[order]
     free = int(np.clip(np.count_nonzero(~needed), least.sum(), len(facts) - 1))
     if free < sizes.sum():

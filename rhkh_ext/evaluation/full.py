@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rhkh_ext.batch import Batch, FactTable
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.evaluation.queries import Group, among
 from rhkh_ext.evaluation.sweep import Sweep
+from rhkh_ext.graph.batch import Batch, FactTable
 from rhkh_ext.models.base import Model
 from rhkh_ext.nn import OpenFacts
 from rhkh_ext.ops.nconve_scores_bound import RoughScorer
@@ -21,8 +21,8 @@ from rhkh_ext.ops.rank import rank_scores
 from rhkh_ext.ops.target_scores import Exclusions, check_finite
 from rhkh_ext.ops.topk import topk_scores
 
-MOST_SCORES = 1 << 25  # held at once, unless one query has more candidates
-MOST_POSITIONS = 1 << 14
+MAX_SCORES = 1 << 25  # held at once, unless one query has more candidates
+MAX_POSITIONS = 1 << 14
 
 
 @dataclasses.dataclass
@@ -83,7 +83,7 @@ def full_groups(
         # In this order, queries that share contexts mostly fall into the same block.
         others = facts.offsets[owners[numbers], None] + np.delete(np.arange(arity), position)
         numbers = numbers[np.lexsort(facts.entities[others].T)]
-        size = max(1, min(MOST_SCORES // len(table), MOST_POSITIONS // arity))
+        size = max(1, min(MAX_SCORES // len(table), MAX_POSITIONS // arity))
         for block in np.array_split(numbers, -(-len(numbers) // size)):
             ids, rows = (torch.tensor(x, device=table.device) for x in (owners[block], block))
             queries = FullQueries(model, table, rough, stored, ids, arity, position)

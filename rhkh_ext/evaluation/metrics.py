@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.distributed import team
 from rhkh_ext.errors import UserError
-from rhkh_ext.evaluation.known import KnownAnswers
 from rhkh_ext.evaluation.ranker import Ranker
+from rhkh_ext.graph.answers import KnownAnswers
 
 # How far a rank lies from the best among its ties towards the worst.
 TIES = {"realistic": 0.5, "optimistic": 0.0, "pessimistic": 1.0}

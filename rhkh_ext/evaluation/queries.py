@@ -11,13 +11,13 @@ from torch.nn import functional
 from rhkh_ext.ops.target_scores import Exclusions
 from rhkh_ext.ops.topk import topk_scores
 
-_LISTED_AT_ONCE = 1 << 15  # each takes a few vectors
+_LISTED_CHUNK = 1 << 15  # each takes a few vectors
 
 
-class Queries(Protocol):
+class ScoredQueries(Protocol):
     """The methods give what the ops of the same names give."""
 
-    def __getitem__(self, rows: slice) -> Queries: ...
+    def __getitem__(self, rows: slice) -> ScoredQueries: ...
 
     def rank(self, answers: Tensor, exclude: Exclusions | None) -> tuple[Tensor, Tensor]: ...
 
@@ -36,7 +36,7 @@ class Group(NamedTuple):
     numbers: Tensor  # of these queries among all that were asked
     answers: Tensor
     keys: Tensor  # for `KnownAnswers`
-    queries: Queries
+    queries: ScoredQueries
 
     def part(self, rows: slice) -> Group:
         return Group(self.numbers[rows], self.answers[rows], self.keys[rows], self.queries[rows])
@@ -72,14 +72,14 @@ def ids_at(places: Tensor, lists: Tensor) -> Tensor:
     return found.masked_fill(places < 0, -1)
 
 
-def listed_scores(queries: Queries, lists: Tensor) -> Tensor:
+def listed_scores(queries: ScoredQueries, lists: Tensor) -> Tensor:
     """`scores_of` in bounded memory. An id of -1 is scored as entity 0."""
-    step = max(1, _LISTED_AT_ONCE // max(len(lists), 1))
+    step = max(1, _LISTED_CHUNK // max(len(lists), 1))
     return torch.cat([queries.scores_of(ids) for ids in lists.clamp(min=0).split(step, 1)], 1)
 
 
 def topk_of_lists(
-    queries: Queries, lists: Tensor, k: int, exclude: Exclusions | None
+    queries: ScoredQueries, lists: Tensor, k: int, exclude: Exclusions | None
 ) -> tuple[Tensor, Tensor]:
     """The scores and ids of the best of each query's own list, which may repeat ids or hold -1."""
     lists = lists.sort(1).values

@@ -9,21 +9,21 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from rhkh_ext.batch import Batch
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.errors import UserError
-from rhkh_ext.evaluation.evidence import ShiftedQueries
 from rhkh_ext.evaluation.full import FullQueries, full_groups
-from rhkh_ext.evaluation.known import KnownAnswers
 from rhkh_ext.evaluation.queries import Group, ids_at, topk_of_lists
 from rhkh_ext.evaluation.reranking import RerankedQueries
-from rhkh_ext.evaluation.rivals import margins
+from rhkh_ext.evaluation.shifted import ShiftedQueries
 from rhkh_ext.evaluation.target import target_groups
+from rhkh_ext.evidence.evidence import Evidence
+from rhkh_ext.evidence.rivals import margins
+from rhkh_ext.graph.answers import KnownAnswers
+from rhkh_ext.graph.batch import Batch
+from rhkh_ext.graph.fact_index import Queries
 from rhkh_ext.models.base import Model
-from rhkh_ext.models.evidence import Evidence
 from rhkh_ext.ops.backend import full_float32, has_fast_bf16, has_kernels
 from rhkh_ext.ops.checks import as_ids, check_range
-from rhkh_ext.ops.fact_index import Questions
 from rhkh_ext.ops.nconve_scores_bound import RoughScorer
 from rhkh_ext.ops.target_scores import Exclusions
 from rhkh_ext.settings import WHOLE_FACT_LOSSES
@@ -120,7 +120,7 @@ class Ranker:
 
     def margins(self, facts: Facts, known: KnownAnswers, evidence: Evidence) -> Tensor:
         """`rivals.margins` for each query, with each source of `evidence` apart."""
-        questions = Questions.of(Batch.of(facts, self.model.graph))
+        questions = Queries.of(Batch.of(facts, self.model.graph))
 
         def of_group(group: Group, exclude: Exclusions | None) -> tuple[Tensor]:
             shifts = evidence.shifts_by_source(questions.pick(group.numbers.cpu()))
@@ -142,7 +142,7 @@ class Ranker:
         if self.evidence is None:
             yield from self._model_groups(facts, rough)
             return
-        questions = Questions.of(Batch.of(facts, self.model.graph))
+        questions = Queries.of(Batch.of(facts, self.model.graph))
         for group in self._model_groups(facts, None):
             shifts = self.evidence.shifts(questions.pick(group.numbers.cpu()))
             shifts = shifts.to(self.table.device)

@@ -10,9 +10,9 @@ from rhkh_ext import ops
 from rhkh_ext.nn import OpenFacts
 from rhkh_ext.ops.nconve_scores_bound import FLOAT32_ROUNDING, RoughScorer
 
-TERMS_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 25}
-FEWEST_CANDIDATES, MOST_CANDIDATES = 96, 1 << 14  # in one call
-RESCORED_AT_ONCE = 1 << 14
+TERMS_CHUNK = {"cpu": 1 << 20, "cuda": 1 << 25}
+MIN_CANDIDATES, MAX_CANDIDATES = 96, 1 << 14  # in one call
+RESCORED_CHUNK = 1 << 14
 # The cost of a term that is scored again alone, and the saving on one in bf16, in float32 terms.
 RESCORING_COST, BF16_SAVING = 1.5, 0.45
 
@@ -44,8 +44,8 @@ class Sweep:
             offsets,
         )
         self._context_of = context_of
-        step = TERMS_AT_ONCE.get(table.device.type, 1 << 20) // len(order)
-        self._step = min(max(step, FEWEST_CANDIDATES), MOST_CANDIDATES)
+        step = TERMS_CHUNK.get(table.device.type, 1 << 20) // len(order)
+        self._step = min(max(step, MIN_CANDIDATES), MAX_CANDIDATES)
 
     def exact(self, first: int = 0) -> Tensor:
         """The scores, `(queries, candidates)`. A sweep serves one call."""
@@ -65,7 +65,7 @@ class Sweep:
         """
         queries = torch.arange(len(answers), device=answers.device)
         thresholds = self._exact_at(queries, answers.clamp(min=0))[:, None]
-        start, step, total, gain = 0, FEWEST_CANDIDATES, len(self._shifts), 0.0
+        start, step, total, gain = 0, MIN_CANDIDATES, len(self._shifts), 0.0
         while start < total and gain >= 0:
             columns = slice(start, min(start + step, total))
             terms, bounds = rough(self._shared, self._shifts[None, columns])
@@ -85,7 +85,7 @@ class Sweep:
 
     def _exact_at(self, rows: Tensor, columns: Tensor) -> Tensor:
         """Some elements of `exact`, bit for bit, in columns that the sweep has not reached."""
-        others, step = self._others, max(1, RESCORED_AT_ONCE // self._others)
+        others, step = self._others, max(1, RESCORED_CHUNK // self._others)
         scores = [self._scores.new_empty(0, 1)]
         for start in range(0, len(rows), step):
             some, candidates = rows[start : start + step], columns[start : start + step]

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from rhkh_ext import ops
-from rhkh_ext.batch import Batch, FactTable
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.evaluation.queries import Group, among
+from rhkh_ext.graph.batch import Batch, FactTable
 from rhkh_ext.models.base import Model, Targets
 from rhkh_ext.ops.backend import has_kernels
 from rhkh_ext.ops.target_scores import Exclusions

@@ -11,8 +11,8 @@ from torch.nn.utils import parametrize
 from torch.utils.checkpoint import checkpoint
 
 from rhkh_ext import ops
-from rhkh_ext.batch import Batch
-from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.graph.batch import Batch
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.models.base import Model, Targets
 from rhkh_ext.models.rhkh import RHKH
 from rhkh_ext.nn.nconve import Shift

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from rhkh_ext import ops
-from rhkh_ext.batch import Batch
 from rhkh_ext.errors import UserError
-from rhkh_ext.hypergraph import Hypergraph
-from rhkh_ext.neighbours import Neighbourhood, Neighbours, Withheld
+from rhkh_ext.graph.batch import Batch
+from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.neighbours import Neighbourhood, Neighbours, Withheld
 from rhkh_ext.nn import OpenFacts, RHNNLayer, role_table, xavier_table
 from rhkh_ext.settings import Settings
 

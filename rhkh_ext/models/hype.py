@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from rhkh_ext import ops
-from rhkh_ext.batch import Batch
 from rhkh_ext.errors import UserError
-from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.graph.batch import Batch
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.models.base import Targets
 from rhkh_ext.models.product import ProductModel
 from rhkh_ext.models.recipes import DEFAULT, PAPER

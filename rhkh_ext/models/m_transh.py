@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rhkh_ext import ops
-from rhkh_ext.batch import Batch
-from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.graph.batch import Batch
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.models.base import Model, Targets, groups_of
 from rhkh_ext.models.dropout import dropout
 from rhkh_ext.models.recipes import DEFAULT, PAPER

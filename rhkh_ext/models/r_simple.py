@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from rhkh_ext import ops
-from rhkh_ext.batch import Batch
-from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.graph.batch import Batch
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.models.base import Model
 from rhkh_ext.models.dropout import dropout
 from rhkh_ext.models.recipes import DEFAULT, PAPER

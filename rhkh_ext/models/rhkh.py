@@ -6,8 +6,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from rhkh_ext import ops
-from rhkh_ext.batch import Batch
-from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.graph.batch import Batch
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.models.base import Model
 from rhkh_ext.models.rhkh_presets import PRESETS
 from rhkh_ext.nn import NConvE, OpenFacts, xavier_table

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rhkh_ext import ops
-from rhkh_ext.batch import Batch
+from rhkh_ext.graph.batch import Batch
 from rhkh_ext.nn.parameters import xavier_table
 
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rhkh_ext import ops
-from rhkh_ext.batch import Batch, with_single_rows
+from rhkh_ext.graph.batch import Batch, with_single_rows
 from rhkh_ext.nn.nconve import NConvE
 from rhkh_ext.ops import checks
 

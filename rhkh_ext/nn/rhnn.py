@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rhkh_ext import ops
-from rhkh_ext.neighbours import Block, Neighbourhood, Selection, Withheld
+from rhkh_ext.graph.neighbours import Block, Neighbourhood, Selection, Withheld
 from rhkh_ext.nn.parameters import xavier_table
 from rhkh_ext.ops.gather import add_rows
 

@@ -1,6 +1,6 @@
-"""Fused operators with autograd. Each runs a native kernel where it has one, else its twin.
+"""Fused operators with autograd. Each runs a native kernel where it has one, else its reference.
 
-A module here holds one op: the public function, its pure-PyTorch `twin`, and the registration of
+A module here holds one op: the public function, its PyTorch `reference`, and the registration of
 the kernel of the same name in `csrc/`.
 """
 
@@ -12,12 +12,8 @@ from rhkh_ext.ops.fourier import fourier
 from rhkh_ext.ops.gather import gather
 from rhkh_ext.ops.leave_one_out import leave_one_out
 from rhkh_ext.ops.linear import linear
-from rhkh_ext.ops.merge_lists import merge_lists
 from rhkh_ext.ops.nconve_scores import Contexts, NConvEWeights, nconve_scores
 from rhkh_ext.ops.norm_activate import norm_activate
-from rhkh_ext.ops.overlap_evidence import overlap_evidence
-from rhkh_ext.ops.path_evidence import path_evidence
-from rhkh_ext.ops.peer_evidence import peer_evidence
 from rhkh_ext.ops.rank import rank
 from rhkh_ext.ops.rhnn_aggregate import rhnn_aggregate
 from rhkh_ext.ops.softmax_loss import log_probabilities, softmax_loss
@@ -36,12 +32,8 @@ __all__ = [
     "leave_one_out",
     "linear",
     "log_probabilities",
-    "merge_lists",
     "nconve_scores",
     "norm_activate",
-    "overlap_evidence",
-    "path_evidence",
-    "peer_evidence",
     "rank",
     "rhnn_aggregate",
     "softmax_loss",

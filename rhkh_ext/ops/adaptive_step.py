@@ -21,7 +21,7 @@ def adaptive_step(
 ) -> None:
     """Updates `parameter` and the running `mean` and `square` of its gradient, in place.
 
-    `coefficients` holds the seven numbers that `twin` names. It is a tensor so that a recorded
+    `coefficients` holds the seven numbers that `reference` names. It is a tensor so that a recorded
     CUDA graph follows the schedule. With `ids`, which must be distinct, `grad` has just those rows
     and the other rows are left alone.
     """
@@ -30,13 +30,13 @@ def adaptive_step(
         ids = as_ids("adaptive_step", "ids", ids, parameter.device, len(grad))
     is_dense = all(tensor.is_contiguous() for tensor in state) and grad.numel() > 0
     if not (use_kernel("adaptive_step", grad, coefficients, *state) and is_dense):
-        return twin(parameter, grad, mean, square, coefficients, ids)
+        return reference(parameter, grad, mean, square, coefficients, ids)
     width = parameter.shape[1:].numel()
     _step(*(x.reshape(-1, width) for x in (parameter, grad, mean, square)), coefficients, ids)
     torch.autograd.graph.increment_version(state)  # so that autograd notices a stale graph
 
 
-def twin(
+def reference(
     parameter: Tensor,
     grad: Tensor,
     mean: Tensor,
@@ -46,7 +46,7 @@ def twin(
 ) -> None:
     if ids is not None:
         rows = [table.index_select(0, ids) for table in (parameter, mean, square)]
-        twin(rows[0], grad, rows[1], rows[2], coefficients)
+        reference(rows[0], grad, rows[1], rows[2], coefficients)
         parameter[ids], mean[ids], square[ids] = rows
         return
     rate, mean_decay, square_decay, square_weight, square_correction, epsilon, shrink = coefficients

@@ -1,4 +1,4 @@
-"""Decides whether a call runs a native kernel or its PyTorch twin, and at what precision."""
+"""Decides whether a call runs a native kernel or its PyTorch reference, and at what precision."""
 
 from __future__ import annotations
 
@@ -30,8 +30,8 @@ _backend = "auto"
 def use_backend(name: str) -> Iterator[None]:
     """Within the block, ops run on `name`, in every thread.
 
-    `auto` takes a kernel where there is one and the call is not tiny, and otherwise the twin.
-    `torch` always takes the twin, and `native` refuses a device or dtype that has no kernels.
+    `auto` takes a kernel where there is one and the call is not tiny, and otherwise the reference.
+    `torch` always takes the reference, and `native` refuses a device or dtype that has no kernels.
     """
     global _backend
     if name not in BACKENDS:
@@ -106,7 +106,7 @@ def _warn_of_slow_path(obstacle: str) -> None:
 def use_kernel(op: str, first: Tensor, *others: Tensor | None, tiny: bool = False) -> bool:
     """`has_kernels` for an op's floating-point inputs, which must agree in dtype and device.
 
-    On the CPU, `auto` gives a `tiny` call to the twin, which is done before a kernel has begun.
+    On the CPU, `auto` gives a `tiny` call to the reference.
     """
     if not first.is_floating_point():
         raise TypeError(f"{op}: expected floating-point tensors, got {first.dtype}")

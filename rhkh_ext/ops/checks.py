@@ -1,4 +1,4 @@
-"""Argument checks that an op's kernel and its twin share."""
+"""Argument checks that an op's kernel and its reference share."""
 
 from __future__ import annotations
 

@@ -30,12 +30,12 @@ def circular_correlation(a: Tensor, b: Tensor) -> Tensor:
     d = a.shape[-1]
     tiny = max(a.numel(), b.numel()) <= 8 * d  # the kernel gives each row a vector lane
     if not use_kernel("circular_correlation", a, b, tiny=tiny) or not suits_kernel(a):
-        return twin(a, b)
+        return reference(a, b)
     a, b = torch.broadcast_tensors(a, b)
     return _correlate(a.reshape(-1, d), b.reshape(-1, d), False).view(a.shape)
 
 
-def twin(a: Tensor, b: Tensor) -> Tensor:
+def reference(a: Tensor, b: Tensor) -> Tensor:
     if a.numel() == 0 or b.numel() == 0:  # torch's FFT refuses these
         return a * b
     exact = torch.promote_types(a.dtype, torch.float32)  # and half precision

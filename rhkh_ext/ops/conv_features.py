@@ -31,11 +31,11 @@ def conv_features(
     channel_scale = None if channel_scale is None else widen(channel_scale.detach())
     tiny = images.shape[0] == 1 and learns(images, filters, bias)
     if not use_kernel("conv_features", images, filters, bias, channel_scale, tiny=tiny):
-        return twin(images, filters, bias, channel_scale, activation)
+        return reference(images, filters, bias, channel_scale, activation)
     return _forward(images, filters, bias, channel_scale, activation)
 
 
-def twin(
+def reference(
     images: Tensor,
     filters: Tensor,
     bias: Tensor,

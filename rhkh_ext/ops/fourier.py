@@ -23,7 +23,7 @@ def fourier(x: Tensor, inverse: bool = False) -> Tensor:
     check_shape("fourier", "x", x, None, None)
     if use_kernel("fourier", x) and x.is_cpu and suits_kernel(x):
         return _fourier(x, inverse)
-    return twin(x, inverse)
+    return reference(x, inverse)
 
 
 def spectrum_scale(like: Tensor) -> Tensor:
@@ -34,7 +34,7 @@ def spectrum_scale(like: Tensor) -> Tensor:
     return ((is_real.to(like.dtype) + 1) * (d / 2)).sqrt()
 
 
-def twin(x: Tensor, inverse: bool = False) -> Tensor:
+def reference(x: Tensor, inverse: bool = False) -> Tensor:
     if x.numel() == 0:
         return x.clone()
     d, dtype = x.shape[1], x.dtype

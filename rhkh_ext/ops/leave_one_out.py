@@ -25,11 +25,11 @@ def leave_one_out(
     check_shape("leave_one_out", "x", x, None, None)
     offsets = as_ids("leave_one_out", "offsets", offsets, x.device, None)
     if not use_kernel("leave_one_out", x):
-        return twin(x, offsets, product)
+        return reference(x, offsets, product)
     return _forward(x, offsets, product)
 
 
-def twin(x: Tensor, offsets: Tensor, product: bool = False) -> Tensor:
+def reference(x: Tensor, offsets: Tensor, product: bool = False) -> Tensor:
     check_offsets("leave_one_out", offsets, len(x))
     lengths = offsets.diff()
     start, length = offsets[:-1].repeat_interleave(lengths), lengths.repeat_interleave(lengths)

@@ -27,10 +27,10 @@ def linear(
     tiny = (rows < 4 or rows * weight.numel() < 1 << 22) and learns(x, weight, bias)
     if use_kernel("linear", x, weight, bias, tiny=tiny) and x.is_cpu:  # cuBLAS needs no help
         return _linear(x, weight, None if bias is None else bias.contiguous(), wants_bf16(x), False)
-    return twin(x, weight, bias)
+    return reference(x, weight, bias)
 
 
-def twin(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def reference(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     product = torch.mm(x, weight).to(x.dtype)
     return product if bias is None else product + bias
 

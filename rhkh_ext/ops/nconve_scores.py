@@ -13,12 +13,12 @@ from rhkh_ext.ops import checks
 from rhkh_ext.ops.backend import learns, use_kernel, wants_bf16, widen
 from rhkh_ext.ops.binding import gradient_of, keep_inputs, launch, operator
 from rhkh_ext.ops.checks import as_ids, check_offsets, check_shape
-from rhkh_ext.ops.conv_features import twin as conv_features_twin
+from rhkh_ext.ops.conv_features import reference as conv_features_reference
 from rhkh_ext.ops.gather import gather
 from rhkh_ext.ops.norm_activate import norm_activate
 
 # Candidates go through in pieces, so that no intermediate holds more values than this.
-MOST_VALUES = 1 << 25
+MAX_VALUES = 1 << 25
 
 
 class NConvEWeights(NamedTuple):
@@ -61,12 +61,12 @@ def nconve_scores(
     rows = max(len(contexts.images), len(contexts.readers))
     width = len(shifts) * features if shifts.is_cuda else 0  # CUDA stores the convolved shifts
     if not is_native:
-        score, width = twin, rows * max(features, d)
+        score, width = reference, rows * max(features, d)
     elif needs_gradient:
         score, width = _differentiable, max(width, rows * d)
     else:
         score = _without_gradient
-    step = max(1, MOST_VALUES // max(width, 1))
+    step = max(1, MAX_VALUES // max(width, 1))
     if shifts.shape[1] <= step:
         return score(contexts, shifts, weights)
     pieces = [
@@ -78,7 +78,7 @@ def nconve_scores(
     return torch.cat(pieces, 1)
 
 
-def twin(contexts: Contexts, shifts: Tensor, weights: NConvEWeights) -> Tensor:
+def reference(contexts: Contexts, shifts: Tensor, weights: NConvEWeights) -> Tensor:
     _check_offsets(
         contexts.images, contexts.list_offsets, contexts.reader_offsets, contexts.readers
     )
@@ -88,7 +88,7 @@ def twin(contexts: Contexts, shifts: Tensor, weights: NConvEWeights) -> Tensor:
     images = (contexts.images.flatten(1)[:, None] + added).view(-1, height, width)
     scale = contexts.channel_scale
     scale = None if scale is None else scale.repeat_interleave(candidates, 0)
-    features = conv_features_twin(
+    features = conv_features_reference(
         images, weights.filters, weights.filter_bias, scale, weights.activation
     )
     projected = (features @ weights.projection).view(count, candidates, d) + contexts.base[:, None]

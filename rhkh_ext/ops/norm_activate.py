@@ -30,12 +30,12 @@ def norm_activate(
         raise ValueError("norm_activate: dropout must be in [0, 1)")
     tiny = x.numel() < 1 << 13 and learns(x, gain, shift)
     if not use_kernel("norm_activate", x, gain, shift, tiny=tiny):
-        return twin(x, gain, shift, activation, dropout)
+        return reference(x, gain, shift, activation, dropout)
     seed = torch.randint(2**62, (1,), device=x.device) if dropout > 0 else None
     return _forward(x, gain, shift, activation, dropout, seed)
 
 
-def twin(
+def reference(
     x: Tensor, gain: Tensor, shift: Tensor, activation: str = "tanh", dropout: float = 0.0
 ) -> Tensor:
     normed = functional.layer_norm(x, x.shape[1:], gain, shift)

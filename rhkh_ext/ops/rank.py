@@ -19,7 +19,7 @@ def rank(
     *,
     bias: Tensor | None = None,  # (N,)
     exclude: Exclusions | None = None,
-    shifts: Shifts | None = None,  # on CUDA these take the twin
+    shifts: Shifts | None = None,  # on CUDA these take the reference
 ) -> tuple[Tensor, Tensor]:
     """Each answer's best and worst rank among ties, from 1. A query's own answer is never excluded.
 
@@ -32,10 +32,10 @@ def rank(
     if is_native and target_scores.takes_shifts(queries, shifts):
         lists = target_scores.merged("rank", offsets, ids, shifts)
         return _rank(queries, table, bias, answers, *lists)
-    return twin(queries, table, bias, answers, offsets, ids, shifts)
+    return reference(queries, table, bias, answers, offsets, ids, shifts)
 
 
-def twin(
+def reference(
     queries: Tensor,
     table: Tensor,
     bias: Tensor | None,

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rhkh_ext.hypergraph import Hypergraph, Plans
-from rhkh_ext.neighbours import Block
+from rhkh_ext.graph.hypergraph import Hypergraph, Plans
+from rhkh_ext.graph.neighbours import Block
 from rhkh_ext.ops.backend import use_kernel, widen
 from rhkh_ext.ops.binding import gradient_of, keep_inputs, launch, operator
 from rhkh_ext.ops.checks import check_shape
-from rhkh_ext.ops.circular_correlation import twin as correlation_twin
+from rhkh_ext.ops.circular_correlation import reference as correlation_reference
 from rhkh_ext.ops.fourier import fourier, spectrum_scale
 
 
@@ -37,8 +37,8 @@ def rhnn_aggregate(
         )
     if not use_kernel("rhnn_aggregate", entities, roles):
         if spectral:
-            return fourier(twin(fourier(entities, inverse=True), roles, graph))
-        return twin(entities, roles, graph)
+            return fourier(reference(fourier(entities, inverse=True), roles, graph))
+        return reference(entities, roles, graph)
 
     spectra = entities if spectral else fourier(entities)
     role_spectra = fourier(roles) * spectrum_scale(roles)
@@ -51,14 +51,14 @@ def rhnn_aggregate(
     return out if spectral else fourier(out, inverse=True)
 
 
-def twin(entities: Tensor, roles: Tensor, graph: Hypergraph | Block) -> Tensor:
+def reference(entities: Tensor, roles: Tensor, graph: Hypergraph | Block) -> Tensor:
     if isinstance(graph, Block):  # its weights hold the degrees
         senders = entities.index_select(0, graph.senders) * graph.weights[:, None]
-        messages = correlation_twin(senders, roles.index_select(0, graph.slots))
+        messages = correlation_reference(senders, roles.index_select(0, graph.slots))
         return torch.zeros_like(entities[graph.receivers]).index_add(0, graph.rows, messages)
     scale = graph.degree_scale(entities.dtype)[:, None]
     senders = (entities * scale).index_select(0, graph.entities)
-    messages = correlation_twin(senders, roles.index_select(0, graph.slots))
+    messages = correlation_reference(senders, roles.index_select(0, graph.slots))
     totals = messages.new_zeros(len(graph.facts), entities.shape[1])
     totals = totals.index_add(0, graph.owners, messages)
     from_others = totals.index_select(0, graph.owners) - messages

@@ -48,12 +48,12 @@ def _losses(
     if not 0 <= smoothing <= 1:
         raise ValueError(f"softmax_loss: label_smoothing is {smoothing}, outside 0..1")
     if not is_native:
-        return twin(queries, table, answers, bias, smoothing)
+        return reference(queries, table, answers, bias, smoothing)
     with_grads = learns(queries, table, bias)
     return _loss(queries, table, bias, answers, smoothing, wants_bf16(queries), with_grads)[:2]
 
 
-def twin(
+def reference(
     queries: Tensor, table: Tensor, answers: Tensor, bias: Tensor | None, smoothing: float
 ) -> tuple[Tensor, Tensor]:
     """The mean loss, and each query's."""

@@ -103,7 +103,7 @@ def check_finite(op: str, is_bad: Tensor) -> None:
 
 
 def all_scores(queries: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
-    """The matrix that only the twins build."""
+    """The matrix that only the references build."""
     scores = (queries @ table.T).to(queries.dtype)
     return scores if bias is None else scores + bias
 

@@ -20,7 +20,7 @@ def topk(
     *,
     bias: Tensor | None = None,  # (N,)
     exclude: Exclusions | None = None,
-    shifts: Shifts | None = None,  # on CUDA these take the twin
+    shifts: Shifts | None = None,  # on CUDA these take the reference
 ) -> tuple[Tensor, Tensor]:
     """Scores and ids, each `(Q, min(k, N))`, best first and ties by id.
 
@@ -35,10 +35,10 @@ def topk(
     k = min(k, table.shape[0])
     if is_native and target_scores.takes_shifts(queries, shifts):
         return _topk(queries, table, bias, *target_scores.merged("topk", offsets, ids, shifts), k)
-    return twin(queries, table, bias, offsets, ids, k, shifts)
+    return reference(queries, table, bias, offsets, ids, k, shifts)
 
 
-def twin(
+def reference(
     queries: Tensor,
     table: Tensor,
     bias: Tensor | None,

@@ -14,7 +14,7 @@ from rhkh_ext.data.facts import Ids, offsets_of
 from rhkh_ext.prediction.queries import OPEN
 
 Spelling = Callable[[str], str]
-_MOST_NAMED_COLUMNS = 100  # unless one relation needs more
+_MAX_NAMED_COLUMNS = 100  # unless one relation needs more
 
 
 class FactColumns:
@@ -29,7 +29,7 @@ class FactColumns:
         header = list(dict.fromkeys(name for names in columns.values() for name in names))
         width = int(facts.arities.max(initial=0))
         is_named = all(len(set(columns[r])) == vocabulary.arities[r] for r in used)
-        if not is_named or len(header) > max(width, _MOST_NAMED_COLUMNS):
+        if not is_named or len(header) > max(width, _MAX_NAMED_COLUMNS):
             header = [f"entity_{position + 1}" for position in range(width)]
             columns = {relation: header[: vocabulary.arities[relation]] for relation in used}
 

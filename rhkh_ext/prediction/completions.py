@@ -16,7 +16,7 @@ from rhkh_ext.data import Facts, Vocabulary
 from rhkh_ext.data.facts import offsets_of
 from rhkh_ext.prediction.columns import FactColumns, Spelling, fact_records
 
-_ROWS_AT_ONCE = 1 << 17
+_ROWS_CHUNK = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Completions:
                 yield f'{json.dumps(record)[:-1]}, "predictions": [{best}]}}'
 
     def _blocks(self) -> Iterator[tuple[int, Facts, np.ndarray, np.ndarray]]:
-        step = max(_ROWS_AT_ONCE // min(self.top, len(self.vocabulary.entities)), 1)
+        step = max(_ROWS_CHUNK // min(self.top, len(self.vocabulary.entities)), 1)
         for start in range(0, len(self.queries), step):
             queries = self.queries[start : start + step]
             scores, ids = self.topk(queries)[:2]

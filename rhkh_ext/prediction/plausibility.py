@@ -19,7 +19,7 @@ from rhkh_ext.data.facts import Ids
 from rhkh_ext.evaluation import KnownAnswers, Ranker
 from rhkh_ext.prediction.columns import FactColumns, Spelling, fact_records
 
-_ROWS_AT_ONCE = 1 << 16
+_ROWS_CHUNK = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,6 @@ class Plausibility:
                 yield json.dumps(record)
 
     def _blocks(self) -> Iterator[tuple[Facts, dict[str, Any]]]:
-        for start in range(0, len(self.order), _ROWS_AT_ONCE):
-            rows = self.order[start : start + _ROWS_AT_ONCE]
+        for start in range(0, len(self.order), _ROWS_CHUNK):
+            rows = self.order[start : start + _ROWS_CHUNK]
             yield self.facts[rows], {name: column[rows] for name, column in self.values.items()}

@@ -8,7 +8,7 @@ from html import escape
 
 WIDTH, HEIGHT = 440, 240
 LEFT, RIGHT, TOP, BOTTOM = 48, 14, 14, 40  # margins
-_MOST_DOTS = 60
+_MAX_DOTS = 60
 
 
 def ticks(low: float, high: float, smallest_step: float) -> list[float]:
@@ -41,7 +41,7 @@ def line_chart(title: str, values: Mapping[int, float], epochs: int, best_epoch:
     parts.append(f'<path class="kept" d="M{x(best_epoch)} {TOP}V{floor}"/>')
     points = " ".join(f"{x(epoch)},{y(value)}" for epoch, value in values.items())
     parts.append(f'<polyline class="curve" points="{points}"/>')
-    if len(values) <= _MOST_DOTS:
+    if len(values) <= _MAX_DOTS:
         parts += [
             f'<circle cx="{x(epoch)}" cy="{y(value)}" r="3">'
             f"<title>epoch {epoch}: {value:.4f}</title></circle>"

@@ -9,7 +9,7 @@ from typing import Any
 
 from rhkh_ext.data import Dataset
 from rhkh_ext.report.charts import line_chart
-from rhkh_ext.report.evidence import beside_own
+from rhkh_ext.report.rows import beside_own
 
 Results = Mapping[str, Any]  # as `evaluate` gives them
 _SHARES = {"hits@1": "Hits@1", "hits@3": "Hits@3", "hits@10": "Hits@10"}

@@ -15,7 +15,7 @@ from rhkh_ext.errors import UserError
 from rhkh_ext.models import Model
 
 KINDS = ("entities", "relations", "roles")
-_MOST_LABEL_BYTES = 1 << 30  # unless the vectors are larger still
+_MAX_LABEL_BYTES = 1 << 30  # unless the vectors are larger still
 
 
 class Embeddings(NamedTuple):
@@ -49,7 +49,7 @@ def export(make: Callable[[], Embeddings], path: Path, overwrite: bool) -> list[
 def _write_numpy(embeddings: Embeddings, path: Path) -> None:
     names, vectors = embeddings
     # Without pickle, NumPy gives every name the room of the longest.
-    if 4 * len(names) * max(map(len, names)) > max(_MOST_LABEL_BYTES, 4 * vectors.nbytes):
+    if 4 * len(names) * max(map(len, names)) > max(_MAX_LABEL_BYTES, 4 * vectors.nbytes):
         raise UserError("some names are too long for a NumPy array: export to .parquet")
     with path.open("wb") as file:
         np.savez(file, names=np.array(names), vectors=vectors)

@@ -24,8 +24,8 @@ from torch import Tensor
 
 from rhkh_ext.data import SPLITS, Dataset, Facts, Vocabulary
 from rhkh_ext.errors import UserError
+from rhkh_ext.evidence.evidence import Evidence
 from rhkh_ext.models import Model
-from rhkh_ext.models.evidence import Evidence
 from rhkh_ext.runs import files
 from rhkh_ext.runs.recipe import Recipe
 from rhkh_ext.training.trainer import Record

@@ -21,12 +21,12 @@ from rhkh_ext.data.options import Settings as ReadSettings
 from rhkh_ext.data.options import check_choice
 from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
+from rhkh_ext.evidence.evidence import Evidence
+from rhkh_ext.evidence.explanations import Explanation, explain
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.hardware import choose_device, on_backend
-from rhkh_ext.hypergraph import Hypergraph
 from rhkh_ext.models import Model
-from rhkh_ext.models.evidence import Evidence
 from rhkh_ext.prediction import Prediction, candidate_ids, check_count, named_query
-from rhkh_ext.prediction.evidence import Explanation, explain
 from rhkh_ext.report import render
 from rhkh_ext.runs import files
 from rhkh_ext.runs.embeddings import KINDS, Embeddings, export, parameter_rows

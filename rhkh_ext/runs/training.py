@@ -12,6 +12,7 @@ import torch
 from rhkh_ext.data import SPLITS, Dataset
 from rhkh_ext.distributed import joined
 from rhkh_ext.errors import UserError
+from rhkh_ext.evidence.fitting import fit_evidence
 from rhkh_ext.hardware import choose_device, on_backend
 from rhkh_ext.models import Model
 from rhkh_ext.ops.backend import has_kernels
@@ -23,7 +24,6 @@ from rhkh_ext.runs.request import Request
 from rhkh_ext.runs.run import PathLike, Run, load_run
 from rhkh_ext.runs.warm_start import copy_weights
 from rhkh_ext.training import Trainer
-from rhkh_ext.training.evidence import fit_evidence
 from rhkh_ext.training.trainer import Record
 
 log = logging.getLogger("rhkh_ext")

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rhkh_ext import ops
-from rhkh_ext.batch import Batch
+from rhkh_ext.graph.batch import Batch
 from rhkh_ext.models import Model
 from rhkh_ext.training import negatives
 

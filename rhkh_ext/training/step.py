@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rhkh_ext.batch import FactTable
 from rhkh_ext.distributed import team
+from rhkh_ext.graph.batch import FactTable
+from rhkh_ext.graph.neighbours import Withheld
 from rhkh_ext.models import Model
-from rhkh_ext.neighbours import Withheld
 from rhkh_ext.ops.backend import has_fast_bf16, has_kernels
 from rhkh_ext.training.losses import LOSSES
 from rhkh_ext.training.optimizer import Optimizer, Rows

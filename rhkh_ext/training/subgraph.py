@@ -12,9 +12,9 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from rhkh_ext.batch import Batch
+from rhkh_ext.graph.batch import Batch
+from rhkh_ext.graph.neighbours import Neighbourhood, Selection
 from rhkh_ext.models import Model
-from rhkh_ext.neighbours import Neighbourhood, Selection
 from rhkh_ext.training import losses, negatives
 from rhkh_ext.training.optimizer import Rows
 

@@ -18,7 +18,7 @@ from rhkh_ext.data.facts import offsets_of
 from rhkh_ext.distributed import team
 from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
-from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.models import Model
 from rhkh_ext.settings import WHOLE_FACT_LOSSES, Settings
 from rhkh_ext.training.averaging import Average

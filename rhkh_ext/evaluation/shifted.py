@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from rhkh_ext import ops
 from rhkh_ext.evaluation.full import FullQueries
-from rhkh_ext.evaluation.queries import Queries, among, keeping
+from rhkh_ext.evaluation.queries import ScoredQueries, among, keeping
 from rhkh_ext.evaluation.sweep import Sweep
 from rhkh_ext.evaluation.target import TargetQueries
 from rhkh_ext.ops.backend import has_kernels
@@ -20,7 +20,7 @@ from rhkh_ext.ops.rank import rank_scores
 from rhkh_ext.ops.target_scores import Exclusions, Shifts, check_finite, shifted
 from rhkh_ext.ops.topk import topk_scores
 
-SCORES_AT_ONCE = {"cpu": 1 << 22, "cuda": 1 << 25}
+SCORES_CHUNK = {"cpu": 1 << 22, "cuda": 1 << 25}
 
 
 @dataclass
@@ -28,7 +28,7 @@ class ShiftedQueries:
     """The CPU's kernels add the shifts to target scores as they stream past. Elsewhere they are
     added to a bounded block of scores at a time."""
 
-    plain: Queries
+    plain: ScoredQueries
     shifts: Shifts
 
     def __getitem__(self, rows: slice) -> ShiftedQueries:
@@ -84,14 +84,16 @@ class ShiftedQueries:
             yield rows, shifted(scores, Shifts(*rows_of(shifts, rows)))
 
 
-def score_blocks(queries: Queries, ids: Tensor | None = None) -> Iterator[tuple[slice, Tensor]]:
+def score_blocks(
+    queries: ScoredQueries, ids: Tensor | None = None
+) -> Iterator[tuple[slice, Tensor]]:
     """The scores of `ids`, or of all entities, for a stretch of the queries at a time."""
     if isinstance(queries, FullQueries):  # these come in blocks already
         yield slice(None), Sweep(queries.open_facts, ids).exact()
         return
     assert isinstance(queries, TargetQueries)
     _, vectors, table, bias = queries.among(ids)
-    step = min(max(SCORES_AT_ONCE.get(table.device.type, 1 << 22) // len(table), 16), 1024)
+    step = min(max(SCORES_CHUNK.get(table.device.type, 1 << 22) // len(table), 16), 1024)
     for start in range(0, max(len(vectors), 1), step):
         block = vectors[start : start + step]
         # Torch's products give a row the same result only at a fixed shape.

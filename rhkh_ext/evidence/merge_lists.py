@@ -8,11 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rhkh_ext.evidence.lists import numbered, offsets_by
+from rhkh_ext.graph.fact_index import CPU
 from rhkh_ext.ops.backend import has_kernels
 from rhkh_ext.ops.binding import launch
 from rhkh_ext.ops.checks import as_ids, check_offsets
-from rhkh_ext.ops.fact_index import CPU
-from rhkh_ext.ops.lists import numbered, offsets_by
 
 
 class Merged(NamedTuple):
@@ -30,11 +30,11 @@ def merge_lists(sources: Sequence[tuple[Tensor, Tensor]]) -> Merged:
     for own, size in zip(starts, sizes, strict=True):
         check_offsets(op, own, size)
     starts += torch.tensor([0, *sizes[:-1]]).cumsum(0)[:, None]
-    offsets, merged, places = (_native if has_kernels(CPU) else twin)(starts, torch.cat(lists))
+    offsets, merged, places = (_native if has_kernels(CPU) else reference)(starts, torch.cat(lists))
     return Merged(offsets, merged, list(places.split(sizes)))
 
 
-def twin(starts: Tensor, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def reference(starts: Tensor, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     rows = torch.cat([torch.repeat_interleave(own.diff()) for own in starts])
     order = rows.argsort(stable=True)
     places, firsts = numbered((rows << 32 | ids.unique(return_inverse=True)[1])[order])

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.evaluation import KnownAnswers, Ranker
-from rhkh_ext.models.evidence import Betas, Evidence
-from rhkh_ext.training.evidence_weights import fit_weights
+from rhkh_ext.evidence.evidence import Betas, Evidence
+from rhkh_ext.evidence.weights import fit_weights
 
 log = logging.getLogger("rhkh_ext")
 
@@ -38,7 +38,7 @@ BETAS = (
 )
 UNVALIDATED = Betas(0.5, 0.4, 2.0)
 NOTHING = Betas(0.0, 0.0, 0.0)
-MOST_POSITIONS = 500_000  # in all of valid's queries, whose work grows with their arity
+MAX_POSITIONS = 500_000  # in all of valid's queries, whose work grows with their arity
 
 
 def fit_evidence(
@@ -52,7 +52,7 @@ def fit_evidence(
     evidence, gain = fit_weights(ranker.model.graph, settings.seed), None
     if len(valid):
         evidence.betas = Betas(1.0, 1.0, 1.0)
-        valid = valid[: 1 + int((valid.arities**2).cumsum().searchsorted(MOST_POSITIONS))]
+        valid = valid[: 1 + int((valid.arities**2).cumsum().searchsorted(MAX_POSITIONS))]
         evidence.betas, gain = choose_betas(ranker.margins(valid, known, evidence), forced)
     else:
         evidence.betas = UNVALIDATED

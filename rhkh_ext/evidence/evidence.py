@@ -13,17 +13,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rhkh_ext import ops
-from rhkh_ext.batch import query_keys_of
-from rhkh_ext.hypergraph import Hypergraph
-from rhkh_ext.ops.fact_index import FactIndex, Questions
-from rhkh_ext.ops.lists import sums_by
-from rhkh_ext.ops.overlap_evidence import LIMIT, Overlaps
-from rhkh_ext.ops.peer_evidence import AnswerIndex
-from rhkh_ext.ops.scramble import scramble
+from rhkh_ext.evidence.lists import sums_by
+from rhkh_ext.evidence.merge_lists import merge_lists
+from rhkh_ext.evidence.overlaps import LIMIT, Overlaps, overlap_evidence
+from rhkh_ext.evidence.paths import path_evidence
+from rhkh_ext.evidence.peers import AnswerIndex, peer_evidence
+from rhkh_ext.graph.batch import query_keys_of
+from rhkh_ext.graph.fact_index import FactIndex, Queries
+from rhkh_ext.graph.hashing import splitmix64
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.ops.target_scores import Shifts
 
-QUERIES_AT_ONCE = 448  # the ops' lists then stay below the 32 MB past which glibc maps fresh pages
+QUERIES_CHUNK = 448  # the ops' lists then stay below the 32 MB past which glibc maps fresh pages
 FEW_BRANCHES = 32  # the mean degree of the entity at a random position
 FAINT_PEERS = 0.01  # less likeness than this counts linearly, and more by its logarithm
 
@@ -82,22 +83,22 @@ class Evidence:
         degrees = self.graph.degrees
         return 4 if degrees.square().sum() <= FEW_BRANCHES * degrees.sum() else 3
 
-    def shifts(self, questions: Questions) -> Shifts:
+    def shifts(self, questions: Queries) -> Shifts:
         """What to add to the scores of each query's candidates."""
         return self._gathered(questions, sum)
 
-    def shifts_by_source(self, questions: Questions) -> Shifts:
+    def shifts_by_source(self, questions: Queries) -> Shifts:
         """`shifts` whose values have a column for each source that counts."""
         return self._gathered(questions, lambda columns: torch.stack(columns, 1))
 
-    def _gathered(self, questions: Questions, join: Callable[[list[Tensor]], object]) -> Shifts:
+    def _gathered(self, questions: Queries, join: Callable[[list[Tensor]], object]) -> Shifts:
         sources = zip(self.betas, (self._overlaps, self._paths, self._peers), strict=True)
         betas, gatherers = zip(*(source for source in sources if source[0]), strict=True)
         counts, ids, values = [torch.zeros(1, dtype=torch.int64)], [], []
-        for start in range(0, max(len(questions.slots), 1), QUERIES_AT_ONCE):
-            some = questions.pick(slice(start, start + QUERIES_AT_ONCE))
+        for start in range(0, max(len(questions.slots), 1), QUERIES_CHUNK):
+            some = questions.pick(slice(start, start + QUERIES_CHUNK))
             found = [gather(some) for gather in gatherers]
-            merged = ops.merge_lists([terms[:2] for terms in found])
+            merged = merge_lists([terms[:2] for terms in found])
             # In float64, so that the order of the terms breaks no tie.
             columns = [
                 beta * sums_by(places, terms.values, len(merged.ids))
@@ -108,27 +109,27 @@ class Evidence:
             values.append(torch.as_tensor(join(columns), dtype=torch.float32))
         return Shifts(torch.cat(counts).cumsum(0), torch.cat(ids), torch.cat(values))
 
-    def _overlaps(self, questions: Questions) -> Shifts:
-        found = ops.overlap_evidence(self.index, questions)
+    def _overlaps(self, questions: Queries) -> Shifts:
+        found = overlap_evidence(self.index, questions)
         totals = self.totals(found, self.rows(questions, found))
         return Shifts(found.candidate_offsets, found.candidates, totals)
 
-    def _paths(self, questions: Questions) -> Shifts:
-        links = ops.path_evidence(self.index, questions, self.hops)
+    def _paths(self, questions: Queries) -> Shifts:
+        links = path_evidence(self.index, questions, self.hops)
         return Shifts(*links[:2], self.path_terms(links.keys, links.strengths))
 
-    def _peers(self, questions: Questions) -> Shifts:
-        links = ops.peer_evidence(self.answers, questions)
+    def _peers(self, questions: Queries) -> Shifts:
+        links = peer_evidence(self.answers, questions)
         return Shifts(*links[:2], (links.strengths / FAINT_PEERS).log1p_())
 
-    def rows(self, questions: Questions, found: Overlaps) -> Tensor:
+    def rows(self, questions: Queries, found: Overlaps) -> Tensor:
         """The two rows of `weights` of each overlap pattern, `(patterns, 2)`: its own, and that of
         its kind, which speaks for patterns that are rare."""
         relations, arities = self._slot_table
         asking, slots = questions.slots.repeat_interleave(found.pattern_offsets.diff()), found.slots
         likeness = (relations[slots] == relations[asking]).long() + (slots == asking) + found.known
         kinds = (arities[asking] << 48) + (arities[slots] << 32) + (found.shared << 8) + likeness
-        return scramble(torch.stack([found.keys, ~kinds], 1)) & (len(self.weights) - 1)
+        return splitmix64(torch.stack([found.keys, ~kinds], 1)) & (len(self.weights) - 1)
 
     def totals(self, found: Overlaps, rows: Tensor) -> Tensor:
         """`Σ (w[pattern, 0] + w[pattern, 1] log count)` for each candidate, in float64."""

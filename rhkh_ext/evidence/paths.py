@@ -7,10 +7,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rhkh_ext.evidence.lists import (
+    by_priority,
+    expanded,
+    numbered,
+    offsets_by,
+    running_totals,
+    sums_by,
+)
+from rhkh_ext.graph.fact_index import CPU, FactIndex, Links, Queries
+from rhkh_ext.graph.hashing import splitmix64
 from rhkh_ext.ops.backend import has_kernels
-from rhkh_ext.ops.fact_index import CPU, FactIndex, Links, Questions
-from rhkh_ext.ops.lists import by_priority, expanded, numbered, offsets_by, running_totals, sums_by
-from rhkh_ext.ops.scramble import scramble
 
 LIMIT = 512  # positions of training facts that one query may read in one hop
 
@@ -26,7 +33,7 @@ class Ends(NamedTuple):
     parents: Tensor  # and where that path was a hop earlier, as a place in that hop's `Ends`
 
 
-def path_evidence(index: FactIndex, queries: Questions, hops: int = 3, limit: int = LIMIT) -> Links:
+def path_evidence(index: FactIndex, queries: Queries, hops: int = 3, limit: int = LIMIT) -> Links:
     """The chains of 2 to `hops` facts, shortest first, that lead away from each query's entities.
 
     A link's key is a hash of the slots on its way. Its strength sums, over the chains with that
@@ -38,22 +45,22 @@ def path_evidence(index: FactIndex, queries: Questions, hops: int = 3, limit: in
     if hops < 2 or limit < 0:
         raise ValueError(f"{op}: hops must be at least 2, and limit at least 0")
     if not has_kernels(CPU):
-        return twin(index, queries, hops, limit)
+        return reference(index, queries, hops, limit)
     arguments = *index, queries.given, queries.as_rows(), hops, limit, queries.longest
     return Links.from_kernel(op, len(queries.slots), (hops - 1) * limit, *arguments)
 
 
-def twin(index: FactIndex, queries: Questions, hops: int, limit: int) -> Links:
+def reference(index: FactIndex, queries: Queries, hops: int, limit: int) -> Links:
     ends = Ends._make(map(torch.cat, zip(*walk(index, queries, hops, limit)[1:], strict=True)))
     order = ends.queries.argsort(stable=True)
     offsets = offsets_by(ends.queries[order], len(queries.slots))
     return Links(offsets, ends.entities[order], ends.keys[order], ends.strengths[order])
 
 
-def walk(index: FactIndex, queries: Questions, hops: int, limit: int = LIMIT) -> list[Ends]:
+def walk(index: FactIndex, queries: Queries, hops: int, limit: int = LIMIT) -> list[Ends]:
     """The ends after each hop, from the first."""
     at, asker = queries.given_places()
-    keys = scramble(~((queries.slots[asker] << 32) + at - queries.begins[asker]))
+    keys = splitmix64(~((queries.slots[asker] << 32) + at - queries.begins[asker]))
     none = torch.full_like(at, -1)
     levels = [Ends(asker, queries.given[at], keys, torch.ones_like(at).double(), none, none)]
     given = asker << 32 | queries.given[at]
@@ -88,7 +95,7 @@ def _hop(
     )
     at, crossing = at[leaves], crossing[leaves]
     facts, parents, entities = facts[crossing], parents[crossing], index.entities[at]
-    keys = scramble(ends.keys[parents] + (index.slots[entries[crossing]] << 32) + index.slots[at])
+    keys = splitmix64(ends.keys[parents] + (index.slots[entries[crossing]] << 32) + index.slots[at])
 
     queries = ends.queries[parents]
     strengths = ends.strengths if is_first else ends.strengths / degrees.double().sqrt()

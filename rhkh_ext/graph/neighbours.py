@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
-from rhkh_ext.hypergraph import Hypergraph, Plans
+from rhkh_ext.graph.hypergraph import Hypergraph, Plans
 
 if TYPE_CHECKING:
-    from rhkh_ext.batch import Batch
+    from rhkh_ext.graph.batch import Batch
 
-MESSAGES_AT_ONCE = 1 << 20
+MESSAGES_CHUNK = 1 << 20
 
 
 class Block(NamedTuple):
@@ -107,7 +107,7 @@ class Neighbours:
         costs = torch.zeros_like(self._counts).index_add_(
             0, graph.entities, self._fact_starts.diff()[graph.owners]
         )
-        stretch = (costs + 16).cumsum(0) // MESSAGES_AT_ONCE  # a row costs some messages itself
+        stretch = (costs + 16).cumsum(0) // MESSAGES_CHUNK  # a row costs some messages itself
         first = 0
         for count in stretch.unique_consecutive(return_counts=True)[1].tolist():
             messages = self._messages(torch.arange(first, first + count, device=graph.device), None)

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.evidence.lists import expanded
+from rhkh_ext.graph.hashing import splitmix64
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.ops.binding import launch
 from rhkh_ext.ops.checks import as_ids, check_range
-from rhkh_ext.ops.lists import expanded
-from rhkh_ext.ops.scramble import scramble
 
 if TYPE_CHECKING:
-    from rhkh_ext.batch import Batch
+    from rhkh_ext.graph.batch import Batch
 
 CPU = torch.device("cpu")
 
@@ -33,7 +33,7 @@ class FactIndex(NamedTuple):
     def of(cls, graph: Hypergraph) -> FactIndex:
         entities, count = graph.entities.cpu(), max(len(graph.facts), 1)
         # Shuffled, so that the first facts of a hub are a fair sample even of a sorted file.
-        shuffle = scramble(torch.arange(count)).argsort()
+        shuffle = splitmix64(torch.arange(count)).argsort()
         pairs = torch.unique(entities * count + shuffle.argsort()[graph.owners.cpu()])
         return cls(
             torch.tensor(graph.facts.offsets),
@@ -51,7 +51,7 @@ class FactIndex(NamedTuple):
         return self.member_offsets[entities + 1] - self.member_offsets[entities]
 
 
-class Questions(NamedTuple):
+class Queries(NamedTuple):
     """Query `q` is `given[begins[q]:ends[q]]` without the position `opens[q]`."""
 
     given: Tensor  # (positions,): entities
@@ -63,7 +63,7 @@ class Questions(NamedTuple):
     keys: Tensor  # see `Batch.query_keys`
 
     @classmethod
-    def of(cls, batch: Batch, *, hide_own: bool = False) -> Questions:
+    def of(cls, batch: Batch, *, hide_own: bool = False) -> Queries:
         """A batch's open positions, or all if none is. `hide_own` is for the graph's own facts."""
         is_open = batch.answers < 0
         asked = torch.nonzero(is_open == is_open.any())[:, 0]
@@ -73,14 +73,14 @@ class Questions(NamedTuple):
         columns = batch.offsets[owners], batch.offsets[owners + 1], asked, batch.slots[asked]
         return cls(*(tensor.cpu() for tensor in (batch.entities, *columns, hidden, keys)))
 
-    def pick(self, rows: Tensor | slice) -> Questions:
-        return Questions(self.given, *(column[rows] for column in self[1:]))
+    def pick(self, rows: Tensor | slice) -> Queries:
+        return Queries(self.given, *(column[rows] for column in self[1:]))
 
-    def checked(self, op: str, num_entities: int) -> Questions:
+    def checked(self, op: str, num_entities: int) -> Queries:
         """These as int64, once no kernel could be led out of bounds by them."""
         given, count = as_ids(op, "given", self.given, CPU, None), len(self.slots)
         columns = (as_ids(op, name, getattr(self, name), CPU, count) for name in self._fields[1:])
-        queries = Questions(given, *columns)
+        queries = Queries(given, *columns)
         check_range(op, "given", given, 0, num_entities)
         check_range(op, "begins", queries.begins, 0, len(given))
         check_range(op, "ends", queries.ends, 1, len(given) + 1)

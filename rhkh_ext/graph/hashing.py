@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import Tensor
 
 
-def scramble(x: Tensor) -> Tensor:
+def splitmix64(x: Tensor) -> Tensor:
     """SplitMix64's public-domain finaliser. Torch's integers are signed, and wrap."""
     for shift, factor in (
         (30, 0xBF58476D1CE4E5B9 - 2**64),

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rhkh_ext.evidence.lists import expanded, numbered, offsets_by, running_totals, sums_by
+from rhkh_ext.graph.fact_index import CPU, FactIndex, Queries
+from rhkh_ext.graph.hashing import splitmix64
 from rhkh_ext.ops.backend import has_kernels
 from rhkh_ext.ops.binding import launch
-from rhkh_ext.ops.fact_index import CPU, FactIndex, Questions
-from rhkh_ext.ops.lists import expanded, numbered, offsets_by, running_totals, sums_by
-from rhkh_ext.ops.scramble import scramble
 
 LIMIT = 2048  # positions of training facts that one query may read
 
@@ -44,7 +44,7 @@ class Sightings(NamedTuple):
     facts: Tensor  # -1 where the candidate is in the query itself
 
 
-def overlap_evidence(index: FactIndex, queries: Questions, limit: int = LIMIT) -> Overlaps:
+def overlap_evidence(index: FactIndex, queries: Queries, limit: int = LIMIT) -> Overlaps:
     """Reads the facts of each query's entities, rarest entity first, up to `limit` positions.
 
     Their other entities and the query's own are its candidates. All tensors are on the CPU, and
@@ -55,7 +55,7 @@ def overlap_evidence(index: FactIndex, queries: Questions, limit: int = LIMIT) -
     if limit < 0:
         raise ValueError(f"{op}: limit is {limit}, below 0")
     if not has_kernels(CPU):
-        return twin(index, queries, limit)
+        return reference(index, queries, limit)
 
     room = limit + queries.longest
     offsets = torch.empty(3, count + 1, dtype=torch.int64)
@@ -69,7 +69,7 @@ def overlap_evidence(index: FactIndex, queries: Questions, limit: int = LIMIT) -
     return Overlaps._make([*offsets, *lists])
 
 
-def twin(index: FactIndex, queries: Questions, limit: int) -> Overlaps:
+def reference(index: FactIndex, queries: Queries, limit: int) -> Overlaps:
     seen = sightings(index, queries, limit)
     candidate, candidates = numbered(seen.queries << 32 | seen.candidates)
     pattern, patterns = numbered(seen.queries << 32 | seen.keys.unique(return_inverse=True)[1])
@@ -85,12 +85,12 @@ def twin(index: FactIndex, queries: Questions, limit: int) -> Overlaps:
     )
 
 
-def sightings(index: FactIndex, queries: Questions, limit: int = LIMIT) -> Sightings:
+def sightings(index: FactIndex, queries: Queries, limit: int = LIMIT) -> Sightings:
     """What `overlap_evidence` counts, query after query."""
     # Each query's distinct entities, with a hash of their places in it.
     at, asker = queries.given_places()
     which, firsts = numbered(asker << 32 | queries.given[at])
-    places = sums_by(which, scramble(at - queries.begins[asker] + 1), len(firsts))
+    places = sums_by(which, splitmix64(at - queries.begins[asker] + 1), len(firsts))
     own, holder = queries.given[at][firsts], asker[firsts]
     degrees = index.degrees(own)
     order = (holder << 32 | degrees).argsort(stable=True)
@@ -113,7 +113,7 @@ def sightings(index: FactIndex, queries: Questions, limit: int = LIMIT) -> Sight
     stored, order = (holder << 32 | own).sort()
     match = torch.searchsorted(stored, asker << 32 | entities).clamp(max=len(stored) - 1)
     is_own = stored[match] == asker << 32 | entities
-    placements = sums_by(owners, is_own * places[order[match]] * scramble(~slots), len(facts))
+    placements = sums_by(owners, is_own * places[order[match]] * splitmix64(~slots), len(facts))
     shared = sums_by(owners, is_own.long(), len(facts))
 
     # A known fact has the query's relation, and its entities everywhere but in its slot.

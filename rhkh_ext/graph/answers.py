@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from rhkh_ext.batch import query_keys_of
 from rhkh_ext.data.facts import Facts
-from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.graph.batch import query_keys_of
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.ops.target_scores import Exclusions
 
-MOST_IDS_AT_ONCE = 1 << 24  # every query of a hub lists all of its answers
+IDS_CHUNK = 1 << 24  # every query of a hub lists all of its answers
 
 
 class KnownAnswers:
@@ -28,7 +28,7 @@ class KnownAnswers:
         counts = torch.searchsorted(self._keys, keys, right=True) - starts
         offsets = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
         total = int(offsets[-1])
-        if total > MOST_IDS_AT_ONCE and len(keys) > 1:
+        if total > IDS_CHUNK and len(keys) > 1:
             middle = len(keys) // 2
             yield from self.exclusions(keys[:middle])
             for rows, exclude in self.exclusions(keys[middle:]):

@@ -8,14 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rhkh_ext import ops
-from rhkh_ext.batch import Batch
-from rhkh_ext.hypergraph import Hypergraph
-from rhkh_ext.models.evidence import Evidence, log_counts, path_features
-from rhkh_ext.ops.fact_index import Questions
-from rhkh_ext.ops.lists import sums_by
+from rhkh_ext.evidence.evidence import Evidence, log_counts, path_features
+from rhkh_ext.evidence.lists import sums_by
+from rhkh_ext.evidence.merge_lists import merge_lists
+from rhkh_ext.evidence.overlaps import overlap_evidence
+from rhkh_ext.evidence.paths import path_evidence
+from rhkh_ext.graph.batch import Batch
+from rhkh_ext.graph.fact_index import Queries
+from rhkh_ext.graph.hypergraph import Hypergraph
 
-MOST_QUERIES, MOST_POSITIONS = 200_000, 2_000_000  # a query's work grows with its arity
+MAX_QUERIES, MAX_POSITIONS = 200_000, 2_000_000  # a query's work grows with its arity
 # Adagrad's. What its sums of squares start from keeps a rare pattern's steps short.
 LEARNING_RATE, FIRST_SQUARES, FIRST_PATH_SQUARES = 1.0, 2.0, 0.5
 NEWCOMERS = 0.1  # the prior's mass for all entities alike, beside 1 for those seen in the slot
@@ -36,11 +38,11 @@ def fit_weights(graph: Hypergraph, seed: int = 0) -> Evidence:
     """One pass of Adagrad over a sample of the graph's own queries, each blind to its own fact."""
     random = np.random.default_rng(seed)
     owners = random.permutation(len(graph.facts))
-    owners = owners[: 1 + np.searchsorted(graph.facts.arities[owners].cumsum(), MOST_QUERIES)]
-    questions = Questions.of(Batch.of(graph.facts[owners], graph), hide_own=True)
+    owners = owners[: 1 + np.searchsorted(graph.facts.arities[owners].cumsum(), MAX_QUERIES)]
+    questions = Queries.of(Batch.of(graph.facts[owners], graph), hide_own=True)
     questions = questions._replace(hidden=torch.from_numpy(owners)[questions.hidden])
     order = torch.from_numpy(random.permutation(len(questions.slots)))
-    order = order[(questions.ends - questions.begins)[order].cumsum(0) <= MOST_POSITIONS]
+    order = order[(questions.ends - questions.begins)[order].cumsum(0) <= MAX_POSITIONS]
 
     evidence, prior = Evidence.blank(graph), SlotPrior(graph)
     tables = evidence.weights, evidence.path_weights
@@ -79,16 +81,16 @@ class SlotPrior:
 
 
 def gradients(
-    evidence: Evidence, prior: SlotPrior, questions: Questions
+    evidence: Evidence, prior: SlotPrior, questions: Queries
 ) -> tuple[Gradient, Gradient]:
     """Of the summed cross-entropy over all entities but each query's other known answers.
 
     The overlap weights see `log prior + overlaps`, so that they also serve without the paths. The
     path weights see `log prior + overlaps + paths`, and so learn only what is left.
     """
-    found = ops.overlap_evidence(evidence.index, questions)
-    paths = ops.path_evidence(evidence.index, questions, evidence.hops)
-    offsets, candidates, (by_overlap, by_path) = ops.merge_lists(
+    found = overlap_evidence(evidence.index, questions)
+    paths = path_evidence(evidence.index, questions, evidence.hops)
+    offsets, candidates, (by_overlap, by_path) = merge_lists(
         [(found.candidate_offsets, found.candidates), paths[:2]]
     )
     count, owners = len(questions.slots), torch.repeat_interleave(offsets.diff())

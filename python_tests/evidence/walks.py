@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from python_tests.ops.oracle import random_graph
 from rhkh_ext import ops
-from rhkh_ext.batch import Batch
-from rhkh_ext.ops.fact_index import FactIndex, Questions
+from rhkh_ext.graph.batch import Batch
+from rhkh_ext.graph.fact_index import FactIndex, Queries
 
 GRAPHS = {
     "arities": st.lists(st.sampled_from([2, 3, 4, 9]), min_size=1, max_size=3),
@@ -17,7 +17,7 @@ GRAPHS = {
 
 
 def questions_of(facts, graph, hide=False):
-    return Questions.of(Batch.of(facts, graph), hide_own=hide)
+    return Queries.of(Batch.of(facts, graph), hide_own=hide)
 
 
 def many_and_one(seed):

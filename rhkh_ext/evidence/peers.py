@@ -8,15 +8,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.evidence.lists import (
+    by_priority,
+    expanded,
+    numbered,
+    offsets_by,
+    running_totals,
+    sums_by,
+)
+from rhkh_ext.graph.fact_index import CPU, Links, Queries
+from rhkh_ext.graph.hashing import splitmix64
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.ops.backend import has_kernels, native
-from rhkh_ext.ops.fact_index import CPU, Links, Questions
-from rhkh_ext.ops.lists import by_priority, expanded, numbered, offsets_by, running_totals, sums_by
-from rhkh_ext.ops.scramble import scramble
 
 WIDTH = 64  # answers that queries are compared on, and peers that are heard
 LIMIT = 2048  # answers of its peers that one query may read
-MOST_POSITIONS: int = native.most_peer_positions  # of a longer query, only the first are varied
+MAX_POSITIONS: int = native.max_peer_positions  # of a longer query, only the first are varied
 
 
 class AnswerIndex(NamedTuple):
@@ -35,13 +42,13 @@ class AnswerIndex(NamedTuple):
         """`keys` are the `Batch.query_keys` of the graph's facts."""
         entities = graph.entities.cpu()
         distinct, asked, counts = keys.cpu().unique(return_inverse=True, return_counts=True)
-        shuffled = scramble(torch.arange(graph.num_entities)).argsort().argsort()
+        shuffled = splitmix64(torch.arange(graph.num_entities)).argsort().argsort()
         places = (asked << 32 | shuffled[entities]).argsort(stable=True)
         offsets = functional.pad(counts.cumsum(0), (1, 0))
         fact_offsets = torch.tensor(graph.facts.offsets)
         return cls(entities, asked, offsets, places, distinct, fact_offsets, graph.num_entities)
 
-    def find(self, queries: Questions) -> Tensor:
+    def find(self, queries: Queries) -> Tensor:
         """Each query's number, or -1 if no fact answers it."""
         if len(self.keys) == 0:
             return torch.full_like(queries.keys, -1)
@@ -70,7 +77,7 @@ class Votes(NamedTuple):
 
 
 def peer_evidence(
-    index: AnswerIndex, queries: Questions, width: int = WIDTH, limit: int = LIMIT
+    index: AnswerIndex, queries: Queries, width: int = WIDTH, limit: int = LIMIT
 ) -> Links:
     """The answers of each query's `width` likest peers, up to `limit` of them.
 
@@ -84,21 +91,21 @@ def peer_evidence(
     if not 0 <= width <= 1024 or limit < 0:
         raise ValueError(f"{op}: width must be from 0 to 1,024, and limit at least 0")
     if not has_kernels(CPU):
-        return twin(index, queries, width, limit)
+        return reference(index, queries, width, limit)
     rows = queries._replace(keys=index.find(queries)).as_rows()
     return Links.from_kernel(op, len(rows), limit, *index[:4], rows, width)
 
 
-def twin(index: AnswerIndex, queries: Questions, width: int, limit: int) -> Links:
+def reference(index: AnswerIndex, queries: Queries, width: int, limit: int) -> Links:
     cast = votes(index, queries, width, limit)
     entities = index.entities[cast.places]
-    which, firsts = numbered((cast.queries << 32 | entities) * MOST_POSITIONS + cast.positions)
+    which, firsts = numbered((cast.queries << 32 | entities) * MAX_POSITIONS + cast.positions)
     offsets = offsets_by(cast.queries[firsts], len(queries.slots))
     strengths = sums_by(which, cast.likenesses, len(firsts))
     return Links(offsets, entities[firsts], cast.positions[firsts], strengths)
 
 
-def votes(index: AnswerIndex, queries: Questions, width: int = WIDTH, limit: int = LIMIT) -> Votes:
+def votes(index: AnswerIndex, queries: Queries, width: int = WIDTH, limit: int = LIMIT) -> Votes:
     def answered(numbers: Tensor, most: int) -> tuple[Tensor, Tensor]:
         at, source = expanded(index.offsets[numbers], index.counts(numbers).clamp(max=most))
         return index.places[at], source
@@ -106,7 +113,7 @@ def votes(index: AnswerIndex, queries: Questions, width: int = WIDTH, limit: int
     # Each position to vary, and how far it lies from the open one.
     own = index.find(queries)
     at, asker = queries.given_places()
-    kept = (own[asker] >= 0) & (at - queries.begins[asker] < MOST_POSITIONS)
+    kept = (own[asker] >= 0) & (at - queries.begins[asker] < MAX_POSITIONS)
     at, asker = at[kept], asker[kept]
     positions, steps = at - queries.begins[asker], at - queries.opens[asker]
 

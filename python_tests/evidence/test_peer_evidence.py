@@ -5,12 +5,12 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from python_tests.evidence.walks import GRAPHS, assert_kernels_give, links_of, questions_of
 from python_tests.ops.oracle import random_graph
-from python_tests.ops.walks import GRAPHS, assert_kernels_give, links_of, questions_of
-from rhkh_ext import Facts, Hypergraph, ops
-from rhkh_ext.batch import query_keys_of
+from rhkh_ext import Facts, Hypergraph
 from rhkh_ext.data import distinct
-from rhkh_ext.ops.peer_evidence import AnswerIndex, twin
+from rhkh_ext.evidence.peers import AnswerIndex, peer_evidence, reference
+from rhkh_ext.graph.batch import query_keys_of
 
 
 def index_of(graph):
@@ -20,14 +20,14 @@ def index_of(graph):
 @given(**GRAPHS, width=st.sampled_from([0, 2, 64]), limit=st.sampled_from([0, 5, 2048]))
 @example(arities=[20, 2], facts=80, entities=2, workers=2, width=64, limit=2048)
 @example(arities=[2, 3], facts=900, entities=12, workers=2, width=5, limit=20)
-def test_matches_twin_on_every_instruction_set(
+def test_matches_reference_on_every_instruction_set(
     threads, arities, facts, entities, workers, width, limit
 ):
     graph = random_graph(arities, facts, entities)
     index, questions = index_of(graph), questions_of(graph.facts, graph).pick(slice(40))
     threads(workers)
-    expected = twin(index, questions, width, limit)
-    assert_kernels_give(expected, lambda: ops.peer_evidence(index, questions, width, limit))
+    expected = reference(index, questions, width, limit)
+    assert_kernels_give(expected, lambda: peer_evidence(index, questions, width, limit))
 
 
 @given(seed=st.integers(0, 99))
@@ -39,7 +39,7 @@ def test_sums_the_likeness_of_every_peer(seed):
             answers[(*row[:place], None, *row[place + 1 :])].add(row[place])
 
     asked = random_graph([2, 3], 8, 6, seed + 1).facts  # these need not be in the graph
-    found = ops.peer_evidence(index_of(graph), questions_of(asked, graph))
+    found = peer_evidence(index_of(graph), questions_of(asked, graph))
     for number, (fact, place) in enumerate(zip(asked.owners, asked.positions + 1, strict=True)):
         query = asked.padded()[fact].tolist()
         query[place], expected = None, Counter()
@@ -58,5 +58,5 @@ def test_a_key_of_another_shape_finds_nothing():
     graph = Hypergraph(torch.tensor([[0, 0, 1, -1], [0, 2, 1, -1], [1, 0, 1, 2]]), 3)
     pair = questions_of(graph.facts, graph).pick(slice(1, 2))
     longer = questions_of(Facts.from_padded([[1, 0, 1, 2]]), graph).pick(slice(2, 3))
-    assert len(ops.peer_evidence(index_of(graph), pair).candidates) == 1
-    assert len(ops.peer_evidence(index_of(graph), longer._replace(keys=pair.keys)).candidates) == 0
+    assert len(peer_evidence(index_of(graph), pair).candidates) == 1
+    assert len(peer_evidence(index_of(graph), longer._replace(keys=pair.keys)).candidates) == 0

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rhkh_ext import ops
+from rhkh_ext.evidence.merge_lists import merge_lists
 
 IDS = st.lists(st.sampled_from([0, 1, 2, 3, -5, 2**40]), max_size=6)
 
@@ -18,7 +19,7 @@ def csr(rows):
 def test_gives_each_rows_distinct_ids_and_every_items_place(backend, rows):
     sources = [csr([row[i] for row in rows]) for i in (0, 1)]
     with ops.use_backend(backend):
-        merged = ops.merge_lists(sources)
+        merged = merge_lists(sources)
     torch.testing.assert_close(merged[:2], csr([list(dict.fromkeys(a + b)) for a, b in rows]))
     for (offsets, ids), places in zip(sources, merged.places, strict=True):
         assert torch.equal(merged.ids[places], ids)
@@ -28,4 +29,4 @@ def test_gives_each_rows_distinct_ids_and_every_items_place(backend, rows):
 
 def test_refuses_offsets_that_would_read_out_of_bounds():
     with pytest.raises(ValueError, match="offsets"):
-        ops.merge_lists([(torch.tensor([0, 9]), torch.tensor([1]))])
+        merge_lists([(torch.tensor([0, 9]), torch.tensor([1]))])

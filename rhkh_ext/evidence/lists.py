@@ -1,4 +1,4 @@
-"""Flat lists with a stretch for each query, as the twins of the evidence ops handle them."""
+"""Flat lists with a stretch for each query, as the references of the evidence ops handle them."""
 
 from __future__ import annotations
 

@@ -5,13 +5,14 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from python_tests.evidence.walks import GRAPHS, assert_kernels_give, many_and_one, questions_of
 from python_tests.ops.oracle import random_graph
-from python_tests.ops.walks import GRAPHS, assert_kernels_give, many_and_one, questions_of
 from rhkh_ext import ops
 from rhkh_ext.data import Facts
-from rhkh_ext.hypergraph import Hypergraph
-from rhkh_ext.ops.fact_index import FactIndex
-from rhkh_ext.ops.overlap_evidence import twin
+from rhkh_ext.evidence.overlaps import overlap_evidence, reference
+from rhkh_ext.evidence.paths import path_evidence
+from rhkh_ext.graph.fact_index import FactIndex
+from rhkh_ext.graph.hypergraph import Hypergraph
 
 LAST = slice(2, None, 3)  # positions of ternary facts
 
@@ -29,14 +30,14 @@ def links_of(found, query):
 
 @given(**GRAPHS, limit=st.sampled_from([0, 5, 40, 2048]), hide=st.booleans())
 @example(arities=[67, 2], facts=40, entities=300, limit=500, hide=True, workers=2)
-def test_matches_twin_on_every_instruction_set(
+def test_matches_reference_on_every_instruction_set(
     threads, arities, facts, entities, limit, hide, workers
 ):
     graph = random_graph(arities, facts, entities)
     index, questions = FactIndex.of(graph), questions_of(graph.facts, graph, hide).pick(slice(20))
-    expected = twin(index, questions, limit)
+    expected = reference(index, questions, limit)
     threads(workers)
-    assert_kernels_give(expected, lambda: ops.overlap_evidence(index, questions, limit))
+    assert_kernels_give(expected, lambda: overlap_evidence(index, questions, limit))
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
@@ -46,7 +47,7 @@ def test_a_worked_example(backend):
     graph = Hypergraph(torch.tensor(rows), 8)
     with ops.use_backend(backend):
         seen, hidden = (
-            links_of(ops.overlap_evidence(FactIndex.of(graph), questions), 2)  # 0(0, 1, ?)
+            links_of(overlap_evidence(FactIndex.of(graph), questions), 2)  # 0(0, 1, ?)
             for questions in (questions_of(graph.facts, graph, hide) for hide in (False, True))
         )
     own = {(0, -1, 0): 1, (1, -1, 0): 1}
@@ -58,7 +59,7 @@ def test_a_pattern_tells_apart_places_but_not_entities():
     rows = [[0, 0, 1, 2], [0, 3, 4, 5], [0, 7, 6, 8]]
     graph = Hypergraph(torch.tensor(rows), 9)
     asked = Facts.from_padded([[0, 0, 1, 0], [0, 3, 4, 0], [0, 6, 7, 0]])
-    found = ops.overlap_evidence(FactIndex.of(graph), questions_of(asked, graph).pick(LAST))
+    found = overlap_evidence(FactIndex.of(graph), questions_of(asked, graph).pick(LAST))
     first, renamed, swapped = found.keys[found.slots >= 0]
     assert first == renamed != swapped
 
@@ -66,8 +67,8 @@ def test_a_pattern_tells_apart_places_but_not_entities():
 @given(limit=st.sampled_from([10, 300]), seed=st.integers(0, 99))
 def test_a_query_ignores_its_batch_and_its_answer(limit, seed):
     index, questions, alone = many_and_one(seed)
-    together = ops.overlap_evidence(index, questions, limit)
-    assert links_of(ops.overlap_evidence(index, alone, limit), 0) == links_of(together, seed)
+    together = overlap_evidence(index, questions, limit)
+    assert links_of(overlap_evidence(index, alone, limit), 0) == links_of(together, seed)
 
 
 def test_a_hub_is_sampled_evenly_and_after_the_rare_entity():
@@ -75,7 +76,7 @@ def test_a_hub_is_sampled_evenly_and_after_the_rare_entity():
     hub = torch.stack([spokes * 0, spokes * 0, spokes, spokes], 1)
     graph = Hypergraph(torch.cat([hub, torch.tensor([[0, 0, 1, 7]])]), 20_002, lazy=True)
     asked = questions_of(Facts.from_padded([[0, 0, 1, 0]]), graph).pick(LAST)
-    found = ops.overlap_evidence(FactIndex.of(graph), asked, 900)
+    found = overlap_evidence(FactIndex.of(graph), asked, 900)
     assert links_of(found, 0)[7, 2, 2] == 1
     assert 290 < len(found.candidates) <= 302
     assert 8000 < found.candidates.float().mean() < 12_000
@@ -85,10 +86,10 @@ def test_a_hub_is_sampled_evenly_and_after_the_rare_entity():
     ("column", "value", "error"),
     [("given", 9, IndexError), ("ends", 99, IndexError), ("opens", 99, ValueError)],
 )
-@pytest.mark.parametrize("op", ["overlap_evidence", "path_evidence"])
+@pytest.mark.parametrize("op", [overlap_evidence, path_evidence])
 def test_refuses_what_would_read_out_of_bounds(op, column, value, error):
     graph = random_graph([2], 5, 9)
     questions = questions_of(graph.facts, graph)
     wrong = questions._replace(**{column: torch.full_like(getattr(questions, column), value)})
-    with pytest.raises(error, match=op):
-        getattr(ops, op)(FactIndex.of(graph), wrong)
+    with pytest.raises(error, match=op.__name__):
+        op(FactIndex.of(graph), wrong)

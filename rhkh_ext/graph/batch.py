@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.data.facts import Facts, offsets_of
-from rhkh_ext.hypergraph import Hypergraph
+from rhkh_ext.graph.hashing import splitmix64
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.ops import gather, leave_one_out
-from rhkh_ext.ops.scramble import scramble
 
-_FACTS_AT_ONCE = 1 << 20
+_FACTS_CHUNK = 1 << 20
 
 
 class Batch(NamedTuple):
@@ -57,15 +57,15 @@ class Batch(NamedTuple):
         queries against a million facts meet a false match with odds of about 1 in 10^7.
         """
         places = self.slots << 32
-        terms = scramble(places + self.entities + 1)
+        terms = splitmix64(places + self.entities + 1)
         totals = torch.nn.functional.pad(terms.cumsum(0), (1, 0))[self.offsets].diff()
-        return self.pick(totals[self.owners] - terms + scramble(places))
+        return self.pick(totals[self.owners] - terms + splitmix64(places))
 
 
 def query_keys_of(facts: Facts, graph: Hypergraph) -> Tensor:
     """`Batch.query_keys` for every position, with no batch as large as all of `facts`."""
-    starts = range(0, max(len(facts), 1), _FACTS_AT_ONCE)
-    return torch.cat([Batch.of(facts[i : i + _FACTS_AT_ONCE], graph).query_keys() for i in starts])
+    starts = range(0, max(len(facts), 1), _FACTS_CHUNK)
+    return torch.cat([Batch.of(facts[i : i + _FACTS_CHUNK], graph).query_keys() for i in starts])
 
 
 class FactTable:

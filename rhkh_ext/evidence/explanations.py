@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import torch
 
-from rhkh_ext import ops
-from rhkh_ext.batch import Batch
 from rhkh_ext.data import Facts, Vocabulary
-from rhkh_ext.models.evidence import Evidence
-from rhkh_ext.ops.fact_index import Questions
-from rhkh_ext.ops.overlap_evidence import sightings
-from rhkh_ext.ops.path_evidence import walk
-from rhkh_ext.ops.peer_evidence import votes
+from rhkh_ext.evidence.evidence import Evidence
+from rhkh_ext.evidence.overlaps import overlap_evidence, sightings
+from rhkh_ext.evidence.paths import walk
+from rhkh_ext.evidence.peers import votes
+from rhkh_ext.graph.batch import Batch
+from rhkh_ext.graph.fact_index import Queries
 
 Support = Iterator[tuple[int, int]]  # candidates with a fact each, the strongest first
 
@@ -30,7 +29,7 @@ def explain(
     evidence: Evidence, vocabulary: Vocabulary, query: Facts, candidates: list[int], most: int
 ) -> Iterator[Explanation]:
     """The source that adds most to a candidate's score lists its facts first."""
-    questions = Questions.of(Batch.of(query, evidence.graph))
+    questions = Queries.of(Batch.of(query, evidence.graph))
     supports: list[defaultdict[int, list[int]]] = []
     for beta, source in zip(evidence.betas, (_overlaps, _paths, _peers), strict=True):
         if beta:
@@ -47,9 +46,9 @@ def explain(
         yield Explanation(sum(shifts), len(facts), named)
 
 
-def _overlaps(evidence: Evidence, questions: Questions) -> Support:
+def _overlaps(evidence: Evidence, questions: Queries) -> Support:
     """Facts go by their pattern's weight, then by how many entities they share with the query."""
-    found = ops.overlap_evidence(evidence.index, questions)
+    found = overlap_evidence(evidence.index, questions)
     weights = evidence.weights[evidence.rows(questions, found)].sum(1)[:, 0]
     weight_of = dict(zip(found.keys.tolist(), weights.tolist(), strict=True))
     seen = torch.stack(sightings(evidence.index, questions), 1).tolist()
@@ -61,7 +60,7 @@ def _overlaps(evidence: Evidence, questions: Questions) -> Support:
     return ((entity, fact) for *_, fact, entity in ranked)
 
 
-def _paths(evidence: Evidence, questions: Questions) -> Support:
+def _paths(evidence: Evidence, questions: Queries) -> Support:
     """For each link in a candidate's favour, one chain of facts, from the query outwards."""
     chains: list[list[int]] = []
     ranked: list[tuple[float, int, list[int]]] = []
@@ -74,7 +73,7 @@ def _paths(evidence: Evidence, questions: Questions) -> Support:
     return ((entity, fact) for cost, entity, chain in sorted(ranked) if cost < 0 for fact in chain)
 
 
-def _peers(evidence: Evidence, questions: Questions) -> Support:
+def _peers(evidence: Evidence, questions: Queries) -> Support:
     """The facts in which a candidate answers one of the query's peers."""
     places, graph = votes(evidence.answers, questions).places, evidence.graph
     return zip(graph.entities[places].tolist(), graph.owners[places].tolist(), strict=True)

@@ -6,15 +6,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rhkh_ext.evaluation.evidence import rows_of, score_blocks
-from rhkh_ext.evaluation.queries import Queries
+from rhkh_ext.evaluation.queries import ScoredQueries
+from rhkh_ext.evaluation.shifted import rows_of, score_blocks
 from rhkh_ext.ops.target_scores import Exclusions, Shifts, without
 
 # Of those with evidence, and of the rest. More would hardly move a reciprocal rank.
 LISTED, UNLISTED = 96, 48
 
 
-def margins(plain: Queries, answers: Tensor, exclude: Exclusions | None, shifts: Shifts) -> Tensor:
+def margins(
+    plain: ScoredQueries, answers: Tensor, exclude: Exclusions | None, shifts: Shifts
+) -> Tensor:
     """By how much each rival leads the answer: in the model's score, then in each of the columns
     of `shifts`. `(queries, rivals, 1 + columns)`; a missing rival has -inf in the first."""
     blocks = []

@@ -3,24 +3,30 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from python_tests.evidence.walks import (
+    GRAPHS,
+    assert_kernels_give,
+    links_of,
+    many_and_one,
+    questions_of,
+)
 from python_tests.ops.oracle import random_graph
-from python_tests.ops.walks import GRAPHS, assert_kernels_give, links_of, many_and_one, questions_of
 from rhkh_ext import Facts, Hypergraph, ops
-from rhkh_ext.ops.fact_index import FactIndex
-from rhkh_ext.ops.path_evidence import twin
+from rhkh_ext.evidence.paths import path_evidence, reference
+from rhkh_ext.graph.fact_index import FactIndex
 
 
 @given(**GRAPHS, hops=st.integers(2, 4), limit=st.sampled_from([0, 5, 40, 512]), hide=st.booleans())
 @example(arities=[67, 2], facts=40, entities=300, workers=2, hops=3, limit=500, hide=True)
 @example(arities=[2], facts=900, entities=20, workers=2, hops=4, limit=30, hide=True)
-def test_matches_twin_on_every_instruction_set(
+def test_matches_reference_on_every_instruction_set(
     threads, arities, facts, entities, workers, hops, limit, hide
 ):
     graph = random_graph(arities, facts, entities)
     index, questions = FactIndex.of(graph), questions_of(graph.facts, graph, hide).pick(slice(20))
     threads(workers)
-    expected = twin(index, questions, hops, limit)
-    assert_kernels_give(expected, lambda: ops.path_evidence(index, questions, hops, limit))
+    expected = reference(index, questions, hops, limit)
+    assert_kernels_give(expected, lambda: path_evidence(index, questions, hops, limit))
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
@@ -30,7 +36,7 @@ def test_a_worked_example(backend):
     graph = Hypergraph(torch.tensor(rows), 5)
     with ops.use_backend(backend):
         seen, hidden = (
-            links_of(ops.path_evidence(FactIndex.of(graph), questions, hops=3), 1)  # 0(0, ?)
+            links_of(path_evidence(FactIndex.of(graph), questions, hops=3), 1)  # 0(0, ?)
             for questions in (questions_of(graph.facts, graph, hide) for hide in (False, True))
         )
     # Without 0(0, 1), only the way through 2 is left. 1 and 2 have degree 2, and 3 has 3.
@@ -43,13 +49,13 @@ def test_a_worked_example(backend):
 @given(limit=st.sampled_from([10, 300]), seed=st.integers(0, 99))
 def test_a_query_ignores_its_batch_and_its_answer(limit, seed):
     index, questions, alone = many_and_one(seed)
-    together = ops.path_evidence(index, questions, limit=limit)
-    assert links_of(ops.path_evidence(index, alone, limit=limit), 0) == links_of(together, seed)
+    together = path_evidence(index, questions, limit=limit)
+    assert links_of(path_evidence(index, alone, limit=limit), 0) == links_of(together, seed)
 
 
 def test_a_hub_is_crossed_last_and_only_in_part():
     hub = [[0, 1, spoke] for spoke in range(4, 5000)]
     graph = Hypergraph(torch.tensor([[0, 0, 1], [0, 0, 2], [0, 2, 3], *hub]), 5000, lazy=True)
     asked = questions_of(Facts.from_padded([[0, 0, 0]]), graph).pick(slice(1, 2))
-    found = ops.path_evidence(FactIndex.of(graph), asked, hops=2, limit=100)
+    found = path_evidence(FactIndex.of(graph), asked, hops=2, limit=100)
     assert found.candidates[0] == 3 and len(found.candidates) == 50

@@ -1,0 +1,1 @@
+"""Facts as tensors: the hypergraph, batches, queries, indexes and neighbour sampling."""
