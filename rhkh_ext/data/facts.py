@@ -24,11 +24,17 @@ def ranges(starts: Ids, lengths: Ids) -> Ids:
 
 @dataclass(frozen=True, eq=False)
 class Facts:
-    """Fact `i` is `relations[i]` applied to `entities[offsets[i]:offsets[i + 1]]`."""
+    """A fact is a relation and a list of (role, entity) pairs.
+
+    Fact `i` has the relation `relations[i]` and the positions `offsets[i]:offsets[i + 1]`. A role
+    is an index into the relation's columns. A fact may lack a role or have it several times. The
+    reader sorts each fact's pairs, so that equal facts have equal arrays.
+    """
 
     relations: Ids  # (facts,)
     offsets: Ids  # (facts + 1,)
     entities: Ids  # (positions,)
+    explicit_roles: Ids | None = None  # (positions,); None if every fact has the roles 0, 1, ...
 
     @classmethod
     def from_padded(cls, rows: ArrayLike) -> Facts:
@@ -47,10 +53,12 @@ class Facts:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Facts]) -> Facts:
+        has_roles = any(part.explicit_roles is not None for part in parts)
         return cls(
             np.concatenate([part.relations for part in parts]),
             offsets_of(np.concatenate([part.arities for part in parts])),
             np.concatenate([part.entities for part in parts]),
+            np.concatenate([part.roles for part in parts]) if has_roles else None,
         )
 
     def padded(self) -> Ids:
@@ -66,8 +74,21 @@ class Facts:
     def __getitem__(self, which: slice | NDArray[np.integer] | NDArray[np.bool_]) -> Facts:
         starts = self.offsets[:-1][which]
         arities = self.offsets[1:][which] - starts
-        entities = self.entities[ranges(starts, arities)]
-        return Facts(self.relations[which], offsets_of(arities), entities)
+        places = ranges(starts, arities)
+        roles = None if self.explicit_roles is None else self.explicit_roles[places]
+        return Facts(self.relations[which], offsets_of(arities), self.entities[places], roles)
+
+    def sorted_pairs(self) -> Facts:
+        """The same facts, with each one's pairs sorted by role and then by entity."""
+        if self.explicit_roles is None:
+            return self
+        order = np.lexsort((self.entities, self.explicit_roles, self.owners))
+        return Facts(self.relations, self.offsets, self.entities[order], self.explicit_roles[order])
+
+    @property
+    def roles(self) -> Ids:
+        """The role of each item of `entities`."""
+        return self.positions if self.explicit_roles is None else self.explicit_roles
 
     @property
     def arities(self) -> Ids:

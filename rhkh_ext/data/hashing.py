@@ -29,9 +29,10 @@ def fact_hashes(facts: Facts, salt: int = 0) -> Hashes:
     for start in range(0, len(facts), _BLOCK):
         rows = slice(start, start + _BLOCK)
         offsets = facts.offsets[start : start + _BLOCK + 1]
-        entities = facts.entities[offsets[0] : offsets[-1]]
-        block = Facts(facts.relations[rows], offsets - offsets[0], entities)
-        terms = splitmix64(entities.astype(np.int64) | block.positions << 32, salt)
+        places = slice(offsets[0], offsets[-1])
+        roles = None if facts.explicit_roles is None else facts.explicit_roles[places]
+        block = Facts(facts.relations[rows], offsets - offsets[0], facts.entities[places], roles)
+        terms = splitmix64(block.entities.astype(np.int64) | block.roles << 32, salt)
         sums = np.add.reduceat(terms, block.offsets[:-1])
         hashes[rows] = splitmix64(sums ^ splitmix64(block.relations, ~salt))
     return hashes
@@ -66,8 +67,10 @@ def distinct(facts: Facts) -> Facts:
 
 
 def same_facts(a: Facts, b: Facts) -> bool:
+    a, b = a.sorted_pairs(), b.sorted_pairs()
     return (
         np.array_equal(a.relations, b.relations)
         and np.array_equal(a.offsets, b.offsets)
         and np.array_equal(a.entities, b.entities)
+        and np.array_equal(a.roles, b.roles)
     )

@@ -16,16 +16,27 @@ _ITEM_TYPES: dict[str, set[type]] = {
     "arities": {int},
     "columns": {list, type(None)},
 }
+_NAME_LISTS = ("qualifiers", "symmetric", "separate")  # saved only if they are not empty
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """An id is an index into `entities` or `relations`."""
+    """An id is an index into `entities` or `relations`.
+
+    A relation's arity is its number of columns, and a role is an index into them. The `symmetric`
+    columns of a relation all have the role of the first. A column after the first two whose name
+    is in `qualifiers` shares a vector with that qualifier in every other relation. A query may use
+    a qualifier that is not among its relation's columns: qualifier `q` then has the role
+    `arity + q`.
+    """
 
     entities: list[str] = field(repr=False)
     relations: list[str] = field(repr=False)
     arities: list[int] = field(repr=False)
     columns: list[list[str] | None] = field(repr=False)  # per relation, its positions' names
+    qualifiers: list[str] = field(default_factory=list, repr=False)
+    symmetric: list[str] = field(default_factory=list, repr=False)  # column names
+    separate: list[str] = field(default_factory=list, repr=False)  # column names
 
     def __repr__(self) -> str:
         return f"Vocabulary({len(self.entities):,} entities, {len(self.relations):,} relations)"
@@ -37,6 +48,30 @@ class Vocabulary:
     @cached_property
     def relation_ids(self) -> dict[str, int]:
         return dict(zip(self.relations, range(len(self.relations)), strict=True))
+
+    def column_roles(self, relation: int) -> list[int]:
+        """The role of each of the relation's columns."""
+        columns = self.columns[relation] or []
+        shared = [place for place, name in enumerate(columns) if name in self.symmetric]
+        return [shared[0] if p in shared else p for p in range(self.arities[relation])]
+
+    def role_name(self, relation: int, role: int) -> str:
+        """The name of the role's column or columns, or else its number from 0."""
+        if role >= self.arities[relation]:
+            return self.qualifiers[role - self.arities[relation]]
+        if not (columns := self.columns[relation]):
+            return str(role)
+        roles = self.column_roles(relation)
+        return ", ".join(name for name, own in zip(columns, roles, strict=True) if own == role)
+
+    def slot_qualifiers(self) -> list[int]:
+        """For each column of each relation, its index in `qualifiers`, or -1."""
+        ids = {name: index for index, name in enumerate(self.qualifiers)}
+        return [
+            ids.get(columns[place], -1) if columns and place >= 2 else -1
+            for arity, columns in zip(self.arities, self.columns, strict=True)
+            for place in range(arity)
+        ]
 
     def entity_id(self, name: str) -> int:
         name = normalise(to_name(name))
@@ -55,6 +90,7 @@ class Vocabulary:
             "relations": self.relations,
             "arities": self.arities,
             "columns": self.columns,
+            **{key: getattr(self, key) for key in _NAME_LISTS if getattr(self, key)},
         }
 
     @classmethod
@@ -65,7 +101,7 @@ class Vocabulary:
                 raise UserError(f"the saved vocabulary is damaged: it has no valid '{key}'")
         if not len(saved["relations"]) == len(saved["arities"]) == len(saved["columns"]):
             raise UserError("the saved vocabulary is damaged: its relation lists differ in length")
-        return cls(saved["entities"], saved["relations"], saved["arities"], saved["columns"])
+        return cls(**{key: saved[key] for key in (*_ITEM_TYPES, *_NAME_LISTS) if key in saved})
 
 
 def _find(kind: str, name: str, ids: dict[str, int], names: list[str]) -> int:

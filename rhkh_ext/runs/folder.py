@@ -15,7 +15,6 @@ import shutil
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +35,7 @@ WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 METRICS, HISTORY, EVIDENCE = "metrics.json", "history.jsonl", "evidence.safetensors"
 FILES = (MANIFEST, VOCABULARY, FACTS, WEIGHTS, CHECKPOINT, METRICS, HISTORY, EVIDENCE)
 _NEXT, _READY = ".rhkh-next", ".rhkh-ready"
-_PARTS = [part.name for part in fields(Facts)]
+_PARTS = ("relations", "offsets", "entities")
 
 
 class RunFolder:
@@ -112,7 +111,10 @@ class RunFolder:
                 raise ValueError("its checksum is wrong")
         arrays, _ = files.read_arrays(self.file(FACTS), manifest["id"])
         with files.reading(self.file(FACTS)):
-            train, valid, test = (Facts(*(arrays[f"{s}/{p}"] for p in _PARTS)) for s in SPLITS)
+            train, valid, test = (
+                Facts(*(arrays[f"{s}/{p}"] for p in _PARTS), arrays.get(f"{s}/roles"))  # type: ignore[call-arg,arg-type]
+                for s in SPLITS
+            )
         return Dataset(Vocabulary.from_json(names), train, valid, test, notes, read_options)
 
     def tensors(self, name: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -191,6 +193,9 @@ class RunFolder:
         identity = json.dumps([manifest["model"], manifest["settings"], data.fingerprint])
         run_id = hashlib.sha256(identity.encode()).hexdigest()[:16]
         facts = {f"{s}/{p}": getattr(data.splits[s], p) for s in SPLITS for p in _PARTS}
+        facts |= {
+            f"{s}/roles": f.roles for s, f in data.splits.items() if f.explicit_roles is not None
+        }
         with files.writing_to(self.path):
             (draft.path / MANIFEST).unlink(missing_ok=True)
             shutil.rmtree(draft.path, ignore_errors=True)
