@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,48 +11,12 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from rhkh_ext.data.facts import Facts, offsets_of
+from rhkh_ext.ops.messages import Plans
 
 # Up to this arity every pair of positions is an entry. Pairs grow as arity squared, so a longer
 # fact sends each entity the sum of its messages less the entity's own.
 MAX_PAIRED_ARITY = 8
 MAX_IDS = 2**31 - 1  # plans hold 32-bit ids
-
-
-class Plans(NamedTuple):
-    """`out[row] = Σ weight · left[i] · right[j]`, with the transposes that give its gradients.
-
-    Each plan is three tensors: row offsets, `(i, j)` pairs sorted by `j` within a row, and weights.
-    """
-
-    forward: list[Tensor]
-    left_gradient: list[Tensor]
-    right_gradient: list[Tensor]
-
-    @classmethod
-    def build(
-        cls,
-        rows: Tensor,
-        left: Tensor,
-        right: Tensor,
-        weights: Tensor,
-        sizes: tuple[int, int, int],
-        gradients: bool = True,
-    ) -> Plans:
-        """`sizes` are the numbers of output, left and right rows."""
-
-        def plan(row: Tensor, i: Tensor, j: Tensor, num_rows: int, num_j: int) -> list[Tensor]:
-            order = torch.argsort(row * num_j + j, stable=True)
-            offsets = torch.bincount(row + 1, minlength=num_rows + 1).cumsum(0)
-            return [offsets, torch.stack([i.int()[order], j.int()[order]], 1), weights[order]]
-
-        return cls(
-            plan(rows, left, right, sizes[0], sizes[2]),
-            plan(left, rows, right, sizes[1], sizes[2]) if gradients else [],
-            plan(right, rows, left, sizes[2], sizes[1]) if gradients else [],
-        )
-
-    def to(self, device: torch.device) -> Plans:
-        return Plans(*([tensor.to(device) for tensor in plan] for plan in self))
 
 
 class Hypergraph:

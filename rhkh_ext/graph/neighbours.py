@@ -8,37 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
-from rhkh_ext.graph.hypergraph import Hypergraph, Plans
+from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.ops.messages import Block
 
 if TYPE_CHECKING:
     from rhkh_ext.graph.batch import Batch
 
 MESSAGES_CHUNK = 1 << 20
-
-
-class Block(NamedTuple):
-    """The messages that some rows of a table receive from its other rows.
-
-    It stands in for a `Hypergraph` in `ops.rhnn_aggregate`, whose result then has those rows only.
-    """
-
-    receivers: slice  # of the table
-    rows: Tensor  # (messages,), rising, counted from the first receiver
-    senders: Tensor  # (messages,): rows of the table
-    slots: Tensor  # (messages,)
-    weights: Tensor  # (messages,)
-    num_entities: int  # rows of the table
-    num_slots: int
-
-    @property
-    def device(self) -> torch.device:
-        return self.rows.device
-
-    @property
-    def plans(self) -> list[Plans]:
-        sizes = (self.receivers.stop - self.receivers.start, self.num_entities, self.num_slots)
-        entries = (self.rows, self.senders, self.slots, self.weights)
-        return [Plans.build(*entries, sizes, gradients=torch.is_grad_enabled())]
 
 
 class Selection(NamedTuple):

@@ -7,19 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rhkh_ext.graph.hypergraph import Hypergraph, Plans
-from rhkh_ext.graph.neighbours import Block
 from rhkh_ext.ops.backend import use_kernel, widen
 from rhkh_ext.ops.binding import gradient_of, keep_inputs, launch, operator
 from rhkh_ext.ops.checks import check_shape
 from rhkh_ext.ops.circular_correlation import reference as correlation_reference
 from rhkh_ext.ops.fourier import fourier, spectrum_scale
+from rhkh_ext.ops.messages import Block, Graph, Plans
 
 
 def rhnn_aggregate(
     entities: Tensor,  # (N, d)
     roles: Tensor,  # (num_slots, d)
-    graph: Hypergraph | Block,
+    graph: Graph | Block,
     *,
     spectral: bool = False,
 ) -> Tensor:  # (N, d)
@@ -51,7 +50,7 @@ def rhnn_aggregate(
     return out if spectral else fourier(out, inverse=True)
 
 
-def reference(entities: Tensor, roles: Tensor, graph: Hypergraph | Block) -> Tensor:
+def reference(entities: Tensor, roles: Tensor, graph: Graph | Block) -> Tensor:
     if isinstance(graph, Block):  # its weights hold the degrees
         senders = entities.index_select(0, graph.senders) * graph.weights[:, None]
         messages = correlation_reference(senders, roles.index_select(0, graph.slots))
