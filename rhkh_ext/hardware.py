@@ -21,7 +21,7 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
         return torch.device("cpu")
     if not torch.cuda.is_available():
         cause = "no GPU is visible" if torch.version.cuda else "this torch was built without CUDA"
-        raise UserError(f"cannot use {match[0]}: {cause}. Pass --device cpu")
+        raise UserError(f'cannot use {match[0]}: {cause}. Pass `device="cpu"`')
     index = int(match[1] or os.environ.get("LOCAL_RANK") or torch.cuda.current_device())
     count = torch.cuda.device_count()
     if index >= count:

@@ -16,7 +16,7 @@ def check_free(paths: Sequence[Path], overwrite: bool) -> None:
         if not path.is_file():  # a folder, or a device that a rename would destroy
             raise UserError(f"{path} is not an ordinary file: give a file's name")
         if not overwrite:
-            raise UserError(f"{path} exists: choose another name, or pass --overwrite")
+            raise UserError(f"{path} exists: choose another name, or pass `overwrite=True`")
 
 
 @contextmanager

@@ -24,7 +24,7 @@ def test_exports_are_the_encoded_vectors_by_name(demo, tmp_path, suffix):
         names, vectors = labels[0].read_text().splitlines(), np.loadtxt(path, dtype="float32")
     assert list(names) == demo.data.vocabulary.entities
     assert np.array_equal(vectors, demo.model.encode().numpy(force=True))
-    with pytest.raises(UserError, match="--overwrite"):
+    with pytest.raises(UserError, match="overwrite=True"):
         demo.export(path)
 
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import gc
 import logging
 import os
 import sys
 from collections.abc import Sequence
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 import rhkh_ext
 from rhkh_ext.cli import data, doctor, predicting, sharing, training, tuning
+from rhkh_ext.cli.flags import with_flags
 from rhkh_ext.cli.terminal import messages, printable
 from rhkh_ext.errors import UserError
 
@@ -70,13 +72,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
             logging.disable(logging.INFO)  # under torchrun the first process speaks for all
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     try:
-        with messages():
+        with messages(_reworded):
             try:
                 app(arguments, prog_name="rhkh")
             finally:
                 sys.stdout.flush()
     except UserError as error:
-        _fail(str(error))
+        _fail(_reworded(str(error)))
     except KeyboardInterrupt:
         sys.exit(130)
     except OSError as error:
@@ -95,6 +97,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in signs):
             raise
         _fail("out of memory: lower dim or batch_size, or use a larger machine")
+
+
+def _reworded(message: str) -> str:
+    return with_flags(message, all_flags()) if "`" in message else message
+
+
+@functools.cache
+def all_flags() -> set[str]:
+    group: Any = typer.main.get_command(app)
+    options = (option for command in group.commands.values() for option in command.params)
+    return {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
 
 
 def _trim_start_up() -> None:

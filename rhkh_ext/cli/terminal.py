@@ -58,20 +58,24 @@ def rows_stream() -> Iterator[TextIO]:
 
 
 class _Handler(logging.Handler):
+    def __init__(self, reword: Callable[[str], str]) -> None:
+        super().__init__()
+        self.reword = reword
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
         with suppress(OSError):  # a closed pipe for messages is no reason to lose a training
             # The stream is looked up now, since a progress bar stands in for it while it is shown.
-            print(prefix + printable(record.getMessage()), file=sys.stderr)
+            print(prefix + printable(self.reword(record.getMessage())), file=sys.stderr)
 
 
 @contextmanager
-def messages() -> Iterator[None]:
-    """Within the block, the library's log is shown, and no name fails to print."""
+def messages(reword: Callable[[str], str]) -> Iterator[None]:
+    """Within the block, the library's log is shown through `reword`, and any name can print."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         encoding = None if sys.stdout.isatty() else "utf-8"
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
-    log, handler = logging.getLogger("rhkh_ext"), _Handler()
+    log, handler = logging.getLogger("rhkh_ext"), _Handler(reword)
     level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -55,12 +55,12 @@ class Destination:
             to = to or suffix_of(place).lstrip(".").replace("ndjson", "jsonl")
             if to not in FORMATS:
                 raise UserError(
-                    f"cannot write {to or 'that'!r} to {place}: end the name in, or give --to, "
+                    f"cannot write {to or 'that'!r} to {place}: end the name in, or give `to`, "
                     f"one of {', '.join(FORMATS)}"
                 )
         elif to == "parquet":
-            raise UserError("Parquet needs a file: pass --out FILE.parquet")
-        check_choice("--to", to or "csv", FORMATS)
+            raise UserError('Parquet needs a file: pass `out="FILE.parquet"`')
+        check_choice("`to`", to or "csv", FORMATS)
         return cls(place, to or "csv", overwrite)
 
     def write(self, results: Results) -> None:

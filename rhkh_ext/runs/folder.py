@@ -85,12 +85,12 @@ class RunFolder:
         try:
             next(self.path.iterdir(), None)
         except NotADirectoryError:
-            return "it is a file. Give the folder that `rhkh train --out` wrote"
+            return "it is a file. Give the folder that was the `out` of a training"
         except FileNotFoundError:
-            return "there is no such folder. `rhkh train DATA --out RUN` makes one"
+            return "there is no such folder. Training with `out` makes one"
         except OSError as error:
             return str(error.strerror)
-        return f"it has no {MANIFEST}. Give the folder that `rhkh train --out` wrote"
+        return f"it has no {MANIFEST}. Give the folder that was the `out` of a training"
 
     def recipe(self, model: type[Model] | None = None) -> Recipe:
         manifest = self.manifest()

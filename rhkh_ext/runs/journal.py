@@ -83,7 +83,7 @@ def tensorboard_writer(folder: bool | str | os.PathLike[str], trainer: Trainer) 
     try:
         from torch.utils.tensorboard import SummaryWriter
     except ImportError:
-        raise UserError("--tensorboard needs its package: pip install tensorboard") from None
+        raise UserError("`tensorboard` needs its package: pip install tensorboard") from None
     path = Path(folder).expanduser()
     with files.writing_to(path):  # the purge hides epochs that are about to be trained again
         return SummaryWriter(path, purge_step=len(trainer.history) + 1)

@@ -74,7 +74,7 @@ def read_config(config: Config | None) -> dict[str, Any]:
     path = Path(config).expanduser()
     parse: Any = {".toml": tomllib.loads, ".json": json.loads}.get(path.suffix.lower())
     if parse is None:
-        raise UserError(f"--config takes a .toml or .json file, not {path}")
+        raise UserError(f"`config` takes a .toml or .json file, not {path}")
     try:
         values = parse(path.read_text(encoding="utf-8-sig"))
     except OSError as error:

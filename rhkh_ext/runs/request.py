@@ -12,8 +12,9 @@ from rhkh_ext.errors import UserError
 from rhkh_ext.models import Model
 from rhkh_ext.presets import choose_settings
 from rhkh_ext.runs.folder import RunFolder
+from rhkh_ext.runs.loading import load_run
 from rhkh_ext.runs.recipe import Recipe, model_class
-from rhkh_ext.runs.run import PathLike, Run, load_run
+from rhkh_ext.runs.run import PathLike, Run
 from rhkh_ext.runs.warm_start import keep_splits_honest
 from rhkh_ext.settings import Settings
 
@@ -62,7 +63,7 @@ class Request:
             if name not in EXTENDABLE:
                 raise UserError(
                     f"the run was started with {name}={old[name]}, not {new[name]}: "
-                    "leave that out to resume it, or pass --overwrite to start again"
+                    "leave that out to resume it, or pass `overwrite=True` to start again"
                 )
             log.warning("%s goes from %s to %s", name, old[name], new[name])
         if self.source is not None:
@@ -71,7 +72,7 @@ class Request:
             if given.fingerprint != data.fingerprint:
                 raise UserError(
                     "these are not the facts that the run was started on: leave the data out to "
-                    "resume it, or train a new run on them with --warm-start"
+                    "resume it, or train a new run on them with `warm_start`"
                 )
         return recipe, data
 
@@ -79,7 +80,7 @@ class Request:
         if isinstance(self.warm_start, Run):
             return self.warm_start
         if not (origin := self.warm_start or recipe.warm_start):
-            raise UserError("the run stopped in its first epoch: pass warm_start= again")
+            raise UserError("the run stopped in its first epoch: give `warm_start` again")
         return load_run(origin, model=recipe.model, device="cpu")
 
     def _changed(self, recipe: Recipe, data: Dataset) -> Recipe:

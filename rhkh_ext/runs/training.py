@@ -19,9 +19,10 @@ from rhkh_ext.ops.backend import has_kernels
 from rhkh_ext.runs import files
 from rhkh_ext.runs.folder import CHECKPOINT, MANIFEST, WEIGHTS, RunFolder
 from rhkh_ext.runs.journal import Journal, tensorboard_writer
+from rhkh_ext.runs.loading import load_run
 from rhkh_ext.runs.recipe import Config, Recipe, name_of, read_config
 from rhkh_ext.runs.request import Request
-from rhkh_ext.runs.run import PathLike, Run, load_run
+from rhkh_ext.runs.run import PathLike, Run
 from rhkh_ext.runs.warm_start import copy_weights
 from rhkh_ext.training import Trainer
 from rhkh_ext.training.trainer import Record
@@ -56,9 +57,9 @@ def train(
     """
     request = Request(data, model, preset, read_config(config) | settings, warm_start)
     if resume and overwrite:
-        raise UserError("give --resume or --overwrite, not both")
+        raise UserError("pass `resume=True` or `overwrite=True`, not both")
     if out is None and (resume or tensorboard is True):
-        raise UserError("resume=True and tensorboard=True need a run folder: pass out=")
+        raise UserError("`resume=True` and `tensorboard=True` need a run folder: give `out`")
     place, home = choose_device(device), None if out is None else RunFolder(out)
 
     with ExitStack() as stack:
@@ -106,7 +107,7 @@ def train(
         except KeyboardInterrupt:
             if home:
                 log.warning(
-                    "stopped; `rhkh train --out %s --resume` continues from epoch %d",
+                    "stopped; to continue %s from epoch %d, pass `resume=True`",
                     *(home.path, journal.saved_epochs + 1),
                 )
             raise
@@ -144,7 +145,9 @@ def _stored_run(home: RunFolder, resume: bool, overwrite: bool) -> RunFolder | N
             if folder.has(MANIFEST):
                 return folder
         log.info("%s holds no run to resume: starting one", home.path)
-    home.check_free(overwrite, "pass --resume to continue it or --overwrite to replace it")
+    home.check_free(
+        overwrite, "pass `resume=True` to continue it or `overwrite=True` to replace it"
+    )
     return None
 
 
@@ -166,7 +169,7 @@ def _restore(trainer: Trainer, folder: RunFolder) -> None:
     if not folder.has(CHECKPOINT):
         raise UserError(
             f"{folder.path} has no checkpoint to go on from: train a new run with "
-            f"--warm-start {folder.path}"
+            f"`warm_start={str(folder.path)!r}`"
         )
     state, notes = folder.tensors(CHECKPOINT)
     with files.reading(folder.file(CHECKPOINT)):

@@ -16,7 +16,8 @@ from rhkh_ext.data.names import column_key
 from rhkh_ext.data.options import Notes
 from rhkh_ext.errors import UserError
 from rhkh_ext.models import Model
-from rhkh_ext.runs.run import Run, first_misfit
+from rhkh_ext.runs.loading import first_misfit
+from rhkh_ext.runs.run import Run
 
 log = logging.getLogger("rhkh_ext")
 

@@ -67,13 +67,13 @@ def tune(
     the preset's values. No trial sees a test fact.
     """
     if minutes is not None and not 0 < minutes < math.inf:
-        raise UserError(f"--minutes is {minutes}: it must be above 0")
+        raise UserError(f"`minutes` is {minutes}: it must be above 0")
     deadline = monotonic() + 60 * (minutes or math.inf)
     if trials is not None:
-        check_count("--trials", trials)
+        check_count("`trials`", trials)
     wanted = trials or (math.inf if minutes else DEFAULT_TRIALS)
     if resume and out is None:
-        raise UserError("resume=True needs the study's folder: pass out=")
+        raise UserError("`resume=True` needs the study's folder: give `out`")
     import_optuna()
     folder, place = None if out is None else RunFolder(out).path, choose_device(device)
 
@@ -82,7 +82,7 @@ def tune(
     recipe, dataset = request.fresh()
     space = space or default_space(recipe, request.changes)
     if not space:
-        raise UserError("every usual setting is fixed: name one to search with --search")
+        raise UserError("every usual setting is fixed: name one to search with `search`")
     if not len(dataset.valid):
         raise UserError("tuning needs valid facts: add a valid file, or more facts to split")
     with on_backend(backend), open_study(folder, resume) as study:

@@ -57,7 +57,7 @@ def open_study(folder: Path | None, resume: bool) -> Iterator[Any]:
 def _check_free(folder: Path, resume: bool) -> None:
     if (folder / STUDY).exists():
         if not resume:
-            raise UserError(f"{folder} holds a study: pass --resume, or choose another folder")
+            raise UserError(f"{folder} holds a study: pass `resume=True`, or choose another folder")
     elif (folder / BEST).exists():
         raise UserError(f"{folder / BEST} would be lost: choose another folder")
 
