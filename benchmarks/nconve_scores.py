@@ -21,13 +21,13 @@ from torch.nn import functional
 from benchmarks.ceilings import matrix_rate, onednn_linear
 from benchmarks.timing import Job, command_line, medians, peak_megabytes, report
 from rhkh_ext import load_run, ops
+from rhkh_ext.cli.process import keep_freed_memory
 from rhkh_ext.data import load_dataset
 from rhkh_ext.evaluation import Ranker
 from rhkh_ext.graph.batch import Batch
 from rhkh_ext.models import RHKH, Model
 from rhkh_ext.presets import choose_settings
 from rhkh_ext.training import Trainer
-from rhkh_ext.training.memory import keep_freed_memory
 from rhkh_ext.training.optimizer import coefficients
 
 Row = dict[str, Any]

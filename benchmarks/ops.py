@@ -18,11 +18,12 @@ from benchmarks import tuned
 from benchmarks.ceilings import bandwidth, matrix_rate
 from benchmarks.timing import Job, command_line, medians, peak_megabytes, report
 from rhkh_ext import ops
+from rhkh_ext.cli.process import keep_freed_memory
 from rhkh_ext.data import Dataset, Facts, load_dataset, synthetic
 from rhkh_ext.graph.answers import KnownAnswers
 from rhkh_ext.graph.batch import Batch
 from rhkh_ext.graph.hypergraph import Hypergraph
-from rhkh_ext.training.memory import capacity, keep_freed_memory
+from rhkh_ext.training.memory import capacity
 
 Row = dict[str, Any]
 Function = Callable[..., Any]

@@ -26,11 +26,11 @@ from pykeen.triples import CoreTriplesFactory
 from benchmarks.steps import stepper
 from benchmarks.timing import Job, command_line, medians, report, seconds_of
 from rhkh_ext import Dataset, Facts, Hypergraph, load_dataset
+from rhkh_ext.cli.process import keep_freed_memory
 from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
 from rhkh_ext.models import MODELS, RHKH
 from rhkh_ext.presets import choose_settings
 from rhkh_ext.training import Trainer
-from rhkh_ext.training.memory import keep_freed_memory
 
 Row = dict[str, Any]
 DIM = 200

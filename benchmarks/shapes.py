@@ -17,10 +17,10 @@ from benchmarks import tuned
 from benchmarks.ops import Function, with_backward
 from benchmarks.timing import command_line, medians, report
 from rhkh_ext import ops
+from rhkh_ext.cli.process import keep_freed_memory
 from rhkh_ext.data import load_dataset
 from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.nn.nconve import grid_for
-from rhkh_ext.training.memory import keep_freed_memory
 
 ENTITIES = 8000
 WITHOUT_GRADIENT = ("rank", "topk")

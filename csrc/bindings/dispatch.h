@@ -10,7 +10,7 @@
 
 namespace rhkh {
 
-// Each one implies those before it.
+// A CPU that has one of these also has all those before it.
 enum class Isa { kBaseline, kAvx2, kAvx512, kAvx512Bf16 };
 
 inline Isa widest_isa() {
@@ -27,7 +27,7 @@ inline Isa widest_isa() {
 #endif
 }
 
-inline Isa active_isa = widest_isa();
+inline thread_local Isa active_isa = widest_isa();
 
 template <class Op>
 void run_on_cpu(const Op& op, const Launch& launch) {

@@ -15,9 +15,13 @@ def test_follows_the_definition(device):
 
 @given(rows=st.integers(0, 20), d=widths)
 @example(rows=3, d=512)
-@example(rows=3, d=513)
 def test_matches_reference(device, rows, d):
     a, b = normal(rows, d, device=device), normal(rows, d, seed=1, device=device)
+    assert_matches_reference(ops.circular_correlation, a, b)
+
+
+def test_auto_takes_rows_that_are_too_wide_for_the_kernel(hardware):
+    a, b = normal(2, 3, 513, device=hardware)
     assert_matches_reference(ops.circular_correlation, a, b)
 
 

@@ -48,7 +48,6 @@ def test_an_entity_twice_in_a_fact_hears_itself_and_has_degree_one(device):
 )
 @example(arities=[2, 3], facts=3000, entities=900, d=18, spectral=False)  # rows in many pieces
 @example(arities=[67, 2], facts=20, entities=90, d=5, spectral=False)
-@example(arities=[3], facts=9, entities=5, d=515, spectral=False)
 def test_matches_reference(device, arities, facts, entities, d, spectral):
     graph = random_graph(arities, facts, entities, device=device)
     assert_matches_reference(
@@ -56,6 +55,11 @@ def test_matches_reference(device, arities, facts, entities, d, spectral):
         normal(entities, d, device=device),
         normal(graph.num_slots, d, seed=1, device=device),
     )
+
+
+def test_the_sum_takes_rows_that_are_too_wide_for_our_fft(device):
+    with ops.use_backend("auto"):
+        test_matches_reference.hypothesis.inner_test(device, [3], 9, 5, 515, False)
 
 
 def test_plans_grow_linearly_with_arity():

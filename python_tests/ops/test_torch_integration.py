@@ -1,11 +1,18 @@
 """What every op owes torch: gradcheck, opcheck, compilation, autocast, odd layouts, threads."""
 
+import re
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from python_tests.ops.oracle import normal, random_exclusions, random_graph, with_gradients
 from rhkh_ext import ops
+from rhkh_ext.ops.backend import active_backend, full_float32
 from rhkh_ext.ops.target_scores import exact_scores
 
 DIFFERENTIABLE = [
@@ -23,7 +30,7 @@ ALL = [*DIFFERENTIABLE, "nconve_scores", "rank", "topk"]
 
 
 @pytest.fixture(autouse=True)
-def kernels_even_for_tiny_calls():
+def kernels_only():
     with ops.use_backend("native"):
         yield
 
@@ -196,34 +203,143 @@ def test_the_native_backend_refuses_what_has_no_kernel():
         ops.circular_correlation(x, x)
 
 
-@pytest.mark.parametrize("name", ["linear", "norm_activate", "softmax_loss"])
-def test_auto_gives_only_tiny_calls_to_the_reference(name):
-    for rows, is_kernel in (2, False), (300_000, True):
-        function, inputs = case(name, "cpu", rows)
-        with ops.use_backend("auto"), Recorder() as recorder:
-            function(*(x.requires_grad_() for x in inputs))
-        assert bool(recorder.calls) == is_kernel
+def test_the_native_backend_refuses_rows_that_are_too_wide():
+    x = normal(2, 513)
+    for call in (lambda: ops.circular_correlation(x, x), lambda: ops.fourier(x)):
+        with pytest.raises(ValueError, match="up to 512 wide"):
+            call()
 
 
+def test_the_native_backend_runs_kernels_where_auto_prefers_torch():
+    x, strided = normal(2, 101), [normal(4, 3).abs().T for _ in range(4)]
+    with Recorder() as recorder:
+        ops.fourier(ops.circular_correlation(x, x))
+        ops.adaptive_step(*strided, torch.ones(7))
+    names = [op.name().removeprefix("rhkh::") for op, _ in recorder.calls]
+    assert names == ["circular_correlation", "fourier", "adaptive_step"]
+
+
+def dual_derivative(function, inputs):
+    with forward_ad.dual_level():
+        out = function(*(forward_ad.make_dual(x, x.cos()) for x in inputs))
+        return forward_ad.unpack_dual(out).tangent
+
+
+def squared(function):
+    return lambda *inputs: function(*inputs).square().sum()
+
+
+def compiled_jvp(function, inputs):
+    torch.compiler.reset()
+    return torch.compile(TRANSFORMS["jvp"], backend="aot_eager")(function, inputs)
+
+
+TRANSFORMS = {
+    "forward_ad": dual_derivative,
+    "jvp": lambda f, xs: torch.func.jvp(f, tuple(xs), tuple(x.cos() for x in xs))[1],
+    "compiled jvp": compiled_jvp,
+    "jacfwd of the last input": lambda f, xs: torch.func.jacfwd(f, len(xs) - 1)(*xs),
+    "grad": lambda f, xs: torch.func.grad(squared(f))(*xs),
+    "hessian": lambda f, xs: torch.func.hessian(squared(f))(*xs),
+    "vmap": lambda f, xs: torch.vmap(f)(*(torch.stack([x, x.cos()]) for x in xs)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop", "ignore:.*jit.script")
+@pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
-def test_the_short_cut_gives_what_the_dispatcher_gives(hardware, name):
-    function, inputs = case(name, hardware)
-    with Recorder():
-        dispatched = with_gradients(function, inputs, torch.float32)
-    direct = with_gradients(function, inputs, torch.float32)
-    torch.testing.assert_close(direct, dispatched, rtol=0, atol=0)
+def test_transforms_give_the_right_value(name, transform):
+    if transform == "compiled jvp" and name != "linear":
+        pytest.skip("compiling is slow, and every op takes the same path")
+    function, inputs = case(name, "cpu")
+    with ops.use_backend("torch"):
+        expected = TRANSFORMS[transform](function, [x.double() for x in inputs])
+    with ops.use_backend("auto"):
+        got = TRANSFORMS[transform](function, inputs)
+    assert expected.abs().max() > 0.01
+    torch.testing.assert_close(got.double(), expected, rtol=1e-3, atol=1e-3)
+    with pytest.raises((ValueError, RuntimeError), match="neither forward-mode"):
+        TRANSFORMS[transform](function, inputs)
 
 
-@pytest.mark.filterwarnings("ignore:There is a performance drop", "ignore:.*jit.trace")
+def test_a_tangent_on_a_gradient_is_refused_not_dropped():
+    x = normal(3, 4).requires_grad_()
+    out = ops.fourier(x)
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="no second derivative"):
+        out.backward(forward_ad.make_dual(normal(3, 4), normal(3, 4)))
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_the_default_dtype_does_not_matter(name):
+    def results(function, inputs):
+        if name not in DIFFERENTIABLE:
+            return function(*inputs)
+        out = function(*(x.float().requires_grad_() for x in inputs))
+        return out, torch.autograd.grad(out.square().sum(), inputs)
+
+    function, inputs = case(name, "cpu")
+    expected = results(function, inputs)
+    torch.set_default_dtype(torch.float64)
+    try:
+        got = results(function, inputs)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    torch.testing.assert_close(got, expected, rtol=0, atol=0)
+
+
+def test_the_backend_and_instruction_set_belong_to_one_thread():
+    widest = ops.active_isa()
+    with ops.use_backend("torch"), ops.use_isa("baseline"), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(lambda: (active_backend(), ops.active_isa())).result() == (
+            "auto",
+            widest,
+        )
+        assert (active_backend(), ops.active_isa()) == ("torch", "baseline")
+
+
+def test_a_compiled_function_follows_each_threads_backend():
+    def uses_kernel(graph, _):
+        return lambda *_: [any("rhkh" in str(node.target) for node in graph.graph.nodes)]
+
+    def on(backend):
+        with ops.use_backend(backend):
+            return compiled(normal(2, 4))
+
+    torch.compiler.reset()
+    compiled = torch.compile(ops.fourier, fullgraph=True, backend=uses_kernel)
+    with ThreadPoolExecutor(1) as pool:
+        assert [on("auto"), pool.submit(on, "torch").result(), on("auto")] == [True, False, True]
+
+
+def test_rounding_stays_off_until_the_last_of_two_overlapping_blocks_ends(request):
+    switch = torch.backends.mkldnn.matmul
+    request.addfinalizer(partial(setattr, switch, "fp32_precision", switch.fp32_precision))
+    switch.fp32_precision = "bf16"
+    first, second = (full_float32(torch.device("cpu")) for _ in range(2))
+    with ThreadPoolExecutor(1) as pool:
+        with first:
+            pool.submit(second.__enter__).result()
+        assert switch.fp32_precision == "ieee"
+        pool.submit(second.__exit__, None, None, None).result()
+    assert switch.fp32_precision == "bf16"
+
+
+def test_the_package_uses_no_private_torch_api():
+    private = re.compile(r"\btorch(\.\w+)*\._(?!_)\w+|from torch\S* import .*\b_\w+|\._opname")
+    assert private.search("torch._C._is_tracing()")
+    sources = Path(ops.__file__).parents[1].rglob("*.py")
+    assert not [hit[0] for path in sources for hit in private.finditer(path.read_text("utf-8"))]
+
+
+@pytest.mark.filterwarnings("ignore:.*jit.trace")
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
-def test_tracers_transforms_profilers_and_subclasses_see_the_operator():
+def test_tracers_profilers_and_subclasses_see_the_operator():
     class Marked(torch.Tensor):
         pass
 
     x, other = normal(2, 6, 5)
     expected = ops.fourier(other)
     assert torch.equal(torch.jit.trace(ops.fourier, x)(other), expected)
-    assert torch.equal(torch.vmap(ops.fourier)(torch.stack([x, other]))[1], expected)
     assert type(ops.fourier(other.as_subclass(Marked))) is Marked
 
     class Listener(torch.overrides.TorchFunctionMode):

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import atexit
 import functools
-import gc
 import logging
 import os
 import sys
@@ -16,6 +14,7 @@ import typer
 import rhkh_ext
 from rhkh_ext.cli import data, doctor, predicting, sharing, training, tuning
 from rhkh_ext.cli.flags import with_flags
+from rhkh_ext.cli.process import configure_process
 from rhkh_ext.cli.terminal import messages, printable
 from rhkh_ext.errors import UserError
 
@@ -67,7 +66,7 @@ def _root(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command and exits. Without `arguments` they are the process's own."""
     if arguments is None:
-        _trim_start_up()
+        configure_process()
         if int(os.environ.get("RANK", 0)) > 0 and "WORLD_SIZE" in os.environ:
             logging.disable(logging.INFO)  # under torchrun the first process speaks for all
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
@@ -108,13 +107,6 @@ def all_flags() -> set[str]:
     group: Any = typer.main.get_command(app)
     options = (option for command in group.commands.values() for option in command.params)
     return {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
-
-
-def _trim_start_up() -> None:
-    # Importing torch makes a great many objects and little garbage. Sweeping them again and again,
-    # and once more at exit, takes longer than a prediction does.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
 
 
 def _fail(message: str) -> NoReturn:

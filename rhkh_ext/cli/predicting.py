@@ -149,9 +149,6 @@ def _uses_evidence(run: "rhkh_ext.Run", scorer: dict[str, Any]) -> bool:
 def _deliver(
     method: Any, source: Any, out: str | None, to: str | None, as_json: bool, choices: dict
 ) -> None:
-    from rhkh_ext.training.memory import keep_freed_memory  # which imports torch
-
-    keep_freed_memory()
     if out is None and as_json and to not in (None, "json"):
         raise UserError(f"give --json or --to {to}, not both")
     if out is None:

@@ -28,9 +28,14 @@ def adaptive_step(
     state = (parameter, mean, square)
     if ids is not None:
         ids = as_ids("adaptive_step", "ids", ids, parameter.device, len(grad))
-    is_dense = all(tensor.is_contiguous() for tensor in state) and grad.numel() > 0
-    if not (use_kernel("adaptive_step", grad, coefficients, *state) and is_dense):
+    if not use_kernel("adaptive_step", grad, coefficients, *state) or grad.numel() == 0:
         return reference(parameter, grad, mean, square, coefficients, ids)
+    if not all(tensor.is_contiguous() for tensor in state):
+        copies = [tensor.contiguous() for tensor in state]
+        adaptive_step(copies[0], grad, copies[1], copies[2], coefficients, ids)
+        for tensor, updated in zip(state, copies, strict=True):
+            tensor.copy_(updated)
+        return
     width = parameter.shape[1:].numel()
     _step(*(x.reshape(-1, width) for x in (parameter, grad, mean, square)), coefficients, ids)
     torch.autograd.graph.increment_version(state)  # so that autograd notices a stale graph

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import functools
 import logging
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, overload
 
 import torch  # isort: skip  (first, so that the kernels share its OpenMP threads)
 import _rhkh_native as native
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+from torch.func import debug_unwrap
 
 from rhkh_ext.errors import UserError
 
@@ -23,29 +26,33 @@ _NO_CUDA_BUILD = (
 
 _NARROW = (torch.bfloat16, torch.float16)
 
-_backend = "auto"
+_thread = threading.local()  # torch.compile can read one of these, but not a ContextVar
+
+
+def active_backend() -> str:
+    """This thread's backend. A new thread starts on `auto`."""
+    return getattr(_thread, "backend", "auto")
 
 
 @contextmanager
 def use_backend(name: str) -> Iterator[None]:
-    """Within the block, ops run on `name`, in every thread.
+    """Within the block, this thread's ops run on the backend `name`.
 
-    `auto` takes a kernel where there is one and the call is not tiny, and otherwise the reference.
-    `torch` always takes the reference, and `native` refuses a device or dtype that has no kernels.
+    `auto` takes a kernel where there is one, and otherwise the reference. `torch` always takes the
+    reference. `native` raises an error where `auto` would take the reference.
     """
-    global _backend
     if name not in BACKENDS:
         raise UserError(f"unknown backend {name!r}: choose from {', '.join(BACKENDS)}")
-    previous, _backend = _backend, name
+    previous, _thread.backend = active_backend(), name
     try:
         yield
     finally:
-        _backend = previous
+        _thread.backend = previous
 
 
 @contextmanager
 def use_isa(name: str) -> Iterator[None]:
-    """Within the block, CPU kernels use the instruction set `name`, one of `available_isas()`."""
+    """Within the block, this thread's CPU kernels use `name`, one of `available_isas()`."""
     previous = active_isa()
     native.select_isa(name)
     try:
@@ -65,20 +72,25 @@ def active_isa() -> str:
 
 def has_kernels(device: torch.device, dtype: torch.dtype = torch.float32) -> bool:
     """Whether, on the active backend, tensors like these go to native kernels."""
-    if _backend == "torch":
+    if active_backend() == "torch":
         return False
     obstacle = _gpu_obstacle(device) if device.type == "cuda" else None
     if dtype == torch.float32 and device.type in ("cpu", "cuda") and obstacle is None:
         return True
-    if _backend == "native":
-        raise UserError(obstacle or f"there are no kernels for {dtype} on {device.type}")
+    allow_reference(obstacle or f"there are no kernels for {dtype} on {device.type}")
     if obstacle and not torch.compiler.is_compiling():
         _warn_of_slow_path(obstacle)
     return False
 
 
-def learns(*tensors: Tensor | None) -> bool:
-    """Whether a result of these tensors needs a gradient."""
+def allow_reference(reason: str) -> None:
+    """Call this before falling back to a reference. The `native` backend raises `reason`."""
+    if active_backend() == "native":
+        raise UserError(reason)
+
+
+def needs_grad(*tensors: Tensor | None) -> bool:
+    """Whether a result computed from these tensors would need a gradient."""
     if torch.is_grad_enabled():
         for tensor in tensors:
             if tensor is not None and tensor.requires_grad:
@@ -98,16 +110,13 @@ def _is_ampere_or_later(device: torch.device) -> bool:
     return torch.cuda.get_device_properties(device).major >= 8  # torch.compile folds this call
 
 
-@functools.cache  # so it is said once
+@functools.cache  # so that each warning is logged once
 def _warn_of_slow_path(obstacle: str) -> None:
     logging.getLogger("rhkh_ext").warning("Using the slower PyTorch path: %s", obstacle)
 
 
-def use_kernel(op: str, first: Tensor, *others: Tensor | None, tiny: bool = False) -> bool:
-    """`has_kernels` for an op's floating-point inputs, which must agree in dtype and device.
-
-    On the CPU, `auto` gives a `tiny` call to the reference.
-    """
+def use_kernel(op: str, first: Tensor, *others: Tensor | None) -> bool:
+    """Whether a kernel takes these floating-point inputs, which must agree in dtype and device."""
     if not first.is_floating_point():
         raise TypeError(f"{op}: expected floating-point tensors, got {first.dtype}")
     dtype, device = first.dtype, first.device
@@ -116,9 +125,24 @@ def use_kernel(op: str, first: Tensor, *others: Tensor | None, tiny: bool = Fals
             raise TypeError(f"{op}: got both {dtype} and {other.dtype}")
         if other is not None and other.device != device:
             raise ValueError(f"{op}: got tensors on both {device} and {other.device}")
-    if _backend == "auto" and dtype == torch.float32 and first.is_cpu:
-        return not tiny
-    return has_kernels(device, dtype)
+    if not has_kernels(device, dtype):
+        return False
+    for tensor in (first, *others):
+        if tensor is not None and _is_transformed(tensor):
+            allow_reference(f"{op}: the kernels support neither forward-mode AD nor torch.func")
+            return False
+    return True
+
+
+def _is_transformed(tensor: Tensor) -> bool:
+    """Whether `tensor` is inside a `torch.func` transform, or has a forward-mode tangent."""
+    # torch.compile cannot trace the unwrapping, and itself refuses what it cannot differentiate.
+    is_wrapped = not torch.compiler.is_compiling() and debug_unwrap(tensor) is not tensor
+    return is_wrapped or has_tangent(tensor)
+
+
+def has_tangent(tensor: Tensor) -> bool:
+    return unpack_dual(tensor).tangent is not None
 
 
 @overload
@@ -140,19 +164,36 @@ def wants_bf16(tensor: Tensor) -> bool:
 @contextmanager
 def full_float32(device: torch.device) -> Iterator[None]:
     """Within the block, neither autocast nor torch's TF32 and bf16 switches round a product."""
-    rounding = [] if torch.compiler.is_compiling() else _rounding_switches(device)
-    for switch, _ in rounding:
-        switch.fp32_precision = "ieee"
+    switches = nullcontext() if torch.compiler.is_compiling() else _rounding_off(device)
+    with switches, torch.autocast(device.type, enabled=False):
+        yield
+
+
+_rounding_lock = threading.Lock()
+_open_blocks: list[torch.device] = []
+_switched_off: list[tuple[Any, str]] = []
+
+
+@contextmanager
+def _rounding_off(device: torch.device) -> Iterator[None]:
+    """All threads share torch's switches, so only the last block to end turns them back on."""
+    with _rounding_lock:
+        _open_blocks.append(device)
+        for switch, precision in _rounding_switches(device):
+            _switched_off.append((switch, precision))
+            switch.fp32_precision = "ieee"
     try:
-        with torch.autocast(device.type, enabled=False):
-            yield
+        yield
     finally:
-        for switch, precision in rounding:
-            switch.fp32_precision = precision
+        with _rounding_lock:
+            _open_blocks.remove(device)
+            while _switched_off and not _open_blocks:
+                switch, precision = _switched_off.pop(0)
+                switch.fp32_precision = precision
 
 
 def _rounding_switches(device: torch.device) -> list[tuple[Any, str]]:
-    """Those that are on, with their values. cuDNN's is on by default."""
+    """The switches that allow rounding now, with their values. cuDNN's does by default."""
     libraries: Any = torch.backends
     switches = (
         [libraries.cuda.matmul, libraries.cudnn.conv]
@@ -163,7 +204,7 @@ def _rounding_switches(device: torch.device) -> list[tuple[Any, str]]:
 
 
 def has_fast_bf16(device: torch.device) -> bool:
-    """Whether the hardware multiplies bf16 itself."""
+    """Whether the hardware has instructions for bf16 products."""
     if device.type == "cuda":
         return _is_ampere_or_later(device)
     return device.type == "cpu" and active_isa() == "avx512_bf16"

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
-from rhkh_ext.ops.backend import native
+from rhkh_ext.ops.backend import has_tangent, native
 
 _library = torch.library.Library("rhkh", "DEF")
-_PLAIN = (Tensor, torch.nn.Parameter)
-_SIMPLE = (type(None), bool, str, float, int, list)  # a list holds a plan's own tensors
+Operator = Callable[..., Any]  # `torch.ops.rhkh.NAME.default`
 _Keep = Callable[[tuple[Any, ...], Any], tuple[Any, ...]]
 
 
@@ -38,49 +37,13 @@ def launch(kernel: str, *arguments: Any, strided: bool = False) -> None:
     getattr(native, kernel)(call, *views)
 
 
-class Operator:
-    """`torch.ops.rhkh.NAME`, and a short cut to its kernel.
-
-    The way through torch's dispatcher takes longer than a small call's work, and is only needed
-    where something watches or rewrites calls: a compiler, a mode, a transform or a subclass.
-    """
-
-    def __init__(self, registered: Any, implementation: Callable[..., Any]) -> None:
-        self.registered, self.implementation = registered, implementation
-        self.with_gradient = registered
-
-    def __call__(self, *inputs: Any) -> Any:
-        if torch.compiler.is_compiling() or _is_watched():
-            return self.registered(*inputs)
-        needs_gradient = False
-        for item in inputs:
-            if type(item) in _PLAIN and not item.is_neg():
-                needs_gradient = needs_gradient or item.requires_grad
-            elif not isinstance(item, _SIMPLE):
-                return self.registered(*inputs)
-        if needs_gradient and torch.is_grad_enabled():
-            return self.with_gradient(*inputs)
-        return self.implementation(*inputs)
-
-
-def _is_watched() -> bool:
-    core = torch._C
-    return bool(
-        core._len_torch_dispatch_stack()
-        or core._is_torch_function_mode_enabled()
-        or core._are_functorch_transforms_active()
-        or core._is_tracing()
-        or core._autograd._profiler_enabled()
-    )
-
-
 def operator(
     schema: str, run: Callable[..., None] | None = None
 ) -> Callable[[Callable[..., Any]], Operator]:
     """Defines `torch.ops.rhkh.NAME` from a function that allocates its outputs.
 
-    That function is all that `torch.compile` traces. A real call then passes the inputs and the
-    outputs to `run`, or straight to the kernel of the same name.
+    `torch.compile` traces only that function. A real call also passes the inputs and the outputs
+    to `run` or, without one, to the kernel of the same name.
     """
     name = schema[: schema.index("(")]
 
@@ -98,7 +61,7 @@ def operator(
         _library.impl(name, implementation, "CPU")
         _library.impl(name, implementation, "CUDA")
         torch.library.register_fake(f"rhkh::{name}", allocate, lib=_library)
-        return Operator(getattr(torch.ops.rhkh, name).default, implementation)
+        return getattr(torch.ops.rhkh, name).default
 
     return define
 
@@ -106,8 +69,8 @@ def operator(
 def gradient_of(op: Operator, keep: _Keep) -> Callable[[Callable[..., tuple[Any, ...]]], None]:
     """Registers `backward(needed, grad, *kept)` for an operator's first output.
 
-    `keep(inputs, output)` picks what backward gets. `needed` says which inputs want a gradient;
-    backward may leave off the trailing inputs that have none.
+    `keep(inputs, output)` returns the values to save for backward. `needed` says which inputs need
+    a gradient. Backward may omit the gradients of trailing inputs that have none.
     """
 
     def setup(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -123,10 +86,8 @@ def gradient_of(op: Operator, keep: _Keep) -> Callable[[Callable[..., tuple[Any,
 
     def register(backward: Callable[..., tuple[Any, ...]]) -> None:
         def run(ctx: Any, grad: Tensor | None, *_: Tensor | None) -> tuple[Any, ...]:
-            if torch.is_grad_enabled():
-                raise RuntimeError(
-                    f"{op.registered} has no second derivative: use ops.use_backend('torch')"
-                )
+            if torch.is_grad_enabled() or (grad is not None and has_tangent(grad)):
+                raise RuntimeError(f"{op} has no second derivative: use ops.use_backend('torch')")
             pairs = zip(ctx.saved_tensors, ctx.plain, strict=True)
             kept = [plain if tensor is None else tensor for tensor, plain in pairs]
             needed = ctx.needs_input_grad
@@ -135,15 +96,7 @@ def gradient_of(op: Operator, keep: _Keep) -> Callable[[Callable[..., tuple[Any,
             rest = [[None] * len(x) if type(x) is list else None for x in needed[len(grads) :]]
             return (*grads, *rest)
 
-        def forward(ctx: Any, *inputs: Any) -> Any:
-            output = op.implementation(*inputs)
-            setup(ctx, inputs, output)
-            return output
-
-        torch.library.register_autograd(op.registered, run, setup_context=setup, lib=_library)
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(run)}
-        function: Any = type(op.registered._opname, (torch.autograd.Function,), methods)
-        op.with_gradient = function.apply
+        torch.library.register_autograd(cast(Any, op), run, setup_context=setup, lib=_library)
 
     return register
 

@@ -20,7 +20,7 @@ def check_shape(op: str, name: str, tensor: Tensor | None, *shape: int | None) -
 
 
 def as_ids(op: str, name: str, ids: Tensor, device: torch.device, *shape: int | None) -> Tensor:
-    """`ids` as int64, once its dtype, device and shape are right."""
+    """Checks the dtype, device and shape of `ids`, and returns them as int64."""
     if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
         raise TypeError(f"{op}: {name} must hold integers, got {ids.dtype}")
     if ids.device != device:
@@ -30,7 +30,7 @@ def as_ids(op: str, name: str, ids: Tensor, device: torch.device, *shape: int | 
 
 
 def can_read(tensor: Tensor) -> bool:
-    """Whether values can be looked at: not while compiling, or recording a CUDA graph."""
+    """Whether the host may read values. It may not while compiling or recording a CUDA graph."""
     if torch.compiler.is_compiling():
         return False
     return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rhkh_ext.ops.activation import activation_named
-from rhkh_ext.ops.backend import learns, use_kernel, widen
+from rhkh_ext.ops.backend import use_kernel, widen
 from rhkh_ext.ops.binding import gradient_of, operator
 from rhkh_ext.ops.checks import check_shape
 
@@ -29,8 +29,7 @@ def conv_features(
     check_shape("conv_features", "bias", bias, filters.shape[0])
     check_shape("conv_features", "channel_scale", channel_scale, images.shape[0], filters.shape[0])
     channel_scale = None if channel_scale is None else widen(channel_scale.detach())
-    tiny = images.shape[0] == 1 and learns(images, filters, bias)
-    if not use_kernel("conv_features", images, filters, bias, channel_scale, tiny=tiny):
+    if not use_kernel("conv_features", images, filters, bias, channel_scale):
         return reference(images, filters, bias, channel_scale, activation)
     return _forward(images, filters, bias, channel_scale, activation)
 

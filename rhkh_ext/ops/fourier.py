@@ -21,13 +21,13 @@ def fourier(x: Tensor, inverse: bool = False) -> Tensor:
     """The spectrum of each row of `x`, `(rows, d)`, or with `inverse` the signal of each."""
     x = widen(x)
     check_shape("fourier", "x", x, None, None)
-    if use_kernel("fourier", x) and x.is_cpu and suits_kernel(x):
+    if use_kernel("fourier", x) and x.is_cpu and suits_kernel("fourier", x):  # a GPU uses cuFFT
         return _fourier(x, inverse)
     return reference(x, inverse)
 
 
 def spectrum_scale(like: Tensor) -> Tensor:
-    """What turns an orthonormal spectrum as wide as `like` into a plain DFT."""
+    """The factors that turn an orthonormal spectrum as wide as `like` into an unscaled DFT."""
     d = like.shape[-1]
     index = torch.arange(d, device=like.device)
     is_real = (index == 0) | (2 * index == d)

@@ -35,7 +35,7 @@ def reference(x: Tensor, offsets: Tensor, product: bool = False) -> Tensor:
     start, length = offsets[:-1].repeat_interleave(lengths), lengths.repeat_interleave(lengths)
     position = torch.arange(len(x), device=x.device) - start
     identity = float(product)
-    out = x[:, :0].sum() + torch.full_like(x, identity)  # tied to x even if no row has a partner
+    out = x[:, :0].sum() + torch.full_like(x, identity)  # always in x's autograd graph
     for step in range(1, int(length.max()) if len(x) else 0):
         partner = x.index_select(0, start + (position + step) % length)
         other = torch.where((step < length)[:, None], partner, identity)

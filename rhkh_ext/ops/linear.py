@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rhkh_ext.ops.backend import learns, use_kernel, wants_bf16, widen
+from rhkh_ext.ops.backend import use_kernel, wants_bf16, widen
 from rhkh_ext.ops.binding import gradient_of, launch, operator
 from rhkh_ext.ops.checks import check_shape
 
@@ -17,15 +17,13 @@ def linear(
     weight: Tensor,  # (inputs, outputs)
     bias: Tensor | None = None,  # (outputs,) or (rows, outputs)
 ) -> Tensor:
-    """`x @ weight + bias`. On the CPU, without a gradient, a row's result ignores the others."""
+    """`x @ weight + bias`. On the CPU, a row's result is the same bits in any batch."""
     x, weight, bias = widen(x), widen(weight), widen(bias)
     check_shape("linear", "x", x, None, None)
     check_shape("linear", "weight", weight, x.shape[1], None)
     if bias is not None:
         check_shape("linear", "bias", bias, *(x.shape[0], weight.shape[1])[-max(bias.dim(), 1) :])
-    rows = x.shape[0]
-    tiny = (rows < 4 or rows * weight.numel() < 1 << 22) and learns(x, weight, bias)
-    if use_kernel("linear", x, weight, bias, tiny=tiny) and x.is_cpu:  # cuBLAS needs no help
+    if use_kernel("linear", x, weight, bias) and x.is_cpu:  # a GPU uses cuBLAS
         return _linear(x, weight, None if bias is None else bias.contiguous(), wants_bf16(x), False)
     return reference(x, weight, bias)
 

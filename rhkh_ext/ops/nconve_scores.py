@@ -10,14 +10,21 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from rhkh_ext.ops import checks
-from rhkh_ext.ops.backend import learns, use_kernel, wants_bf16, widen
+from rhkh_ext.ops.backend import (
+    active_backend,
+    needs_grad,
+    use_backend,
+    use_kernel,
+    wants_bf16,
+    widen,
+)
 from rhkh_ext.ops.binding import gradient_of, keep_inputs, launch, operator
 from rhkh_ext.ops.checks import as_ids, check_offsets, check_shape
 from rhkh_ext.ops.conv_features import reference as conv_features_reference
 from rhkh_ext.ops.gather import gather
 from rhkh_ext.ops.norm_activate import norm_activate
 
-# Candidates go through in pieces, so that no intermediate holds more values than this.
+# Candidates are scored in chunks, so that no intermediate tensor holds more values than this.
 MAX_VALUES = 1 << 25
 
 
@@ -31,7 +38,10 @@ class NConvEWeights(NamedTuple):
 
 
 class Contexts(NamedTuple):
-    """What the candidates are added to, and who reads the results."""
+    """The images that candidates are added to, and the vectors that score the results.
+
+    Each reader is a vector whose dot product with its context's hidden vector is a score.
+    """
 
     images: Tensor  # (C, height, width)
     base: Tensor  # (C, d): added after the projection
@@ -56,7 +66,7 @@ def nconve_scores(
     On the native kernels a score depends on nothing else in the call, bit for bit.
     """
     contexts, shifts, weights, is_native = prepare(contexts, shifts, weights)
-    needs_gradient = learns(*contexts[:3], shifts, *weights[:5])
+    needs_gradient = needs_grad(*contexts[:3], shifts, *weights[:5])
     features, d = weights.projection.shape
     rows = max(len(contexts.images), len(contexts.readers))
     width = len(shifts) * features if shifts.is_cuda else 0  # CUDA stores the convolved shifts
@@ -69,6 +79,9 @@ def nconve_scores(
     step = max(1, MAX_VALUES // max(width, 1))
     if shifts.shape[1] <= step:
         return score(contexts, shifts, weights)
+    if needs_gradient and not torch.compiler.is_compiling():
+        # Backward recomputes each piece, perhaps in another thread or outside the caller's block.
+        score = use_backend(active_backend())(score)
     pieces = [
         checkpoint(score, contexts, piece, weights, use_reentrant=False, preserve_rng_state=False)
         if needs_gradient
@@ -100,7 +113,7 @@ def _without_gradient(contexts: Contexts, shifts: Tensor, weights: NConvEWeights
 
 
 def _differentiable(contexts: Contexts, shifts: Tensor, weights: NConvEWeights) -> Tensor:
-    """Keeps `d` values a term for backward, which saves it one product in four."""
+    """Saves the projected vectors, so that backward needs three matrix products, not four."""
     terms = _terms(contexts, shifts, weights, wants_bf16(shifts))
     return _read(_projected(*terms, contexts.base), contexts, weights)
 
@@ -124,7 +137,7 @@ def _owners(offsets: Tensor, count: int) -> Tensor:
 def fused(
     contexts: Contexts, shifts: Tensor, weights: NConvEWeights, bf16: bool, magnitudes: bool
 ) -> tuple[Tensor, Any]:
-    """The kernel's scores and, if asked, its `magnitudes`, for inputs that `prepare` has passed."""
+    """The kernel's scores for inputs from `prepare`, and optionally the norms for error bounds."""
     offsets = contexts.reader_offsets
     if offsets is None:
         offsets = torch.arange(len(contexts.images) + 1, device=shifts.device)

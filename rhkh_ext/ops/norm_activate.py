@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rhkh_ext.ops.activation import activation_named
-from rhkh_ext.ops.backend import learns, use_kernel, widen
+from rhkh_ext.ops.backend import use_kernel, widen
 from rhkh_ext.ops.binding import gradient_of, keep_inputs, operator
 from rhkh_ext.ops.checks import check_shape
 
@@ -21,15 +21,14 @@ def norm_activate(
     activation: str = "tanh",
     dropout: float = 0.0,
 ) -> Tensor:
-    """`dropout(activation(layer_norm(x)))`. The mask follows torch's seed; no kernel stores it."""
+    """`dropout(activation(layer_norm(x)))`. The mask depends on torch's seed, and is not stored."""
     x, gain, shift = widen(x), widen(gain), widen(shift)
     check_shape("norm_activate", "x", x, None, None)
     if not gain.shape == shift.shape == x.shape[1:]:
         raise ValueError(f"norm_activate: gain and shift must have shape ({x.shape[1]},)")
     if not 0 <= dropout < 1:
         raise ValueError("norm_activate: dropout must be in [0, 1)")
-    tiny = x.numel() < 1 << 13 and learns(x, gain, shift)
-    if not use_kernel("norm_activate", x, gain, shift, tiny=tiny):
+    if not use_kernel("norm_activate", x, gain, shift):
         return reference(x, gain, shift, activation, dropout)
     seed = torch.randint(2**62, (1,), device=x.device) if dropout > 0 else None
     return _forward(x, gain, shift, activation, dropout, seed)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rhkh_ext.ops.backend import learns, wants_bf16
+from rhkh_ext.ops.backend import needs_grad, wants_bf16
 from rhkh_ext.ops.binding import gradient_of, launch, operator
 from rhkh_ext.ops.checks import as_ids, check_range
 from rhkh_ext.ops.target_scores import all_scores, prepare
@@ -23,8 +23,7 @@ def softmax_loss(
     label_smoothing: float = 0.0,
 ) -> Tensor:
     """The mean cross-entropy of `queries @ table.T + bias`; 0 if every query is padding."""
-    tiny = answers.numel() <= 8  # the kernel gives each query a vector lane
-    return _losses(queries, table, answers, bias, label_smoothing, tiny)[0]
+    return _losses(queries, table, answers, bias, label_smoothing)[0]
 
 
 @torch.no_grad()
@@ -32,24 +31,19 @@ def log_probabilities(
     queries: Tensor, table: Tensor, answers: Tensor, *, bias: Tensor | None = None
 ) -> Tensor:
     """Each answer's log-probability under the same softmax, `(Q,)`, without a gradient."""
-    return -_losses(queries, table, answers, bias, 0.0, False)[1]
+    return -_losses(queries, table, answers, bias, 0.0)[1]
 
 
 def _losses(
-    queries: Tensor,
-    table: Tensor,
-    answers: Tensor,
-    bias: Tensor | None,
-    smoothing: float,
-    tiny: bool,
+    queries: Tensor, table: Tensor, answers: Tensor, bias: Tensor | None, smoothing: float
 ) -> tuple[Tensor, Tensor]:
-    queries, table, bias, is_native = prepare("softmax_loss", queries, table, bias, tiny)
+    queries, table, bias, is_native = prepare("softmax_loss", queries, table, bias)
     answers = as_ids("softmax_loss", "answers", answers, queries.device, queries.shape[0])
     if not 0 <= smoothing <= 1:
         raise ValueError(f"softmax_loss: label_smoothing is {smoothing}, outside 0..1")
     if not is_native:
         return reference(queries, table, answers, bias, smoothing)
-    with_grads = learns(queries, table, bias)
+    with_grads = needs_grad(queries, table, bias)
     return _loss(queries, table, bias, answers, smoothing, wants_bf16(queries), with_grads)[:2]
 
 

@@ -30,7 +30,7 @@ class Shifts(NamedTuple):
 
 
 def prepare(
-    op: str, queries: Tensor, table: Tensor, bias: Tensor | None, tiny: bool = False
+    op: str, queries: Tensor, table: Tensor, bias: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor | None, bool]:
     """The checked inputs, and whether a kernel takes them."""
     queries, table, bias = widen(queries), widen(table), widen(bias)
@@ -39,7 +39,7 @@ def prepare(
     check_shape(op, "bias", bias, table.shape[0])
     if table.numel() == 0:
         raise ValueError(f"{op}: the table is empty")
-    return queries, table, bias, use_kernel(op, queries, table, bias, tiny=tiny)
+    return queries, table, bias, use_kernel(op, queries, table, bias)
 
 
 def unpack_exclusions(

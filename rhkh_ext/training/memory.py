@@ -1,10 +1,8 @@
-"""The memory that training takes: whether a job fits, and keeping what one step frees."""
+"""Whether a training job fits in memory."""
 
 from __future__ import annotations
 
-import ctypes
 import os
-import platform
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +13,6 @@ from rhkh_ext.errors import UserError
 from rhkh_ext.settings import Settings
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt(3)
 
 
 def least_bytes(data: Dataset, settings: Settings) -> int:
@@ -49,15 +46,3 @@ def check_fits(data: Dataset, settings: Settings, device: torch.device) -> None:
             f"training needs at least {needed / 1e9:,.1f} GB and {device} has "
             f"{available / 1e9:,.1f} GB: lower dim, now {settings.dim}{sampling}"
         )
-
-
-def keep_freed_memory() -> None:
-    """Lets glibc keep up to 1 GiB of freed memory for reuse, for the rest of the process.
-
-    By default each table-sized tensor arrives as fresh pages, and faulting those in can take as
-    long as the kernels that fill them.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_MMAP_THRESHOLD, 1 << 28)
-        mallopt(_TRIM_THRESHOLD, 1 << 30)

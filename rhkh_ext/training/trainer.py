@@ -22,7 +22,7 @@ from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.models import Model
 from rhkh_ext.settings import WHOLE_FACT_LOSSES, Settings
 from rhkh_ext.training.averaging import Average
-from rhkh_ext.training.memory import check_fits, keep_freed_memory
+from rhkh_ext.training.memory import check_fits
 from rhkh_ext.training.optimizer import Optimizer, coefficients
 from rhkh_ext.training.step import Step, Work
 
@@ -42,7 +42,6 @@ class Trainer:
     ) -> None:
         self.settings, self.device, self.train_facts = settings, device, data.train
         check_fits(data, settings, device)
-        keep_freed_memory()
         graph = Hypergraph(data.train, data.num_entities, data.arities, lazy=True)
         with self._seeded(0) as random:
             self.model = model(graph, settings).to(device)
