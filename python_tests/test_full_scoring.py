@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from python_tests.ops.oracle import activations, random_graph
+from python_tests.training.worlds import PLAIN
 from rhkh_ext import ops
 from rhkh_ext.data import Facts
 from rhkh_ext.errors import UserError
@@ -24,7 +25,7 @@ ENTITIES = 130
 def model_of(device, facts=12, arities=(2, 3, 5), **settings):
     torch.manual_seed(0)
     graph = random_graph(list(arities), facts, ENTITIES)
-    model = RHKH(graph, Settings(**{"dim": 24, "filters": 2, **settings})).to(device).eval()
+    model = RHKH(graph, Settings(**PLAIN | {"dim": 24, "filters": 2, **settings})).to(device).eval()
     if model.entity_bias is not None:
         model.entity_bias.data.normal_()
     return model

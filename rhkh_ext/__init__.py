@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from rhkh_ext.graph.hypergraph import Hypergraph
     from rhkh_ext.models import Model
     from rhkh_ext.runs import Run, load_run, train
-    from rhkh_ext.settings import Settings
+    from rhkh_ext.settings import Settings, setting
     from rhkh_ext.tuning import tune
 
     __version__: str
@@ -28,6 +28,7 @@ _HOMES = {
     "UserError": "errors",
     "load_dataset": "data",
     "load_run": "runs",
+    "setting": "settings",
     "train": "runs",
     "tune": "tuning",
 }
@@ -46,6 +47,7 @@ __all__ = [
     "load_run",
     "nn",
     "ops",
+    "setting",
     "train",
     "tune",
 ]

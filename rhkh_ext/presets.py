@@ -10,7 +10,7 @@ from typing import Any
 from rhkh_ext.data import Dataset
 from rhkh_ext.errors import UserError
 from rhkh_ext.models import Model
-from rhkh_ext.settings import Settings
+from rhkh_ext.settings import Settings, settings_class
 
 log = logging.getLogger("rhkh_ext")
 
@@ -29,19 +29,49 @@ def choose_settings(
             f"{model.__name__} has no preset {preset!r} for this data: use the default preset"
         )
     defaults = ["default", "default/binary"] if max(data.arities) == 2 else ["default"]
-    chosen = _sized_for(data)
+    chosen = _sized_for(data) | model_defaults(model)
     for name in dict.fromkeys(defaults + names):
-        chosen |= model.presets.get(name, {})
+        chosen = overridden(chosen, model.presets.get(name, {}))
     if 4 * int(changes.get("batch_size", chosen["batch_size"])) > len(data.train):
         chosen["withhold"] = False  # too little of the graph would be left to learn from
-    chosen |= changes
-    if chosen["loss"] == "sampled":
-        sampling = {"negatives": 2048, "fanout": 128} if _is_large(data) else {"negatives": 1024}
-        chosen = sampling | chosen
-    settings = Settings().replace(chosen)
+    settings = _completed(settings_class(model), overridden(chosen, changes), data)
     if settings.fanout and settings.layers:
         log.info("large graph: a step samples up to %d facts of each entity", settings.fanout)
     return settings
+
+
+def changed_settings(settings: Settings, changes: Mapping[str, Any], data: Dataset) -> Settings:
+    """Like `settings.replace(changes)`, but a new loss gets its own `negatives` and `fanout`."""
+    return _completed(type(settings), overridden(settings.to_json(), changes), data)
+
+
+def overridden(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`values | changes`, without the values that only suit the loss that is being replaced.
+
+    `sampled` counts `negatives` for each batch and the other losses for each position, so one
+    number cannot serve both. Only `sampled` has a `fanout`.
+    """
+    before, after = values.get("loss"), changes.get("loss")
+    if before and after and (before == "sampled") != (after == "sampled"):
+        values = {k: v for k, v in values.items() if k not in ("negatives", "fanout")}
+    return {**values, **changes}
+
+
+def model_defaults(model: type[Model]) -> dict[str, Any]:
+    """The shared settings for which the model has another default."""
+    own, shared = settings_class(model).fields(), Settings.fields()
+    values = {name: own[name].default for name in shared if own[name] is not shared[name]}
+    # Evidence can hide a model that has learnt nothing, so a user's own class must ask for it.
+    is_built_in = model.__module__.startswith("rhkh_ext.")
+    return values if is_built_in else {"evidence": "off"} | values
+
+
+def _completed(kind: type[Settings], values: Mapping[str, Any], data: Dataset) -> Settings:
+    """Adds the defaults that depend on the loss."""
+    if values["loss"] == "sampled":
+        sampling = {"negatives": 2048, "fanout": 128} if _is_large(data) else {"negatives": 1024}
+        values = {**sampling, **values}
+    return kind(**kind.checked(values))
 
 
 def _sized_for(data: Dataset) -> dict[str, Any]:

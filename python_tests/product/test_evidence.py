@@ -8,6 +8,7 @@ import torch
 import rhkh_ext
 from python_tests.ops.oracle import normal, random_graph
 from python_tests.product.small import TINY, named
+from python_tests.training.worlds import PLAIN
 from rhkh_ext import Batch, Facts, Settings, ops
 from rhkh_ext.evaluation import KnownAnswers, Ranker
 from rhkh_ext.evaluation import shifted as shifting
@@ -59,7 +60,9 @@ def test_every_question_sees_the_same_sum(
     monkeypatch.setattr(shifting, "SCORES_CHUNK", {hardware.type: 1})
     facts, known = graph.facts[:12], KnownAnswers(graph.facts, graph.to(hardware))
     answers = torch.tensor(facts.entities)[:, None]
-    network = MODELS[model](graph, Settings(dim=9, filters=2, loss=loss)).to(hardware)
+    network = MODELS[model](graph, Settings(**PLAIN | {"dim": 9, "filters": 2, "loss": loss})).to(
+        hardware
+    )
     with ops.use_backend(backend):
         plain = Ranker(network)
         scores, ids = plain.topk(facts, ENTITIES)

@@ -211,7 +211,7 @@ def test_a_setting_that_a_run_lacks_takes_its_default(copy):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda manifest: manifest.update(version=3), "format version 3"),
+        (lambda manifest: manifest.update(version=4), "format version 4"),
         (lambda manifest: manifest.update(format="other"), "another program"),
         (lambda manifest: manifest.update(model="os.system"), "unknown model"),
         (lambda manifest: manifest.update(settings=[]), "damaged"),

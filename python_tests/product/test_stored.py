@@ -1,12 +1,16 @@
 """Runs that earlier releases wrote, each on about 80 generated facts."""
 
+import gzip
 import json
 import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
 
 import rhkh_ext
+from python_tests.product.small import DATA, TINY
+from rhkh_ext.models import RHKH
 
 STORED = Path(__file__).with_name("stored")
 
@@ -32,7 +36,7 @@ def test_resumes_with_its_own_settings(stored, is_finished):
     after = rhkh_ext.load_run(stored)
     assert after.settings == before.settings.replace({"epochs": 3})
     assert after.history[:2] == before.history and len(after.history) == 3
-    assert json.loads((stored / "run.json").read_text())["version"] == 2
+    assert json.loads((stored / "run.json").read_text())["version"] == 3
 
 
 @pytest.mark.parametrize("stored", [STORED / "version-1"], indirect=True)
@@ -57,3 +61,26 @@ def test_a_study_resumes_on_its_own_terms(stored, tmp_path):
     assert result.config == {"model": "rhkh", **before.settings.to_json()}
     with pytest.raises(rhkh_ext.UserError, match="different averaging"):
         rhkh_ext.tune(before.data, out=tmp_path, resume=True, trials=2, averaging=0.5)
+
+
+def test_a_study_of_version_2_resumes_after_the_defaults_have_changed(tmp_path, monkeypatch):
+    pytest.importorskip("optuna")
+    source = STORED.with_name("stored_studies") / "version-2"
+    (tmp_path / "study.db").write_bytes(gzip.decompress((source / "study.db.gz").read_bytes()))
+    best = tomllib.loads((source / "best.toml").read_text())
+    monkeypatch.setitem(RHKH.presets, "default", {"learning_rate": 0.1, "averaging": 0.5})
+    result = rhkh_ext.tune("demo", out=tmp_path, resume=True, trials=2, epochs=1, dim=4)
+    assert result.config.items() >= best.items()
+    assert len(rhkh_ext.tune("demo", out=tmp_path, resume=True, trials=3).trials) == 3
+    settings = rhkh_ext.train("demo", config=source / "best.toml").settings
+    assert {"model": "rhkh", **settings.to_json()} == result.config
+
+
+def test_a_config_is_migrated_by_the_version_in_its_header(tmp_path):
+    def averaging(version):
+        (tmp_path / "best.toml").write_text(f"# rhkh_ext settings, format version {version}\n")
+        return rhkh_ext.train(DATA, config=tmp_path / "best.toml", **TINY).settings.averaging
+
+    assert (averaging(1), averaging(2)) == (0, 0.2)
+    with pytest.raises(rhkh_ext.UserError, match="format version 99"):
+        averaging(99)

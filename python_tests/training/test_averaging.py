@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from python_tests.product.small import DATA, TINY
+from python_tests.training.worlds import PLAIN
 from rhkh_ext import Settings
 from rhkh_ext.evaluation import Ranker, evaluate
 from rhkh_ext.models import RHKH
@@ -37,7 +38,9 @@ def test_with_no_share_it_is_the_last_weights(share):
 
 
 def test_the_average_is_validated_and_kept_and_does_not_steer_training(hardware):
-    plain, trainer = (Trainer(RHKH, DATA, Settings(**TINY, averaging=a), hardware) for a in (0, 1))
+    plain, trainer = (
+        Trainer(RHKH, DATA, Settings(**PLAIN | TINY | {"averaging": a}), hardware) for a in (0, 1)
+    )
     assert [r["loss"] for r in trainer.fit()] == [r["loss"] for r in plain.fit()]
     assert not torch.equal(trainer.average.weights["entities"], plain.model.entities)
     assert [r["valid_mrr"] for r in trainer.history] != [r["valid_mrr"] for r in plain.history]

@@ -160,7 +160,7 @@ def test_the_penalty_bounds_the_trace_norm_of_the_batchs_scores():
 
 
 def test_one_cycle_warms_up_then_falls_to_nothing():
-    settings = Settings(optimizer="adagrad", learning_rate=1)
+    settings = Settings(optimizer="adagrad", schedule="one-cycle", learning_rate=1, role_rate=1)
     rates = coefficients(settings, torch.arange(1, 1001), 1000)[:, 1, 0]
     assert rates.argmax() == 50
     assert rates.max() == pytest.approx(1, abs=1e-4)

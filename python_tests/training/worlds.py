@@ -9,6 +9,21 @@ from rhkh_ext.models import RHKH
 from rhkh_ext.settings import Settings
 from rhkh_ext.training import Trainer
 
+# Switches off RHKH's refinements, so that a test can switch on only the one that it is about.
+PLAIN = {
+    "start": "random",
+    "self_dropout": 0,
+    "dropout": 0.3,
+    "filters": 8,
+    "feature_dropout": 0.3,
+    "label_smoothing": 0.1,
+    "norm_penalty": 0,
+    "schedule": "one-cycle",
+    "entity_rate": 1,
+    "entity_momentum": 0.9,
+    "role_rate": 1,
+    "averaging": 0,
+}
 NO_DROPOUT = {"dropout": 0, "inner_dropout": 0, "feature_dropout": 0, "input_dropout": 0}
 
 
@@ -19,7 +34,7 @@ def small_world():
 
 def trainer(device="cpu", data=None, **changes):
     small = {"dim": 24, "filters": 2, "epochs": 2, "batch_size": 200, "precision": "float32"}
-    settings = Settings().replace(small | changes)
+    settings = Settings().replace(PLAIN | small | changes)
     return Trainer(RHKH, data or small_world(), settings, torch.device(device))
 
 

@@ -9,7 +9,6 @@ from typer import Argument, Option
 
 from rhkh_ext.data.options import EMPTY_CELLS, FORMATS, MIXED_ARITY, ReadOptions
 from rhkh_ext.errors import UserError
-from rhkh_ext.settings import Settings
 
 DATA_HELP = "A folder with train, valid and test files; one file; a benchmark's name; or demo."
 Data = Annotated[str, Argument(metavar="DATA", help=DATA_HELP)]
@@ -67,11 +66,17 @@ def pairs(option: str, given: list[str] | None, example: str) -> dict[str, Any]:
     return values
 
 
-def settings_of(changes: list[str] | None, **shortcuts: Any) -> dict[str, Any]:
-    """What `--set` gives, and the options that stand for one setting each."""
+def settings_of(
+    function: Callable[..., Any], changes: list[str] | None, **shortcuts: Any
+) -> dict[str, Any]:
+    """The keywords for `function` from `--set` and from the options that stand for one setting."""
     settings = pairs("--set", changes, "dim=100")
     settings |= {name: value for name, value in shortcuts.items() if value is not None}
-    Settings.checked(settings)  # a key such as `out` must not pass for an argument
+    for name in settings.keys() & {
+        *inspect.signature(function).parameters,
+        *ReadOptions.__annotations__,
+    }:
+        raise UserError(f"there is no setting {name!r}: --help lists the other options")
     return settings
 
 

@@ -40,7 +40,9 @@ def train(
     **reading: Any,
 ) -> None:
     """Train a model, keep its best epoch on valid, and rank test."""
-    settings = options.settings_of(changes, epochs=epochs, seed=seed, precision=precision)
+    settings = options.settings_of(
+        rhkh_ext.train, changes, epochs=epochs, seed=seed, precision=precision
+    )
     with progress_bar() as on_step:
         run = rhkh_ext.train(
             data,

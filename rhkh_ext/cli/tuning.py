@@ -46,7 +46,7 @@ def tune(
         config=config,
         device=device,
         backend=backend,
-        **options.settings_of(changes, epochs=epochs, seed=seed),
+        **options.settings_of(rhkh_ext.tune, changes, epochs=epochs, seed=seed),
         **reading,
     )
     if as_json:

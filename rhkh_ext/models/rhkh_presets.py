@@ -1,24 +1,9 @@
-"""RHKH's settings. All but the paper's were chosen on valid."""
+"""RHKH's changes to the default settings. All but the paper's were chosen on valid."""
 
 from typing import Any
 
-DEFAULT = {
-    "start": "distmult",
-    "self_dropout": 0.2,
-    "dropout": 0.2,
-    "filters": 2,
-    "feature_dropout": 0.1,
-    "label_smoothing": 0.05,
-    "norm_penalty": 0.04,
-    "learning_rate": 0.003,
-    "schedule": "constant",
-    "entity_rate": 3.0,
-    "entity_momentum": 0.0,
-    "role_rate": 5.0,
-    "averaging": 0.2,
-}
-
-# Two binary facts seldom repeat each other, so a model must be kept from reading off its answer.
+# Binary facts seldom overlap, so a model that sees its target facts in the graph only learns to
+# copy them.
 BINARY = {
     "self_dropout": 0.3,
     "dropout": 0.1,
@@ -71,7 +56,6 @@ PAPER = {
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "default": DEFAULT,
     "default/binary": BINARY,
     "best/FB-AUTO": {
         "self_dropout": 0.1,
@@ -102,7 +86,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "dropout": 0.0,
         "filters": 1,
         "feature_dropout": 0.0,
-        "negatives": 1,  # the batch's own entities are the rest
+        "negatives": 1,  # the batch's own entities also serve as negatives
         "norm_penalty": 0.08,
         "weight_decay": 0.07,
         "batch_size": 512,

@@ -27,9 +27,10 @@ from rhkh_ext.evidence.evidence import Evidence
 from rhkh_ext.models import Model
 from rhkh_ext.runs import files
 from rhkh_ext.runs.recipe import Recipe
+from rhkh_ext.runs.versions import VERSION, check_version
 from rhkh_ext.training.trainer import Record
 
-FORMAT, VERSION = "rhkh_ext run", 2  # version 1 is the same, with fewer settings and tensors
+FORMAT = "rhkh_ext run"
 MANIFEST, VOCABULARY, FACTS = "run.json", "vocabulary.json", "facts.safetensors"
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 METRICS, HISTORY, EVIDENCE = "metrics.json", "history.jsonl", "evidence.safetensors"
@@ -69,11 +70,7 @@ class RunFolder:
         manifest = files.read_json(path)
         if manifest.get("format") != FORMAT:
             raise UserError(f"{self.path} is not a run: another program wrote its {MANIFEST}")
-        if manifest.get("version") not in range(1, VERSION + 1):
-            raise UserError(
-                f"{self.path} has format version {manifest.get('version')}, and this rhkh_ext "
-                f"reads up to version {VERSION}: use the release that wrote it"
-            )
+        check_version(manifest.get("version"), self.path)
         with files.reading(path):
             kinds = {"id": str, "model": str, "preset": str, "settings": dict, "data": dict}
             for key, kind in kinds.items():

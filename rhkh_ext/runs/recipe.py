@@ -12,11 +12,11 @@ from typing import Any
 
 from rhkh_ext.errors import UserError
 from rhkh_ext.models import MODELS, Model, model_named
-from rhkh_ext.settings import Settings
+from rhkh_ext.runs.versions import config_version, stored_settings
+from rhkh_ext.settings import Settings, settings_class
 
 Config = str | os.PathLike[str] | Mapping[str, Any]
 _CUSTOM = "custom:"
-_SINCE_VERSION_2 = {"start", "self_dropout", "withhold", "norm_penalty", "role_rate", "averaging"}
 
 
 @dataclass(frozen=True)
@@ -36,16 +36,16 @@ class Recipe:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any], model: type[Model] | None) -> Recipe:
-        """A setting that `saved` lacks takes its default. A file never names code to import, so a
-        user's own class must be passed as `model`."""
+        """A file never names code to import, so a user's own class must be passed as `model`."""
         name = saved["model"]
         if model is None and name.startswith(_CUSTOM):
             own = name.removeprefix(_CUSTOM)
             raise UserError(f"its model is your own class: from Python, pass model={own}")
         if model is not None and name_of(model) != name:
             raise UserError(f"its model is {name}, not {name_of(model)}")
-        settings = Settings().replace(saved["settings"])
-        return cls(model or model_named(name), settings, saved["preset"], saved.get("warm_start"))
+        model = model or model_named(name)
+        settings = stored_settings(settings_class(model), saved["settings"])
+        return cls(model, settings, saved["preset"], saved.get("warm_start"))
 
 
 def name_of(model: type[Model]) -> str:
@@ -61,22 +61,16 @@ def model_class(model: str | type[Model]) -> type[Model]:
     return model
 
 
-def migrated(saved: Mapping[str, Any]) -> dict[str, Any]:
-    """`saved` and, if it names every setting of format version 1, the later ones switched off."""
-    missing = {name: value for name, value in Settings().to_json().items() if name not in saved}
-    return {**saved, **missing} if missing.keys() == _SINCE_VERSION_2 else dict(saved)
-
-
-def read_config(config: Config | None) -> dict[str, Any]:
-    """The keys and values of a TOML or JSON file."""
+def read_config(config: Config | None) -> tuple[dict[str, Any], int | None]:
+    """The values in a mapping or a TOML or JSON file, and their version if they are a full set."""
     if config is None or isinstance(config, Mapping):
-        return migrated(config or {})
+        return dict(config or {}), config_version(config or {})
     path = Path(config).expanduser()
     parse: Any = {".toml": tomllib.loads, ".json": json.loads}.get(path.suffix.lower())
     if parse is None:
         raise UserError(f"`config` takes a .toml or .json file, not {path}")
     try:
-        values = parse(path.read_text(encoding="utf-8-sig"))
+        values = parse(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -85,4 +79,4 @@ def read_config(config: Config | None) -> dict[str, Any]:
         raise UserError(f"{path} is not valid {path.suffix[1:].upper()}: {error}") from None
     if not isinstance(values, dict):
         raise UserError(f'{path} must hold names and values, such as {{"epochs": 10}}')
-    return migrated(values)
+    return values, config_version(values, text)

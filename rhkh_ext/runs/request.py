@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import logging
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from rhkh_ext.data import Dataset, ReadOptions
 from rhkh_ext.errors import UserError
 from rhkh_ext.models import Model
-from rhkh_ext.presets import choose_settings
+from rhkh_ext.presets import changed_settings, choose_settings, model_defaults, overridden
 from rhkh_ext.runs.folder import RunFolder
 from rhkh_ext.runs.loading import load_run
-from rhkh_ext.runs.recipe import Recipe, model_class
+from rhkh_ext.runs.recipe import Config, Recipe, model_class, read_config
 from rhkh_ext.runs.run import PathLike, Run
+from rhkh_ext.runs.versions import migrated
 from rhkh_ext.runs.warm_start import keep_splits_honest
-from rhkh_ext.settings import Settings
+from rhkh_ext.settings import settings_class
 
 log = logging.getLogger("rhkh_ext")
 
@@ -31,32 +33,52 @@ class Request:
         source: Any,
         model: str | type[Model] | None,
         preset: str | None,
-        changes: dict[str, Any],
-        warm_start: PathLike | Run | None,
+        config: Config | None,
+        keywords: Mapping[str, Any],
+        warm_start: PathLike | Run | None = None,
     ) -> None:
-        configured = changes.pop("model", None), changes.pop("preset", None)
+        values, self._config_version = read_config(config)
+        self._given = overridden(values, keywords)
+        configured = self._given.pop("model", None), self._given.pop("preset", None)
         model, self.preset = model or configured[0], preset or configured[1]
         self.source, self.model = source, None if model is None else model_class(model)
-        self.options: Any = {k: changes.pop(k) for k in ReadOptions.__annotations__ if k in changes}
-        self.changes = Settings.checked(changes)  # before the data, which may take long to read
         self.warm_start = warm_start
+        self.options: Any = {}  # the reader's
+        self.changes: dict[str, Any] = {}  # to the settings
+
+    def _check_for(self, model: type[Model]) -> None:
+        """Sorts what the user gave into `options` and `changes`, now that the model is known."""
+        kind, given = settings_class(model), self._given
+        if self._config_version is not None:
+            given = migrated(kind, given, self._config_version)
+        readers = ReadOptions.__annotations__.keys() - kind.fields().keys()
+        self.options = {k: v for k, v in given.items() if k in readers}
+        self.changes = kind.checked({k: v for k, v in given.items() if k not in readers})
 
     def fresh(self) -> tuple[Recipe, Dataset]:
         if self.source is None:
             raise UserError("give the data to train on: a file, a folder, a benchmark or demo")
         if self.warm_start is None:
             model, preset = self.model or model_class("rhkh"), self.preset or "default"
-            data = self._read(self.changes.get("seed", Settings.seed))
+            self._check_for(model)  # before the data, which may take long to read
+            data = self._read(self.changes.get("seed", settings_class(model).seed))
             return Recipe(model, choose_settings(model, data, preset, self.changes), preset), data
         if not isinstance(self.warm_start, Run):
             self.warm_start = load_run(self.warm_start, model=self.model, device="cpu")
         old = self.warm_start
-        data = self._read(self.changes.get("seed", old.settings.seed), old.data)
-        model, origin = self.model or old.recipe.model, os.fspath(old.path or "")
-        return self._changed(replace(old.recipe, model=model, warm_start=origin), data), data
+        model, settings = self.model or old.recipe.model, old.settings
+        self._check_for(model)
+        if model is not old.recipe.model:
+            kind = settings_class(model)
+            shared = {k: v for k, v in settings.to_json().items() if k in kind.fields()}
+            settings = kind(**shared | model_defaults(model))
+        data = self._read(self.changes.get("seed", settings.seed), old.data)
+        recipe = Recipe(model, settings, old.recipe.preset, os.fspath(old.path or ""))
+        return self._changed(recipe, data), data
 
     def resumed(self, folder: RunFolder) -> tuple[Recipe, Dataset]:
         before, data = folder.recipe(self.model), folder.data()
+        self._check_for(before.model)
         recipe = self._changed(before, data)
         old, new = before.settings.to_json(), recipe.settings.to_json()
         for name in (name for name in old if old[name] != new[name] and folder.has_model):
@@ -85,7 +107,7 @@ class Request:
 
     def _changed(self, recipe: Recipe, data: Dataset) -> Recipe:
         if self.preset in (None, recipe.preset):
-            return replace(recipe, settings=recipe.settings.replace(self.changes))
+            return replace(recipe, settings=changed_settings(recipe.settings, self.changes, data))
         settings = choose_settings(recipe.model, data, self.preset, self.changes)
         return replace(recipe, settings=settings, preset=self.preset)
 

@@ -20,7 +20,7 @@ from rhkh_ext.runs import files
 from rhkh_ext.runs.folder import CHECKPOINT, MANIFEST, WEIGHTS, RunFolder
 from rhkh_ext.runs.journal import Journal, tensorboard_writer
 from rhkh_ext.runs.loading import load_run
-from rhkh_ext.runs.recipe import Config, Recipe, name_of, read_config
+from rhkh_ext.runs.recipe import Config, Recipe, name_of
 from rhkh_ext.runs.request import Request
 from rhkh_ext.runs.run import PathLike, Run
 from rhkh_ext.runs.warm_start import copy_weights
@@ -55,7 +55,7 @@ def train(
     `callback` gets each epoch's record and may return True to stop. `on_step` gets the number of
     steps done and planned. Under `torchrun` every process makes this call, and they share the work.
     """
-    request = Request(data, model, preset, read_config(config) | settings, warm_start)
+    request = Request(data, model, preset, config, settings, warm_start)
     if resume and overwrite:
         raise UserError("pass `resume=True` or `overwrite=True`, not both")
     if out is None and (resume or tensorboard is True):

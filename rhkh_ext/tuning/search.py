@@ -18,27 +18,30 @@ from rhkh_ext.errors import UserError
 from rhkh_ext.hardware import choose_device, on_backend
 from rhkh_ext.models import MODELS, Model
 from rhkh_ext.prediction import check_count
+from rhkh_ext.presets import changed_settings, overridden
 from rhkh_ext.runs import files
 from rhkh_ext.runs.folder import RunFolder
-from rhkh_ext.runs.recipe import Config, Recipe, name_of, read_config
+from rhkh_ext.runs.recipe import Config, Recipe, name_of
 from rhkh_ext.runs.request import Request
 from rhkh_ext.runs.run import PathLike
+from rhkh_ext.runs.versions import CONFIG_HEADER, VERSION
+from rhkh_ext.settings import Settings, settings_class
 from rhkh_ext.training import Trainer
 from rhkh_ext.tuning.space import Values, checked_space, default_space, holds, suggest
-from rhkh_ext.tuning.storage import BEST, check_terms, import_optuna, older_start, open_study
+from rhkh_ext.tuning.storage import BEST, Terms, different, import_optuna, open_study
 
 log = logging.getLogger("rhkh_ext")
 
 DEFAULT_TRIALS = 30
-RANDOM_TRIALS = 6  # before the sampler learns from results
-UNPRUNED_TRIALS = 3  # before their median says anything
+RANDOM_TRIALS = 6  # the sampler learns from results only after this many
+UNPRUNED_TRIALS = 3  # pruning compares with a median, which needs this many
 
 
 class Tuning(NamedTuple):
     config: dict[str, Any]  # the model and every setting, for `train(config=)`
     valid_mrr: float
     trials: list[dict[str, Any]]  # each has `settings`, `valid_mrr` and `pruned`
-    path: Path | None  # of the config as a file
+    path: Path | None  # the file that holds `config`
 
 
 class _OutOfTime(Exception):
@@ -77,26 +80,23 @@ def tune(
     import_optuna()
     folder, place = None if out is None else RunFolder(out).path, choose_device(device)
 
-    request = Request(data, model, preset, read_config(config) | settings, None)
-    space = checked_space(search or {}, settings)
+    request = Request(data, model, preset, config, settings)
+    searched = checked_space(settings_class(request.model), search or {}, settings)
     recipe, dataset = request.fresh()
-    space = space or default_space(recipe, request.changes)
-    if not space:
-        raise UserError("every usual setting is fixed: name one to search with `search`")
     if not len(dataset.valid):
         raise UserError("tuning needs valid facts: add a valid file, or more facts to split")
+    terms = Terms(dataset.fingerprint, recipe, searched or default_space(recipe, request.changes))
+    if not terms.space:
+        raise UserError("every usual setting is fixed: name one to search with `search`")
     with on_backend(backend), open_study(folder, resume) as study:
-        if older := older_start(study):
-            recipe = dataclasses.replace(recipe, settings=older[0].replace(request.changes))
-            space = space if search else older[1]
-        terms = {
-            "data set": dataset.fingerprint,
-            "model": name_of(recipe.model),
-            "search space": {name: repr(values) for name, values in space.items()},
-        }
-        check_terms(study, terms | recipe.settings.to_json())
+        if folder and (stored := Terms.stored(study, recipe, folder)):
+            terms = _resumed(stored, dataset, request, searched)
+        else:
+            terms.store(study)
         dataset = dataclasses.replace(dataset, test=dataset.test[:0])
-        searcher = _Searcher(study, recipe, dataset, space, place, deadline, folder)
+        searcher = _Searcher(
+            study, terms.recipe, request.changes, dataset, terms.space, place, deadline, folder
+        )
         try:
             while len(searcher.finished) < wanted:
                 searcher.run_trial()
@@ -107,10 +107,29 @@ def tune(
         return result
 
 
+def _resumed(stored: Terms, data: Dataset, request: Request, searched: dict[str, Values]) -> Terms:
+    """A study keeps the settings that it began with, whatever today's defaults are."""
+    before = stored.recipe.settings.to_json() | {
+        "data set": stored.fingerprint,
+        "preset": stored.recipe.preset,
+        "search space": stored.space,
+    }
+    asked = {
+        "data set": data.fingerprint,
+        "preset": request.preset,
+        "search space": searched or None,
+    }
+    for name, value in (asked | request.changes).items():
+        if value is not None and value != before[name]:
+            raise different(name)
+    return stored
+
+
 @dataclasses.dataclass
 class _Searcher:
     study: Any
     recipe: Recipe
+    fixed: dict[str, Any]  # the settings that the user gave
     data: Dataset
     space: dict[str, Values]
     device: torch.device
@@ -119,14 +138,14 @@ class _Searcher:
 
     @property
     def finished(self) -> list[Any]:
-        """The trials that ran to their end or were pruned, as against interrupted."""
+        """The trials that ran to their end or were pruned. Interrupted ones do not count."""
         states = import_optuna().trial.TrialState
         return self.study.get_trials(deepcopy=False, states=[states.COMPLETE, states.PRUNED])
 
     def run_trial(self) -> None:
         self._check_time()
         optuna, base, done = import_optuna(), self.recipe.settings, len(self.finished)
-        # Seeded by the trial's number, so that a resumed study goes as an unbroken one.
+        # Seeding by the trial's number makes a resumed study repeat an unbroken one.
         self.study.sampler = optuna.samplers.TPESampler(
             seed=(base.seed + done) % 2**32, n_startup_trials=RANDOM_TRIALS
         )
@@ -160,18 +179,22 @@ class _Searcher:
         whole = (trial for trial in trials if not trial["pruned"])
         if (best := max(whole, key=lambda trial: trial["valid_mrr"], default=None)) is None:
             return None
-        config = self.recipe.settings.replace(best["settings"]).to_json()
+        config = self._settings_with(best["settings"]).to_json()
         if (name := name_of(self.recipe.model)) in MODELS:
             config = {"model": name, **config}
         path = self.folder and self.folder / BEST
         if path:
-            lines = (f"{key} = {json.dumps(value)}\n" for key, value in config.items())
-            files.write_text(path, f"# valid MRR {best['valid_mrr']:.4f}\n{''.join(lines)}")
+            lines = [f"{CONFIG_HEADER}{VERSION}", f"# valid MRR {best['valid_mrr']:.4f}"]
+            lines += [f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in config.items()]
+            files.write_text(path, "\n".join(lines) + "\n")
         return Tuning(config, best["valid_mrr"], trials, path)
+
+    def _settings_with(self, searched: dict[str, Any]) -> Settings:
+        return changed_settings(self.recipe.settings, overridden(self.fixed, searched), self.data)
 
     def _train(self, trial: Any, changes: dict[str, Any]) -> float | None:
         """The best validation MRR, or None if the trial is pruned."""
-        settings = self.recipe.settings.replace(changes)
+        settings = self._settings_with(changes)
         trainer = Trainer(self.recipe.model, self.data, settings, self.device)
         for record in trainer.fit(self._check_time):
             if "valid_mrr" in record:

@@ -13,12 +13,12 @@ from rhkh_ext.settings import Settings
 # A list holds choices. A tuple is (low, high) or (low, high, "log"). Text is "A,B,C" or "LOW:HIGH".
 Values = list[Any] | tuple[Any, ...]
 
-# These decide the split, which valid facts are ranked, or nothing that a trial does.
+# The first two decide which facts are ranked, so trials would not compare. No trial fits evidence.
 _NOT_SEARCHABLE = ("seed", "valid_facts", "evidence")
 
 
 def default_space(recipe: Recipe, fixed: Collection[str]) -> dict[str, Values]:
-    """What moves this model's accuracy most, around the recipe's values, less what is `fixed`."""
+    """Ranges around the recipe's values for the settings that matter most and are not `fixed`."""
     base = recipe.settings
     rate = base.learning_rate or Settings.learning_rate
     space: dict[str, Values] = {
@@ -39,19 +39,21 @@ def default_space(recipe: Recipe, fixed: Collection[str]) -> dict[str, Values]:
     return {name: values for name, values in space.items() if name not in fixed}
 
 
-def checked_space(search: Mapping[str, Any], fixed: Collection[str]) -> dict[str, Values]:
+def checked_space(
+    kind: type[Settings], search: Mapping[str, Any], fixed: Collection[str]
+) -> dict[str, Values]:
     for name in search:
         if name in fixed:
             raise UserError(f"{name} is both set and searched: leave one out")
         if name in _NOT_SEARCHABLE:
             raise UserError(f"{name} cannot be searched: give it one value")
-    return {name: _checked(name, values) for name, values in search.items()}
+    return {name: _checked(kind, name, values) for name, values in search.items()}
 
 
-def _checked(name: str, values: Any) -> Values:
+def _checked(kind: type[Settings], name: str, values: Any) -> Values:
     def typed(value: Any) -> Any:
         value = value.strip() if isinstance(value, str) else value
-        return Settings.checked({name: value})[name]
+        return kind.checked({name: value})[name]
 
     if isinstance(values, str):
         values = tuple(values.split(":")) if ":" in values else values.split(",")

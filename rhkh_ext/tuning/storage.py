@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import ast
-import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rhkh_ext.errors import UserError
+from rhkh_ext.runs import files
 from rhkh_ext.runs.folder import RunFolder
-from rhkh_ext.runs.recipe import migrated
-from rhkh_ext.settings import Settings
+from rhkh_ext.runs.recipe import Recipe, name_of
+from rhkh_ext.runs.versions import VERSION, check_version, stored_settings
+from rhkh_ext.tuning.space import Values
 
 STUDY, BEST = "study.db", "best.toml"
 
@@ -62,23 +64,47 @@ def _check_free(folder: Path, resume: bool) -> None:
         raise UserError(f"{folder / BEST} would be lost: choose another folder")
 
 
-def older_start(study: Any) -> tuple[Settings, dict[str, Any]] | None:
-    """The settings and search space of a study of format version 1, whose defaults were others."""
-    stored = study.user_attrs.get("terms", {})
-    if (terms := migrated(stored)) == stored:
-        return None
-    space = {name: ast.literal_eval(text) for name, text in terms["search space"].items()}
-    return Settings().replace({name: terms[name] for name in Settings().to_json()}), space
+@dataclass(frozen=True)
+class Terms:
+    """What all trials of a study share. It must not change, or they would not be comparable."""
+
+    fingerprint: str
+    recipe: Recipe
+    space: dict[str, Values]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "data set": self.fingerprint,
+            "model": name_of(self.recipe.model),
+            "search space": {name: repr(values) for name, values in self.space.items()},
+            **self.recipe.settings.to_json(),
+        }
+
+    def store(self, study: Any) -> None:
+        study.set_user_attr("version", VERSION)
+        study.set_user_attr("preset", self.recipe.preset)
+        study.set_user_attr("terms", self.to_json())
+
+    @classmethod
+    def stored(cls, study: Any, asked: Recipe, folder: Path) -> Terms | None:
+        """The terms of a study that has begun. `asked` supplies the model's class."""
+        if "terms" not in (notes := study.user_attrs):
+            return None
+        check_version(notes.get("version", 2), folder)  # versions 1 and 2 did not record theirs
+        with files.reading(folder / STUDY):
+            saved = dict(notes["terms"])
+            fingerprint, model = saved.pop("data set"), saved.pop("model")
+            space = {k: ast.literal_eval(text) for k, text in saved.pop("search space").items()}
+        if model != name_of(asked.model):
+            raise different("model")
+        settings = stored_settings(type(asked.settings), saved)
+        return cls(
+            fingerprint, Recipe(asked.model, settings, notes.get("preset", asked.preset)), space
+        )
 
 
-def check_terms(study: Any, terms: dict[str, Any]) -> None:
-    """`terms` is whatever makes trials comparable, and must not change on resuming."""
-    terms = json.loads(json.dumps(terms))
-    if "terms" not in study.user_attrs:
-        study.set_user_attr("terms", terms)
-    for name, before in migrated(study.user_attrs["terms"]).items():
-        if terms.get(name) != before:
-            raise UserError(
-                f"the study was started with a different {name}: "
-                "repeat its arguments to resume it, or choose another folder"
-            )
+def different(term: str) -> UserError:
+    return UserError(
+        f"the study was started with a different {term}: "
+        "repeat its arguments to resume it, or choose another folder"
+    )
