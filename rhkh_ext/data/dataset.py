@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from rhkh_ext.data.catalogue import BENCHMARKS
 from rhkh_ext.data.facts import Facts, Ids, offsets_of
-from rhkh_ext.data.hashing import fact_hashes, first_occurrences
+from rhkh_ext.data.hashing import absent_from, fact_hashes, first_occurrences
 from rhkh_ext.data.vocabulary import Vocabulary
 
 SPLITS = ("train", "valid", "test")
@@ -27,6 +29,9 @@ class Dataset:
     read_options: dict[str, Any] = field(default_factory=dict)  # `like` of `read_facts`
     duplicates: dict[str, int] = field(default_factory=dict)  # repeated rows dropped, by source
     overlap: dict[str, int] = field(default_factory=dict)  # facts in two sources, as `train_test`
+
+    # Facts that are given at test time and never trained on, as in inductive benchmarks.
+    aux: Facts = field(default_factory=Facts.empty)
 
     def __repr__(self) -> str:
         counts = " / ".join(f"{len(facts):,}" for facts in self.splits.values())
@@ -51,6 +56,21 @@ class Dataset:
     def arities(self) -> list[int]:
         return self.vocabulary.arities
 
+    def with_facts(
+        self, change: Callable[[Facts], Facts], vocabulary: Vocabulary | None = None
+    ) -> Dataset:
+        """A copy in which `change` has been applied to each split and to `aux`."""
+        train, valid, test, aux = map(change, (*self.splits.values(), self.aux))
+        vocabulary = vocabulary or self.vocabulary
+        return replace(self, vocabulary=vocabulary, train=train, valid=valid, test=test, aux=aux)
+
+    def count_overlap(self) -> dict[str, int]:
+        """How many facts each pair of splits shares."""
+        return {
+            f"{a}_{b}": len(later) - len(absent_from(earlier, later))
+            for (a, earlier), (b, later) in combinations(self.splits.items(), 2)
+        }
+
     def split_of(self, facts: Facts) -> Ids:
         """The index in `SPLITS` of the first split that has each fact, or one past the last."""
         splits = list(self.splits.values())
@@ -67,6 +87,8 @@ class Dataset:
             "\0".join(self.vocabulary.relations).encode(),
             *(np.sort(fact_hashes(f)).astype("<u8").tobytes() for f in self.splits.values()),
         ]
+        if len(self.aux):
+            parts.append(np.sort(fact_hashes(self.aux)).astype("<u8").tobytes())
         for part in parts:
             digest.update(len(part).to_bytes(8, "little"))
             digest.update(part)

@@ -37,6 +37,11 @@ class Facts:
     explicit_roles: Ids | None = None  # (positions,); None if every fact has the roles 0, 1, ...
 
     @classmethod
+    def empty(cls) -> Facts:
+        nothing = np.empty(0, dtype=np.int64)
+        return cls(nothing, offsets_of(nothing), nothing)
+
+    @classmethod
     def from_padded(cls, rows: ArrayLike) -> Facts:
         """From rows `(relation, e_1, ...)` padded with -1."""
         table = np.asarray(rows)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import re
 import sys
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from heapq import nsmallest
 
 import numpy as np
@@ -16,6 +18,8 @@ BLANKS = (
     "\0 \t\n\v\f\r\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff"
     "\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u200b"
 )
+ISO_DATE = r"\d{4}-(0[1-9]|1[0-2])(-[0-3]\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?)?"
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
 _TYPEWRITER = str.maketrans("‘’“”–—", "''\"\"--")
 _EXACT_FLOATS = 2**53
 _SHORTLIST = 500
@@ -49,6 +53,19 @@ def to_name(value: object) -> str:
     return str(value).removesuffix(" 00:00:00") if isinstance(value, datetime) else str(value)
 
 
+def to_number(name: str) -> float:
+    """The value of a number, the days from 1970 to an ISO date, or else NaN."""
+    if _NUMBER.fullmatch(name):
+        return float(name)
+    if not re.fullmatch(ISO_DATE, name):
+        return np.nan
+    try:
+        time = datetime.fromisoformat(name if len(name) > len("2024-01") else name + "-01")
+    except ValueError:
+        return np.nan
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp() / 86_400
+
+
 def look(name: str) -> str:
     """What is left of a name for a reader who overlooks case and typography."""
     return unicodedata.normalize("NFKC", name).casefold().translate(_TYPEWRITER)
@@ -57,6 +74,16 @@ def look(name: str) -> str:
 def column_key(name: str) -> str:
     """A column's name without its case, and with one spelling of the gaps between words."""
     return "_".join(name.casefold().replace("-", " ").split())
+
+
+def unique_keys(columns: Sequence[str]) -> list[tuple[str, int]]:
+    """Each column's key, with the number of columns before it that have the same key."""
+    seen: Counter[str] = Counter()
+    keys = []
+    for key in map(column_key, columns):
+        keys.append((key, seen[key]))
+        seen[key] += 1
+    return keys
 
 
 def show(name: str) -> str:

@@ -7,7 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from rhkh_ext.data.names import normalise, to_name, unknown
+import numpy as np
+from numpy.typing import NDArray
+
+from rhkh_ext.data.names import normalise, to_name, to_number, unknown
+from rhkh_ext.data.qualifiers import MAIN_COLUMNS
 from rhkh_ext.errors import UserError
 
 _ITEM_TYPES: dict[str, set[type]] = {
@@ -16,7 +20,7 @@ _ITEM_TYPES: dict[str, set[type]] = {
     "arities": {int},
     "columns": {list, type(None)},
 }
-_NAME_LISTS = ("qualifiers", "symmetric", "separate")  # saved only if they are not empty
+_NAME_LISTS = ("qualifiers", "symmetric", "separate", "ordered")  # saved only if they are not empty
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Vocabulary:
     is in `qualifiers` shares a vector with that qualifier in every other relation. A query may use
     a qualifier that is not among its relation's columns: qualifier `q` then has the role
     `arity + q`.
+
+    An entity of a `separate` column is named after it, as in `user=1`. `cells` has the plain text.
     """
 
     entities: list[str] = field(repr=False)
@@ -37,6 +43,7 @@ class Vocabulary:
     qualifiers: list[str] = field(default_factory=list, repr=False)
     symmetric: list[str] = field(default_factory=list, repr=False)  # column names
     separate: list[str] = field(default_factory=list, repr=False)  # column names
+    ordered: list[str] = field(default_factory=list, repr=False)  # column names
 
     def __repr__(self) -> str:
         return f"Vocabulary({len(self.entities):,} entities, {len(self.relations):,} relations)"
@@ -48,6 +55,49 @@ class Vocabulary:
     @cached_property
     def relation_ids(self) -> dict[str, int]:
         return dict(zip(self.relations, range(len(self.relations)), strict=True))
+
+    @cached_property
+    def cells(self) -> list[str]:
+        """Each entity as the user's files write it: `1`, not `user=1`."""
+        names = self.entities
+        for prefix in {self.prefix(column) for column in self.separate}:
+            pairs = zip(self.entities, names, strict=True)
+            names = [name[len(prefix) :] if name.startswith(prefix) else c for name, c in pairs]
+        return names
+
+    def prefix(self, column: str | None) -> str:
+        """What the names of this column's entities start with. It is empty unless separate."""
+        if column not in self.separate:
+            return ""
+        return f"{self.symmetric[0] if column in self.symmetric else column}="
+
+    def role_prefix(self, relation: int, role: int) -> str:
+        columns = self.columns[relation] or []
+        return self.prefix(columns[role]) if role < len(columns) else ""
+
+    def takes_qualifiers(self, relation: int) -> bool:
+        """Whether the relation is a predicate, with a subject, an object and any qualifiers."""
+        columns = self.columns[relation] or []
+        if not self.qualifiers or columns[:2] != MAIN_COLUMNS or self._is_spelt_out(relation):
+            return False
+        return set(columns[2:]) <= set(self.qualifiers)
+
+    def _is_spelt_out(self, relation: int) -> bool:
+        """Runs of format 2 have a relation with fixed roles for each mix, such as `P1+P7`."""
+        extra = (self.columns[relation] or [])[2:]
+        return bool(extra) and self.relations[relation].endswith("+" + "+".join(extra))
+
+    def entity_values(self) -> NDArray[np.float64]:
+        """Each entity's numeric value, or NaN. An ISO date's value is its days since 1970."""
+        return np.array([to_number(cell) for cell in self.cells], dtype=np.float64)
+
+    def slot_ordered(self) -> list[bool]:
+        """For each column of each relation, whether near values in it are alike."""
+        return [
+            bool(columns and columns[place] in self.ordered)
+            for arity, columns in zip(self.arities, self.columns, strict=True)
+            for place in range(arity)
+        ]
 
     def column_roles(self, relation: int) -> list[int]:
         """The role of each of the relation's columns."""
@@ -73,8 +123,11 @@ class Vocabulary:
             for place in range(arity)
         ]
 
-    def entity_id(self, name: str) -> int:
+    def entity_id(self, name: str, prefix: str = "") -> int:
+        """`prefix` is that of the column which the name stands in."""
         name = normalise(to_name(name))
+        if prefix and (prefix + name in self.entity_ids or not name.startswith(prefix)):
+            name = prefix + name
         # The reader sorts names, so a few look-ups need not wait for a dictionary of millions.
         index = bisect_left(self.entities, name)
         if self.entities[index : index + 1] == [name]:

@@ -16,7 +16,7 @@ import pyarrow as pa
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.data.names import column_key, show
 from rhkh_ext.data.paths import open_text, suffix_of
-from rhkh_ext.data.qualifiers import unqualified
+from rhkh_ext.data.qualifiers import numbered_qualifiers, unqualified
 from rhkh_ext.data.spreadsheets import RowWriter
 from rhkh_ext.data.tables import ID_HEADERS
 from rhkh_ext.data.vocabulary import Vocabulary
@@ -86,7 +86,10 @@ def _triples(named: Named, vocabulary: Vocabulary) -> Iterator[list[str]]:
 
 
 def _qualifiers(named: Named, vocabulary: Vocabulary) -> Iterator[list[str]]:
-    parts = list(map(unqualified, vocabulary.relations, vocabulary.arities))
+    parts = []
+    for name, arity in zip(vocabulary.relations, vocabulary.arities, strict=True):
+        predicate, qualifiers = unqualified(name, arity)
+        parts.append((predicate, qualifiers or numbered_qualifiers(name, arity - 2)))
     for relation, (subject, target, *values) in named:
         predicate, qualifiers = parts[relation]
         pairs = zip(qualifiers, values, strict=True)
