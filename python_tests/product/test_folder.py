@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import pickle
@@ -22,6 +23,7 @@ from python_tests.product.small import (
     same_weights,
 )
 from rhkh_ext import Settings, UserError, load_run, train
+from rhkh_ext.runs import files
 from rhkh_ext.runs.folder import FILES, RunFolder
 
 
@@ -255,3 +257,50 @@ def test_another_runs_weights_are_noticed(copy, tmp_path):
     shutil.copy(other.path / "weights.safetensors", copy)
     with pytest.raises(UserError, match="another run wrote it"):
         load_run(copy)
+
+
+def damaged_copies(value):
+    """Copies of a JSON value, each with one key missing or one item of another type."""
+    for key, item in value.items() if isinstance(value, dict) else ():
+        yield {k: v for k, v in value.items() if k != key}
+        for other in ["x" if not isinstance(item, str) else 5, *damaged_copies(item)]:
+            yield value | {key: other}
+
+
+@pytest.mark.parametrize("name", ["run.json", "metrics.json", "history.jsonl"])
+def test_a_damaged_key_gives_a_message_or_does_no_harm(tmp_path, name):
+    rows = [["r", f"a{i % 9}", f"b{i % 11}"] for i in range(90)]
+    run = train(rows, out=tmp_path, evidence="on", **TINY | {"epochs": 1})
+    refused = 0
+    for damaged in damaged_copies(json.loads((tmp_path / name).read_text())):
+        (tmp_path / name).write_text(json.dumps(damaged))
+        try:
+            loaded = load_run(run.path)
+            loaded.report()
+            if name == "run.json":
+                loaded.evaluate(rows[:2], evidence=False)
+        except UserError:
+            refused += 1
+    assert refused > 5
+
+
+@pytest.mark.parametrize("moment", range(6))
+@pytest.mark.parametrize("stage", ["whole", "renamed"])
+def test_a_run_opens_while_another_takes_its_place(unbroken, copy, monkeypatch, moment, stage):
+    """The writer acts just after the reader has chosen where to look for one of the files."""
+    new, home = train(DATA, seed=1, evidence="on", **TINY | {"epochs": 1}), RunFolder(copy)
+    new.save(home.successor.path)
+    if stage == "renamed":
+        home.successor.path.rename(copy / ".rhkh-ready")
+    reads, honest = itertools.count(), files.reading
+
+    def reading(path):
+        if next(reads) == 3 * moment:
+            home.take_over() if stage == "whole" else home._move_up()
+        return honest(path)
+
+    monkeypatch.setattr(files, "reading", reading)
+    found = load_run(copy)
+    assert next(reads) > 3 * moment
+    expected = new if found.settings.seed else unbroken
+    assert same_weights(found, expected) and found.metrics == expected.metrics

@@ -16,6 +16,7 @@ from rhkh_ext.data.loading import carve, complete, read_dataset
 from rhkh_ext.data.options import TARGETS, Notes, ReadOptions, check_choice
 from rhkh_ext.data.splitting import HELD_OUT_SHARE, unseen_in_train
 from rhkh_ext.errors import UserError
+from rhkh_ext.outputs import replacing
 
 _BINARISERS = {"reified": reify, "clique": star_to_clique}
 
@@ -101,7 +102,7 @@ def _write(data: Dataset, out: Path, to: str, overwrite: bool, one_file: bool) -
 
     if to in _BINARISERS:
         data = _BINARISERS[to](data)
-    with paths.replacing(list(files.values())) as drafts:
+    with replacing(list(files.values())) as drafts:
         for name, draft in zip(files, drafts, strict=True):
             writing.write_facts(draft, data.splits[name], data.vocabulary, format)
     labels = {name: "all" if one_file else name for name in files}

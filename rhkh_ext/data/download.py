@@ -12,8 +12,8 @@ from typing import IO
 
 from rhkh_ext.data.catalogue import Benchmark
 from rhkh_ext.data.options import log
-from rhkh_ext.data.paths import replacing
 from rhkh_ext.errors import UserError
+from rhkh_ext.outputs import replacing
 
 FILES = ("train.txt", "valid.txt", "test.txt")
 MAX_BYTES = 1 << 27  # the largest published file is a fifth of this

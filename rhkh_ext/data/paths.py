@@ -1,4 +1,4 @@
-"""Finding, opening and replacing data files."""
+"""Finding and opening data files."""
 
 from __future__ import annotations
 
@@ -6,9 +6,6 @@ import bz2
 import gzip
 import lzma
 import re
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -80,18 +77,3 @@ def find_splits(folder: Path) -> dict[str, Path]:
         f"{folder} has no train file such as train.txt or train.csv{holds}. Give a folder with "
         "one, or a single file"
     )
-
-
-@contextmanager
-def replacing(paths: Sequence[Path]) -> Iterator[list[Path]]:
-    """Drafts to write in place of files of one folder. They take over once all are complete."""
-    folder = paths[0].parent
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
-            drafts = [Path(scratch, path.name) for path in paths]
-            yield drafts
-            for draft, path in zip(drafts, paths, strict=True):
-                draft.replace(path)
-    except OSError as error:
-        raise UserError(f"cannot write to {folder}: {error.strerror or error}") from None

@@ -1,10 +1,8 @@
-"""The two kinds of file in a run, JSON and safetensors: written whole, and checked when read."""
+"""Writes a run's JSON and safetensors files atomically, and checks them on reading."""
 
 from __future__ import annotations
 
 import json
-import os
-import shutil
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,24 +14,15 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from rhkh_ext.errors import UserError
+from rhkh_ext.outputs import replacing
 
 Arrays = dict[str, np.ndarray]
-DRAFTS = ".rhkh-drafts"
-_LABEL = "rhkh_ext"  # one metadata entry: several would be written in no fixed order
-
-
-@contextmanager
-def writing_to(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, SafetensorError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise UserError(f"cannot write {path}: {cause}") from None
+_LABEL = "rhkh_ext"  # the only metadata key, since safetensors writes several in no fixed order
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Whatever is wrong with the file becomes a message that names it."""
+    """Turns any failure to read or understand the file into a message that names it."""
     try:
         yield
     except FileNotFoundError:
@@ -47,31 +36,8 @@ def reading(path: Path) -> Iterator[None]:
         ) from None
 
 
-def sync(path: Path) -> None:
-    """Returns when the file, or the folder's list of files, is on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def _draft_of(path: Path) -> Iterator[Path]:
-    # The folder's name is fixed, so that the next write clears whatever a killed process left.
-    draft = path.parent / DRAFTS / path.name
-    with writing_to(path):
-        try:
-            draft.parent.mkdir(exist_ok=True)
-            yield draft
-            sync(draft)
-            draft.replace(path)
-        finally:
-            shutil.rmtree(draft.parent, ignore_errors=True)
-
-
 def write_text(path: Path, text: str) -> None:
-    with _draft_of(path) as draft:
+    with replacing([path]) as (draft,):
         draft.write_bytes(text.encode())
 
 
@@ -90,9 +56,14 @@ def read_json(path: Path) -> dict[str, Any]:
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], run_id: str, **notes: Any) -> None:
     arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     label = {"run": run_id, "crc32": _checksum(arrays, notes), "notes": notes}
-    with _draft_of(path) as draft:
-        save_file(dict(arrays), draft, {_LABEL: json.dumps(label)})
-        draft.chmod(draft.parent.stat().st_mode & 0o666)  # safetensors ignores the umask
+    with replacing([path]) as (draft,):
+        draft.touch()
+        mode = draft.stat().st_mode  # safetensors would ignore the umask
+        try:
+            save_file(dict(arrays), draft, {_LABEL: json.dumps(label)})
+        except SafetensorError as error:
+            raise OSError(error) from None
+        draft.chmod(mode)
 
 
 def read_arrays(path: Path, run_id: str) -> tuple[Arrays, dict[str, Any]]:

@@ -1,8 +1,8 @@
-"""A run's folder, which holds one whole run whenever the process dies. docs/runs.md has the format.
+"""Reads and writes a run's folder. docs/runs.md describes the format.
 
-A single file changes by a rename. A new run is put together in `_NEXT`, beside any old one.
-Renaming that to `_READY` is the moment when it takes over: readers look there first, so its files
-can then move up one by one.
+The folder holds one whole run, whenever the process is killed. A single file is replaced by a
+rename. A run that replaces another is built in the subfolder `_NEXT`, and takes over when that is
+renamed to `_READY`. Readers look in `_READY` first, so its files can then move up one at a time.
 """
 
 from __future__ import annotations
@@ -13,10 +13,10 @@ import json
 import os
 import shutil
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -25,7 +25,8 @@ from rhkh_ext.data import SPLITS, Dataset, Facts, Vocabulary
 from rhkh_ext.errors import UserError
 from rhkh_ext.evidence.evidence import Evidence
 from rhkh_ext.models import Model
-from rhkh_ext.runs import files
+from rhkh_ext.outputs import remove_drafts, sync, writing_to
+from rhkh_ext.runs import files, schemas
 from rhkh_ext.runs.recipe import Recipe
 from rhkh_ext.runs.versions import VERSION, check_version
 from rhkh_ext.training.trainer import Record
@@ -37,6 +38,8 @@ METRICS, HISTORY, EVIDENCE = "metrics.json", "history.jsonl", "evidence.safetens
 FILES = (MANIFEST, VOCABULARY, FACTS, WEIGHTS, CHECKPOINT, METRICS, HISTORY, EVIDENCE)
 _NEXT, _READY = ".rhkh-next", ".rhkh-ready"
 _PARTS = ("relations", "offsets", "entities")
+_MAX_READS = 20
+T = TypeVar("T")
 
 
 class RunFolder:
@@ -63,22 +66,46 @@ class RunFolder:
 
     # Reading
 
+    def consistently(self, read: Callable[[], T]) -> T:
+        """Calls `read`, and calls it again if another run was taking this one's place meanwhile.
+
+        Readers take no lock, so that they work in a read-only folder and never delay a training.
+        """
+        for _ in range(_MAX_READS):
+            before = self._takeover_state()
+            try:
+                result = read()
+            except UserError:
+                if self._takeover_state() == before:
+                    raise
+            else:
+                if self._takeover_state() == before:
+                    return result
+        raise UserError(f"{self.path} keeps being replaced by another process: try again later")
+
+    def _takeover_state(self) -> list[object]:
+        """A value that differs after each step of a takeover."""
+        state: list[object] = []
+        with suppress(OSError):
+            manifest = self.file(MANIFEST).stat()
+            state += [manifest.st_ino, manifest.st_mtime_ns]
+        with suppress(OSError):
+            state += sorted((self.path / _READY).iterdir())
+        return state
+
     def manifest(self) -> dict[str, Any]:
         if not self.has(MANIFEST):
-            raise UserError(f"{self.path} is not a run: {self._instead()}")
+            raise UserError(f"{self.path} is not a run: {self._why_no_run()}")
         path = self.file(MANIFEST)
         manifest = files.read_json(path)
         if manifest.get("format") != FORMAT:
             raise UserError(f"{self.path} is not a run: another program wrote its {MANIFEST}")
         check_version(manifest.get("version"), self.path)
         with files.reading(path):
-            kinds = {"id": str, "model": str, "preset": str, "settings": dict, "data": dict}
-            for key, kind in kinds.items():
-                if not isinstance(manifest[key], kind):
-                    raise ValueError(f"its {key!r} is no {kind.__name__}")
+            schemas.check_manifest(manifest)
         return manifest
 
-    def _instead(self) -> str:
+    def _why_no_run(self) -> str:
         try:
             next(self.path.iterdir(), None)
         except NotADirectoryError:
@@ -98,21 +125,22 @@ class RunFolder:
 
     def data(self) -> Dataset:
         manifest = self.manifest()
-        with files.reading(self.file(MANIFEST)):
-            about = manifest["data"]
-            checksum, notes = about["vocabulary_crc32"], list(about["notes"])
-            read_options = dict(about["read_options"])
+        about = manifest["data"]
         with files.reading(self.file(VOCABULARY)):
             names = json.loads(self.file(VOCABULARY).read_bytes())
-            if _checksum(names) != checksum:
+            if _checksum(names) != about["vocabulary_crc32"]:
                 raise ValueError("its checksum is wrong")
         arrays, _ = files.read_arrays(self.file(FACTS), manifest["id"])
         with files.reading(self.file(FACTS)):
             train, valid, test = (
-                Facts(*(arrays[f"{s}/{p}"] for p in _PARTS), arrays.get(f"{s}/roles"))  # type: ignore[call-arg,arg-type]
+                Facts(
+                    **{p: arrays[f"{s}/{p}"] for p in _PARTS},
+                    explicit_roles=arrays.get(f"{s}/roles"),
+                )
                 for s in SPLITS
             )
-        return Dataset(Vocabulary.from_json(names), train, valid, test, notes, read_options)
+        vocabulary = Vocabulary.from_json(names)
+        return Dataset(vocabulary, train, valid, test, about["notes"], about["read_options"])
 
     def tensors(self, name: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """The tensors of `WEIGHTS` or `CHECKPOINT`, and the notes that were written with them."""
@@ -122,23 +150,21 @@ class RunFolder:
     def history(self) -> list[Record]:
         with files.reading(self.file(HISTORY)):
             history = [json.loads(line) for line in self.file(HISTORY).read_bytes().splitlines()]
-            if not history or [r["epoch"] for r in history] != [*range(1, len(history) + 1)]:
-                raise ValueError("epochs are missing")
+            schemas.check_history(history)
             return history
 
     def metrics(self) -> dict[str, Any]:
         metrics = files.read_json(self.file(METRICS))
         with files.reading(self.file(METRICS)):
-            if not 1 <= metrics["best_epoch"] <= metrics["epochs"]:
-                raise ValueError("its best epoch is none of its epochs")
+            schemas.check_metrics(metrics)
         return metrics
 
     # Writing
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Makes the folder and keeps other writers out. If nothing gets written, it goes again."""
-        with files.writing_to(self.path):
+        """Makes the folder and keeps other writers out. A new folder that stays empty is removed."""
+        with writing_to(self.path):
             if self.path.exists() and not self.path.is_dir():
                 raise UserError(f"{self.path} is a file: a run needs a folder")
             made = [path for path in (self.path, *self.path.parents) if not path.exists()]
@@ -152,6 +178,8 @@ class RunFolder:
             except OSError:
                 pass  # a network file system that has no locks
             self._move_up()
+            for folder in self.path, self.successor.path:
+                remove_drafts(folder, FILES)
             yield
         finally:
             os.close(descriptor)
@@ -160,7 +188,7 @@ class RunFolder:
                     path.rmdir()
 
     def check_free(self, overwrite: bool, advice: str) -> None:
-        """Refuses to replace a model unasked, and another program's files at all."""
+        """Refuses to replace another program's files, or a model unless `overwrite` is set."""
         if (taken := list(filter(self.has, FILES))) and not self._is_ours():
             raise UserError(
                 f"{self.path / taken[0]} is not a run's file, and would be lost: "
@@ -186,14 +214,14 @@ class RunFolder:
                 "notes": data.notes,
             },
         }
-        # Ties the tensor files to this run. It is no random number, so that a seed repeats them.
+        # The id ties the tensor files to this run. It is a hash, so that a seed repeats the files.
         identity = json.dumps([manifest["model"], manifest["settings"], data.fingerprint])
         run_id = hashlib.sha256(identity.encode()).hexdigest()[:16]
         facts = {f"{s}/{p}": getattr(data.splits[s], p) for s in SPLITS for p in _PARTS}
         facts |= {
             f"{s}/roles": f.roles for s, f in data.splits.items() if f.explicit_roles is not None
         }
-        with files.writing_to(self.path):
+        with writing_to(self.path):
             (draft.path / MANIFEST).unlink(missing_ok=True)
             shutil.rmtree(draft.path, ignore_errors=True)
             draft.path.mkdir()
@@ -216,17 +244,17 @@ class RunFolder:
     def take_over(self) -> None:
         """Makes the successor this folder's run."""
         outdated = [name for name in FILES if not self.successor.has(name)]
-        with files.writing_to(self.path):
-            files.sync(self.successor.path)
+        with writing_to(self.path):
+            sync(self.successor.path)
             self.successor.path.rename(self.path / _READY)
-            files.sync(self.path)
+            sync(self.path)
             for name in outdated:
                 (self.path / name).unlink(missing_ok=True)
         self._move_up()
 
     def _move_up(self) -> None:
         ready = self.path / _READY
-        with files.writing_to(self.path):
+        with writing_to(self.path):
             if ready.exists():
                 for name in FILES:
                     if (ready / name).exists():
@@ -241,7 +269,7 @@ class RunFolder:
         files.write_text(self.path / HISTORY, "".join(json.dumps(r) + "\n" for r in history))
 
     def append_history(self, record: Record) -> None:
-        with files.writing_to(self.path / HISTORY), (self.path / HISTORY).open("a") as file:
+        with writing_to(self.path / HISTORY), (self.path / HISTORY).open("a") as file:
             file.write(json.dumps(record) + "\n")
 
     def finish(
@@ -260,5 +288,5 @@ class RunFolder:
 
 
 def _checksum(names: Any) -> int:
-    """Of the content, so that a change of line ends or indentation does no harm."""
+    """Hashes the parsed JSON, so that a change of line ends or indentation does no harm."""
     return zlib.crc32(json.dumps(names, sort_keys=True).encode())

@@ -12,14 +12,14 @@ from typing import Any
 
 from rhkh_ext.distributed import team
 from rhkh_ext.errors import UserError
-from rhkh_ext.runs import files
+from rhkh_ext.outputs import writing_to
 from rhkh_ext.runs.folder import CHECKPOINT, RunFolder
 from rhkh_ext.training import Trainer
 from rhkh_ext.training.trainer import Record
 
 log = logging.getLogger("rhkh_ext")
 
-CHECKPOINT_SHARE = 0.02  # of the time; an epoch is followed by a checkpoint if that allows it
+CHECKPOINT_SHARE = 0.02  # checkpoints are skipped where they would take more of the time
 
 
 class Journal:
@@ -48,7 +48,7 @@ class Journal:
                 if team().from_leader(callback is not None and callback(dict(record)) is True):
                     break
             except BaseException:
-                self._checkpoint()  # between epochs the state is whole
+                self._checkpoint()  # the state is consistent between epochs
                 raise
         self._checkpoint()
 
@@ -85,5 +85,5 @@ def tensorboard_writer(folder: bool | str | os.PathLike[str], trainer: Trainer) 
     except ImportError:
         raise UserError("`tensorboard` needs its package: pip install tensorboard") from None
     path = Path(folder).expanduser()
-    with files.writing_to(path):  # the purge hides epochs that are about to be trained again
+    with writing_to(path):  # the purge hides epochs that are about to be trained again
         return SummaryWriter(path, purge_step=len(trainer.history) + 1)

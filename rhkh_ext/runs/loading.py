@@ -33,7 +33,14 @@ def load_run(
     `model` is needed only for a run of your own `Model` subclass.
     """
     folder, place = RunFolder(path), choose_device(device)
-    recipe = folder.recipe(None if model is None else model_class(model))
+    kind = None if model is None else model_class(model)
+    return folder.consistently(lambda: _load(folder, kind, place, backend))
+
+
+def _load(
+    folder: RunFolder, model: type[Model] | None, place: torch.device, backend: str | None
+) -> Run:
+    recipe = folder.recipe(model)
     data = folder.data()
     if folder.has(WEIGHTS) or (folder.has(METRICS) and not folder.has(CHECKPOINT)):
         weights, notes = folder.tensors(source := WEIGHTS)
@@ -65,7 +72,7 @@ def load_run(
 
 
 def first_misfit(model: Model, weights: Mapping[str, Tensor]) -> str | None:
-    """A tensor that only one of them has, or whose shapes differ."""
+    """The name of a tensor that the model or `weights` lacks, or that has two shapes."""
     ours, theirs = (
         {(k, v.shape) for k, v in side.items()} for side in (model.state_dict(), weights)
     )
