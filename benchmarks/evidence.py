@@ -19,7 +19,7 @@ from rhkh_ext.evidence.overlaps import overlap_evidence
 from rhkh_ext.evidence.paths import path_evidence
 from rhkh_ext.evidence.peers import peer_evidence
 from rhkh_ext.evidence.weights import fit_weights
-from rhkh_ext.graph.fact_index import Queries
+from rhkh_ext.graph.queries import Queries
 
 
 def on_references(job: Job) -> None:
@@ -31,11 +31,11 @@ def measure(run: rhkh_ext.Run) -> Iterator[dict[str, Any]]:
     valid = run.data.valid
     valid = valid[np.random.default_rng(0).permutation(len(valid))[: run.settings.valid_facts]]
     start = time.perf_counter()
-    evidence = fit_weights(run.model.graph)
+    evidence = fit_weights(run.graph)
     seconds, evidence.betas = time.perf_counter() - start, Betas(1.0, 1.0, 1.0)
     margins = run.ranker().margins(valid, run.known, evidence)
 
-    questions = Queries.of(rhkh_ext.Batch.of(valid, run.model.graph)).pick(slice(256))
+    questions = Queries.of(valid, run.graph).pick(slice(256))
     walks: dict[str, Job] = {
         "overlaps": partial(overlap_evidence, evidence.index, questions),
         "paths": partial(path_evidence, evidence.index, questions, evidence.hops),

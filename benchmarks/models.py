@@ -36,7 +36,7 @@ def fit(name: str, data: Dataset, device: torch.device, preset: str, changes: Ro
     for _ in trainer.fit(on_step=lambda: ticks.append(time.process_time())):
         seconds, start = seconds + ticks[-1] - start, time.process_time()
     trainer.restore_best()
-    test = evaluate(Ranker(trainer.model), data.test, trainer.known)
+    test = evaluate(Ranker(trainer.model, trainer.graph), data.test, trainer.known)
     row = {
         "valid mrr": trainer.history[trainer.best_epoch - 1]["valid_mrr"],
         **{key: test[key] for key in METRICS},
@@ -89,7 +89,7 @@ def hype_epoch(precision: str, data: Dataset, device: torch.device) -> Row:
     settings = choose_settings(HypE, data, "paper", {"precision": precision})
     trainer = Trainer(HypE, data, settings, device)
     works = list(trainer.batches(np.random.default_rng(0)))[:-1]
-    model = HypE(trainer.model.graph, settings).to(device)
+    model = HypE(trainer.graph, settings).to(device)
     optimizer = torch.optim.Adagrad(model.parameters(), settings.learning_rate)
     facts = torch.from_numpy(data.train.padded()).to(device)
     _check_same_scores(model, data.train[:128])
@@ -109,7 +109,7 @@ def hype_epoch(precision: str, data: Dataset, device: torch.device) -> Row:
 
 
 def _check_same_scores(model: HypE, facts: Facts) -> None:
-    ours = model.eval().scores(model.encode(), Batch.of(facts, model.graph))
+    ours = model.eval().scores(model.encode(model.graph), Batch.of(facts, model.graph))
     literal = literal_scores(model, torch.from_numpy(facts.padded()).to(ours.device))
     torch.testing.assert_close(ours, literal, rtol=1e-3, atol=1e-3)
     model.train()

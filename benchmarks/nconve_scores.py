@@ -125,7 +125,7 @@ def step(device: torch.device, precision: str, negatives: int) -> Row:
 @torch.no_grad()
 def literal_rate(model: Model, device: torch.device) -> float:
     """Terms a second, at the batch size that suits PyTorch best."""
-    table, facts = model.encode(), model.graph.facts
+    table, facts = model.encode(model.graph), model.graph.facts
     sizes = (4096, 32768) if device.type == "cuda" else (64, 256, 1024)
     batches = [Batch.of(facts[np.arange(size) % len(facts)], model.graph) for size in sizes]
     jobs = {str(i): functools.partial(model.scores, table, b) for i, b in enumerate(batches)}
@@ -144,7 +144,7 @@ def ranking(path: Path, device: torch.device, relations: list[str]) -> Iterator[
         row: Row = {"relation": name, "queries": len(facts.entities), "literal s": terms / rate}
         ranks: list[Tensor] = []
         for precision in PRECISIONS:
-            ranker = Ranker(model, "full", bf16=precision == "bf16")
+            ranker = Ranker(model, model.graph, "full", bf16=precision == "bf16")
             start = time.perf_counter()
             ranks.append(torch.stack(ranker.rank(facts, known)))  # they come back to the host
             seconds = time.perf_counter() - start

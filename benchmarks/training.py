@@ -32,7 +32,7 @@ def measure(name: str, device: torch.device) -> dict[str, Any]:
     native = Trainer(RHKH, data, settings, device)
     with ops.use_backend("torch"):
         plain = Trainer(RHKH, data, settings, device)
-    aggregate = tuned.Aggregate(plain.model.graph)
+    aggregate = tuned.Aggregate(plain.graph)
 
     @contextmanager
     def on_tuned_ops() -> Iterator[None]:
@@ -47,7 +47,9 @@ def measure(name: str, device: torch.device) -> dict[str, Any]:
     }
     work = next(native.batches(np.random.default_rng(0)))
     steps = medians(jobs, device, budget=2)
-    ranking = medians({"test": lambda: Ranker(native.model).rank(data.test, native.known)}, device)
+    ranking = medians(
+        {"test": lambda: Ranker(native.model, native.graph).rank(data.test, native.known)}, device
+    )
     return {
         "data": name,
         "precision": "bf16" if native.step.bf16 else "float32",

@@ -26,6 +26,7 @@ def model_of(device, facts=12, arities=(2, 3, 5), **settings):
     torch.manual_seed(0)
     graph = random_graph(list(arities), facts, ENTITIES)
     model = RHKH(graph, Settings(**PLAIN | {"dim": 24, "filters": 2, **settings})).to(device).eval()
+    model.graph = graph.to(device)  # only the tests keep it there
     if model.entity_bias is not None:
         model.entity_bias.data.normal_()
     return model
@@ -45,7 +46,7 @@ def literal_scores(model, candidates=None):
         candidates = torch.arange(ENTITIES).expand(len(facts.entities), -1)
     with ops.use_backend("torch"):
         built = Batch.of(Facts.from_padded(substituted(facts, candidates)), model.graph)
-        scores = model.scores(model.encode(), built).view(candidates.shape)
+        scores = model.scores(model.encode(model.graph), built).view(candidates.shape)
     return scores if model.entity_bias is None else scores + model.entity_bias[candidates]
 
 
@@ -73,7 +74,7 @@ def test_candidate_scores_and_their_gradients(hardware, **settings):
     model = model_of(hardware, 5, (2, 3, 9), **settings)
     exact, batch = in_float64(model), Batch.of(model.graph.facts, model.graph)
     candidates = torch.randint(ENTITIES, (len(batch.entities), 3), device=hardware)
-    got = model.candidate_scores(model.encode(), batch, candidates)
+    got = model.candidate_scores(model.encode(model.graph), batch, candidates)
     want = literal_scores(exact, candidates)
     torch.testing.assert_close(got, want.float(), rtol=1e-4, atol=1e-4)
     grads = [
@@ -85,7 +86,7 @@ def test_candidate_scores_and_their_gradients(hardware, **settings):
 
 def test_a_fact_and_its_candidates_share_dropout(hardware):
     model = model_of(hardware, input_dropout=0.3, hidden_dropout=0.3, entity_bias=True).train()
-    table, batch = model.encode(), Batch.of(model.graph.facts, model.graph)
+    table, batch = model.encode(model.graph), Batch.of(model.graph.facts, model.graph)
     opened = model.open_facts(table, batch)
     torch.testing.assert_close(opened.scores_of(batch.entities[:, None]), opened.own_scores())
     assert not torch.allclose(model.open_facts(table, batch).own_scores(), opened.own_scores())
@@ -93,7 +94,7 @@ def test_a_fact_and_its_candidates_share_dropout(hardware):
 
 def test_fixed_shapes_give_the_same_scores(hardware, monkeypatch):
     model = model_of(hardware)
-    facts, table = model.graph.facts, model.encode()
+    facts, table = model.graph.facts, model.encode(model.graph)
     size, ids = len(facts.entities), torch.arange(len(facts), device=hardware)
     candidates = torch.randint(ENTITIES, (size + 9, 2), device=hardware)
     want = model.candidate_scores(table, Batch.of(facts, model.graph), candidates[:size])
@@ -121,7 +122,7 @@ def test_ranks_top_k_and_probabilities(hardware, reference, backend, monkeypatch
     facts = model.graph.facts
     known, answers = KnownAnswers(facts, model.graph), torch.tensor(facts.entities)[:, None]
     with ops.use_backend(backend):
-        ranker = Ranker(model)
+        ranker = Ranker(model, model.graph)
         assert ranker.scoring == "full"
         best, worst = ranker.rank(facts, known)
         top_scores, top_ids = ranker.topk(facts, 5, known)
@@ -140,11 +141,11 @@ def test_bf16_gives_the_same_ranks_among_ties_and_near_ties(device, monkeypatch)
     model.entities.data[60:90] = model.entities.data[:30]
     model.entities.data[90:] = model.entities.data[:40] * (1 + 1e-4)
     facts = model.graph.facts
-    want = Ranker(model, "full", bf16=False).rank(facts)
+    want = Ranker(model, model.graph, "full", bf16=False).rank(facts)
     assert (want[0] < want[1]).any()
     for cost in (0, sweep.RESCORING_COST):  # never, and sometimes, falling back to float32
         monkeypatch.setattr(sweep, "RESCORING_COST", cost)
-        torch.testing.assert_close(Ranker(model, "full").rank(facts), want)
+        torch.testing.assert_close(Ranker(model, model.graph, "full").rank(facts), want)
 
 
 @pytest.mark.parametrize(("scoring", "rerank"), [("target", None), ("full", None), ("full", 50)])
@@ -154,9 +155,9 @@ def test_top_k_of_given_candidates(hardware, scoring, rerank, is_shared):
     facts, known = model.graph.facts, KnownAnswers(model.graph.facts, model.graph)
     lists = torch.randint(0 if is_shared else -1, 12, (len(facts.entities), 9))
     lists = lists[:1].expand_as(lists) if is_shared else lists
-    ranker = Ranker(model, scoring, rerank=rerank)
+    ranker = Ranker(model, model.graph, scoring, rerank=rerank)
     scores, ids = ranker.topk(facts, 9, known, candidates=lists[0] if is_shared else lists)
-    all_scores, order = Ranker(model, scoring).topk(facts, ENTITIES, known)
+    all_scores, order = Ranker(model, model.graph, scoring).topk(facts, ENTITIES, known)
     for row, allowed in enumerate(lists):
         wanted, found = torch.isin(order[row], allowed) & (order[row] >= 0), ids[row] >= 0
         assert ids[row, found].tolist() == order[row, wanted].tolist()
@@ -165,7 +166,7 @@ def test_top_k_of_given_candidates(hardware, scoring, rerank, is_shared):
 
 def test_open_positions_are_the_queries(hardware):
     model = model_of(hardware)
-    facts, ranker = model.graph.facts, Ranker(model, "full")
+    facts, ranker = model.graph.facts, Ranker(model, model.graph, "full")
     rows = torch.as_tensor(facts.padded())
     entities = np.where(facts.positions == 1, -1, facts.entities)
     asked = Facts(facts.relations, facts.offsets, entities)
@@ -179,11 +180,11 @@ def test_reranking_orders_the_shortlist_and_keeps_the_rest(hardware, reference):
     model, scores, rivals = copy.deepcopy(reference[0]).to(hardware), *reference[1:]
     facts, depth = model.graph.facts, 60
     known, answers = KnownAnswers(facts, model.graph), torch.tensor(facts.entities)[:, None]
-    by_target = Ranker(model, "target").rank(facts, known)[0]
-    shortlist = Ranker(model, "target").topk(facts, depth - 1, known)[1]
+    by_target = Ranker(model, model.graph, "target").rank(facts, known)[0]
+    shortlist = Ranker(model, model.graph, "target").topk(facts, depth - 1, known)[1]
     within = 1 + (rivals.gather(1, shortlist) > scores.gather(1, answers)).sum(1)
     assert 0 < (by_target <= depth).sum() < len(by_target)
-    ranker = Ranker(model, rerank=depth)
+    ranker = Ranker(model, model.graph, rerank=depth)
     assert torch.equal(ranker.rank(facts, known)[0], within.where(by_target <= depth, by_target))
     assert evaluate(ranker, facts, known)["scoring"] == "target, top 60 re-ranked by full"
 
@@ -192,11 +193,11 @@ def test_refusals(hardware):
     model = model_of(hardware)
     facts = model.graph.facts
     with pytest.raises(UserError, match="needs full scoring"):
-        Ranker(model, "target", rerank=5)
+        Ranker(model, model.graph, "target", rerank=5)
     with pytest.raises(UserError, match="empty"):
-        Ranker(model).topk(facts, 3, candidates=torch.tensor([]))
+        Ranker(model, model.graph).topk(facts, 3, candidates=torch.tensor([]))
     with pytest.raises(IndexError, match="outside"):
-        Ranker(model).topk(facts, 3, candidates=torch.tensor([ENTITIES]))
+        Ranker(model, model.graph).topk(facts, 3, candidates=torch.tensor([ENTITIES]))
     model.scorer.projection.data[0, 0] = torch.nan
     with pytest.raises(UserError, match="NaN"):
-        Ranker(model, "full").rank(facts)
+        Ranker(model, model.graph, "full").rank(facts)

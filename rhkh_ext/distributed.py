@@ -14,7 +14,7 @@ from torch import distributed as dist
 T = TypeVar("T")
 
 
-class Team(NamedTuple):
+class ProcessGroup(NamedTuple):
     """With one process, each of these methods is the identity."""
 
     rank: int = 0
@@ -32,13 +32,14 @@ class Team(NamedTuple):
         dist.all_gather_object(values, value)
         return values
 
-    def from_leader(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
+        """Gives every process the value of rank 0."""
         box = [value]
         if self.size > 1:
             dist.broadcast_object_list(box)
         return box[0]
 
-    def copy_from_leader(self, tensors: Sequence[Tensor]) -> None:
+    def broadcast_tensors(self, tensors: Sequence[Tensor]) -> None:
         for tensor in tensors if self.size > 1 else ():
             dist.broadcast(tensor, 0)
 
@@ -52,7 +53,7 @@ class Team(NamedTuple):
         return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
     def sum_rows(self, values: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
-        """The same for a sparse tensor: some rows, and their distinct ids."""
+        """Sums a sparse tensor, given as rows and their distinct ids, over the processes."""
         if self.size == 1:
             return values, ids
         counts = self.gather(len(ids))
@@ -71,30 +72,22 @@ class Team(NamedTuple):
         return parts
 
 
-_team = Team()
-
-
-def team() -> Team:
-    """The processes that share the current job: one, outside `joined`."""
-    return _team
+ONE_PROCESS = ProcessGroup()
 
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[Team]:
-    """Under `torchrun`, every process must enter this block, and they share its work."""
-    global _team
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or _team.size > 1:
-        yield _team
+def process_group(device: torch.device) -> Iterator[ProcessGroup]:
+    """Under `torchrun`, every process must enter this block. It gives the group that they form."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield ONE_PROCESS
         return
     is_ours = not dist.is_initialized()
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if is_ours:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    _team = Team(dist.get_rank(), dist.get_world_size())
     try:
-        yield _team
+        yield ProcessGroup(dist.get_rank(), dist.get_world_size())
     finally:
-        _team = Team()
         if is_ours:
             dist.destroy_process_group()

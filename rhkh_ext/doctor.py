@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,10 +15,10 @@ from rhkh_ext import ops
 from rhkh_ext.evidence.merge_lists import merge_lists
 from rhkh_ext.evidence.overlaps import overlap_evidence
 from rhkh_ext.evidence.paths import path_evidence
-from rhkh_ext.evidence.peers import AnswerIndex, peer_evidence
-from rhkh_ext.graph.batch import Batch, query_keys_of
-from rhkh_ext.graph.fact_index import FactIndex, Queries
+from rhkh_ext.evidence.peers import peer_evidence
+from rhkh_ext.graph.answers import KnownAnswers
 from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.queries import Queries
 from rhkh_ext.ops.backend import CUDA_COMPILED, has_fast_bf16
 
 # Relative to the float64 reference. Rounding stays well below these, and a wrong kernel far above.
@@ -124,8 +125,8 @@ def _cases(device: torch.device) -> dict[str, Case]:
         ops.adaptive_step(parameter, grad, mean, square.abs_(), coefficients)
         return [parameter, mean, square]
 
-    questions = Queries.of(Batch.of(graph.facts[:4], graph), hide_own=True)
-    index, answered = FactIndex.of(graph), AnswerIndex.of(graph, query_keys_of(graph.facts, graph))
+    questions = Queries.of(graph.facts[:4], graph, hidden=np.arange(4))
+    index, answered = graph.index.cpu(), KnownAnswers(graph.facts, graph)
 
     def lists(found: Sequence[Tensor]) -> list[Tensor]:
         return [torch.cat([column % 997 for column in found])]  # keys are too long for a float

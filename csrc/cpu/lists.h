@@ -66,10 +66,10 @@ class Numbering {
 template <class Walker, class Op>
 void walk_queries(const Op& op, const Launch& launch) {
   constexpr int64_t kGrain = 8;
-  const int workers = parts_for(op.count, kGrain, launch.threads);
+  const int workers = parts_for(op.queries.count, kGrain, launch.threads);
   Walker* walkers = launch.scratch<Walker>(workers);
   for (int worker = 0; worker < workers; ++worker) new (walkers + worker) Walker(op, launch);
-  parallel_ranges(op.count, kGrain, workers, [&](int64_t begin, int64_t end, int worker) {
+  parallel_ranges(op.queries.count, kGrain, workers, [&](int64_t begin, int64_t end, int worker) {
     for (int64_t query = begin; query < end; ++query) walkers[worker].walk(query);
   });
 }

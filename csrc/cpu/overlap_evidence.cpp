@@ -19,7 +19,7 @@ class alignas(64) Walker {
         links_(launch, op.room) {}
 
   void walk(int64_t number) {
-    const OpenFact& query = op_.queries[number];
+    const Query& query = op_.queries.list[number];
     start_ = number * op_.room;
     const int64_t items = gather_given(query) + choose_facts(query);
     candidates_.restart(items);
@@ -34,25 +34,25 @@ class alignas(64) Walker {
 
     int64_t* sizes = op_.offsets + number + 1;
     sizes[0] = candidates_.size();
-    sizes[op_.count + 1] = patterns_.size();
-    sizes[2 * (op_.count + 1)] = links_.size();
+    sizes[op_.queries.count + 1] = patterns_.size();
+    sizes[2 * (op_.queries.count + 1)] = links_.size();
   }
 
  private:
   struct Given {
     int64_t entity, degree;
-    uint64_t places;  // a hash of the query's positions that hold it
+    uint64_t places;  // a hash of the roles that it has in the query
   };
 
   // The query's distinct entities, rarest first, and otherwise in the query's order.
-  int64_t gather_given(const OpenFact& query) {
+  int64_t gather_given(const Query& query) {
     seen_.restart(query.end - query.begin);
     for (int64_t at = query.begin; at < query.end; ++at) {
       if (at == query.open) continue;
-      const int64_t entity = op_.given[at];
+      const int64_t entity = op_.queries.entities[at];
       const int32_t i = seen_.add(
           entity, [&](int32_t fresh) { given_[fresh] = {entity, op_.index.degree(entity), 0}; });
-      given_[i].places += splitmix64(at - query.begin + 1);
+      given_[i].places += splitmix64(op_.queries.roles[at] + 1);
     }
     given_count_ = seen_.size();
     for (int32_t next = 1; next < given_count_; ++next) {
@@ -65,7 +65,7 @@ class alignas(64) Walker {
   }
 
   // Returns the number of positions in the facts chosen.
-  int64_t choose_facts(const OpenFact& query) {
+  int64_t choose_facts(const Query& query) {
     const FactIndex& index = op_.index;
     int64_t listed = 0, spent = 0, positions = 0;
     for (int32_t i = 0; i < given_count_; ++i) listed += given_[i].degree;
@@ -89,7 +89,7 @@ class alignas(64) Walker {
     return positions;
   }
 
-  void read(int64_t fact, const OpenFact& query, uint64_t asker) {
+  void read(int64_t fact, const Query& query, uint64_t asker) {
     const FactIndex& index = op_.index;
     const int64_t begin = index.offsets[fact], end = index.offsets[fact + 1];
     uint64_t placement = asker;
@@ -100,25 +100,28 @@ class alignas(64) Walker {
       placement += given_[number].places * splitmix64(~index.slots[at]);
       ++shared;
     }
-    const bool known = shared >= end - begin - 1 && answers(begin, end, query);
+    const int64_t length = end - begin;
+    const bool may_answer = length == query.end - query.begin && shared >= length - 1;
+    const int64_t answer = may_answer ? answer_in(begin, end, query) : -1;
     for (int64_t at = begin; at < end; ++at) {
       const int32_t number = numbers_[at - begin];
       const int64_t slot = index.slots[at];
-      if (known ? slot == query.slot : number >= given_count_) {
-        link(number, {static_cast<int64_t>(placement + slot), slot, shared, known});
+      if (answer >= 0 ? at == answer : number >= given_count_) {
+        link(number, {static_cast<int64_t>(placement + slot), slot, shared, answer >= 0});
       }
     }
   }
 
-  // Whether the fact at these positions is the query with an answer filled in.
-  bool answers(int64_t begin, int64_t end, const OpenFact& query) const {
-    const int64_t gap = query.open - query.begin;
-    bool same =
-        end - begin == query.end - query.begin && op_.index.slots[begin + gap] == query.slot;
-    for (int64_t i = 0; same && i < end - begin; ++i) {
-      same = i == gap || op_.index.entities[begin + i] == op_.given[query.begin + i];
+  // If this fact is the query with an answer filled in, gives the answer's position, or else -1.
+  int64_t answer_in(int64_t begin, int64_t end, const Query& query) const {
+    const FactIndex& index = op_.index;
+    uint64_t missing = pair_hash(query.slot, -1) - query.key;
+    for (int64_t at = begin; at < end; ++at)
+      missing += pair_hash(index.slots[at], index.entities[at]);
+    for (int64_t at = begin; at < end; ++at) {
+      if (pair_hash(index.slots[at], index.entities[at]) == missing) return at;
     }
-    return same;
+    return -1;
   }
 
   int32_t candidate(int64_t entity) {
@@ -157,18 +160,18 @@ void rebase(int64_t count, const int64_t* offsets, const int64_t* bases, int32_t
 
 void run(Tag, const OverlapEvidence& op, const Launch& launch) {
   walk_queries<Walker>(op, launch);
-  int64_t *candidates = op.offsets, *patterns = candidates + op.count + 1;
-  int64_t* links = patterns + op.count + 1;
-  for (int64_t* offsets = candidates; offsets <= links; offsets += op.count + 1) {
-    sizes_to_offsets(op.count, offsets);
+  int64_t *candidates = op.offsets, *patterns = candidates + op.queries.count + 1;
+  int64_t* links = patterns + op.queries.count + 1;
+  for (int64_t* offsets = candidates; offsets <= links; offsets += op.queries.count + 1) {
+    sizes_to_offsets(op.queries.count, offsets);
   }
-  close_gaps(op.count, op.room, candidates, op.candidates);
-  close_gaps(op.count, op.room, patterns, op.patterns);
-  close_gaps(op.count, op.room, links, op.link_candidates);
-  close_gaps(op.count, op.room, links, op.link_patterns);
-  close_gaps(op.count, op.room, links, op.link_counts);
-  rebase(op.count, links, candidates, op.link_candidates);
-  rebase(op.count, links, patterns, op.link_patterns);
+  close_gaps(op.queries.count, op.room, candidates, op.candidates);
+  close_gaps(op.queries.count, op.room, patterns, op.patterns);
+  close_gaps(op.queries.count, op.room, links, op.link_candidates);
+  close_gaps(op.queries.count, op.room, links, op.link_patterns);
+  close_gaps(op.queries.count, op.room, links, op.link_counts);
+  rebase(op.queries.count, links, candidates, op.link_candidates);
+  rebase(op.queries.count, links, patterns, op.link_patterns);
 }
 
 }  // namespace rhkh::RHKH_ISA

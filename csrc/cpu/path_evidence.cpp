@@ -18,7 +18,7 @@ class alignas(64) Walker {
         reached_(launch, 2 * op.limit) {}
 
   void walk(int64_t number) {
-    const OpenFact& query = op_.queries[number];
+    const Query& query = op_.queries.list[number];
     int32_t count = start(query);
     int64_t at = number * op_.links.room;
     for (int64_t hop = 1; hop <= op_.hops; ++hop) {
@@ -54,19 +54,20 @@ class alignas(64) Walker {
     double strength;
   };
 
-  int32_t start(const OpenFact& query) {
+  int32_t start(const Query& query) {
     int32_t count = 0;
     given_.restart(kSparse * (query.end - query.begin));
     for (int64_t at = query.begin; at < query.end; ++at) {
       if (at == query.open) continue;
-      given_.add(op_.given[at], [](int32_t) {});
-      to_[count++] = {op_.given[at], -1, splitmix64(~((query.slot << 32) + at - query.begin)), 1};
+      given_.add(op_.queries.entities[at], [](int32_t) {});
+      to_[count++] = {op_.queries.entities[at], -1,
+                      splitmix64(~((query.slot << 32) + op_.queries.roles[at])), 1};
     }
     return count;
   }
 
   // Choosing them all first gives memory the time to deliver them.
-  int32_t choose_facts(const OpenFact& query, int32_t count, bool is_first) {
+  int32_t choose_facts(const Query& query, int32_t count, bool is_first) {
     const FactIndex& index = op_.index;
     queue_.restart(count, [&](int32_t i) {
       __builtin_prefetch(index.members + index.member_offsets[from_[i].entity]);
@@ -125,7 +126,7 @@ class alignas(64) Walker {
 
 void run(Tag, const PathEvidence& op, const Launch& launch) {
   walk_queries<Walker>(op, launch);
-  close_gaps(op.count, op.links);
+  close_gaps(op.queries.count, op.links);
 }
 
 }  // namespace rhkh::RHKH_ISA

@@ -16,7 +16,7 @@ class alignas(64) Walker {
         links_(launch, op.links.room) {}
 
   void walk(int64_t number) {
-    const OpenFact& query = op_.queries[number];
+    const Query& query = op_.queries.list[number];
     links_.restart(op_.links.room);
     if (query.key >= 0) {
       find_peers(query);
@@ -37,18 +37,28 @@ class alignas(64) Walker {
   int64_t sampled(int64_t query) const { return lesser(answers(query), op_.width); }
   const int64_t* places(int64_t query) const { return op_.index.places + op_.index.offsets[query]; }
 
-  // Opening another position of a fact that answers the query leads to the peers' facts.
-  void find_peers(const OpenFact& query) {
+  // Gives the place of the nth position of a fact, not counting the one at `skipped`. A false
+  // match of keys could lead out of the fact, but not out of the index.
+  int64_t nth_other(int64_t skipped, int64_t nth) const {
+    const int64_t position = op_.index.positions[skipped];
+    return lesser(skipped - position + nth + (nth >= position), op_.index.size - 1);
+  }
+
+  // Take a fact that answers the query, and open one of its given positions instead. The other
+  // facts that answer that query also hold the first answer, and there they answer a peer.
+  void find_peers(const Query& query) {
     const int64_t* asked = op_.index.asked;
-    const int64_t open = query.open - query.begin, own = sampled(query.key);
-    const int32_t positions = lesser(query.end - query.begin, kMaxPeerPositions);
+    const int64_t own = sampled(query.key);
+    const int32_t positions = lesser(query.end - query.begin - 1, kMaxPeerPositions);
     met_.restart(positions * own * op_.width);
     for (int32_t position = 0; position < positions; ++position) {
-      for (int64_t i = 0; position != open && i < own; ++i) {
-        const int64_t varied = asked[places(query.key)[i] + position - open];
-        const int64_t* others = places(varied);
-        for (int64_t j = 0, count = sampled(varied); j < count; ++j) {
-          const int64_t peer = asked[others[j] + open - position];
+      for (int64_t i = 0; i < own; ++i) {
+        const int64_t answer = places(query.key)[i], given = nth_other(answer, position);
+        if (op_.index.positions[given] >= kMaxPeerPositions) continue;
+        const int64_t nth = op_.index.positions[answer] - (answer > given);
+        const int64_t* others = places(asked[given]);
+        for (int64_t j = 0, count = sampled(asked[given]); j < count; ++j) {
+          const int64_t peer = asked[nth_other(others[j], nth)];
           if (peer == query.key) continue;
           const auto meet = [&](int32_t fresh) { peers_[fresh] = {peer, position, 0}; };
           ++peers_[met_.add(peer, meet)].shared;
@@ -93,7 +103,7 @@ class alignas(64) Walker {
 
 void run(Tag, const PeerEvidence& op, const Launch& launch) {
   walk_queries<Walker>(op, launch);
-  close_gaps(op.count, op.links);
+  close_gaps(op.queries.count, op.links);
 }
 
 }  // namespace rhkh::RHKH_ISA

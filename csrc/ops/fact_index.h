@@ -18,9 +18,16 @@ struct FactIndex {
   }
 };
 
-// A query is given[begin:end] without position `open`. It does not see fact `hidden`.
-struct OpenFact {
+// A query is the pairs [begin, end) with the one at `open` left open. It does not see the fact
+// `hidden`. Its key is the sum of its pairs' hashes.
+struct Query {
   int64_t begin, end, open, slot, hidden, key;
+};
+
+struct Queries {
+  int64_t count;
+  const int64_t *entities, *roles, *slots;  // (pairs)
+  const Query* list;                        // (count)
 };
 
 // A list for each query, one after another. A link is one way in which a query reaches a candidate.
@@ -36,6 +43,11 @@ RHKH_INLINE uint64_t splitmix64(uint64_t x) {
   x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
   x = (x ^ x >> 27) * 0x94D049BB133111EB;
   return x ^ x >> 31;
+}
+
+// The entity of an open position is -1.
+RHKH_INLINE uint64_t pair_hash(int64_t slot, int64_t entity) {
+  return splitmix64((static_cast<uint64_t>(slot) << 32) + entity + 1);
 }
 
 }  // namespace rhkh

@@ -20,10 +20,9 @@ struct Pattern {
 // query, which is at least `limit` plus the query's arity.
 struct OverlapEvidence {
   FactIndex index;
-  int64_t count, limit, room;
-  const int64_t* given;
-  const OpenFact* queries;  // (count)
-  int64_t* offsets;         // (3, count + 1): of each query's candidates, patterns and links
+  Queries queries;
+  int64_t limit, room;
+  int64_t* offsets;  // (3, count + 1): of each query's candidates, patterns and links
   int64_t* candidates;
   Pattern* patterns;
   int32_t *link_candidates, *link_patterns, *link_counts;

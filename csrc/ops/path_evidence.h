@@ -12,10 +12,9 @@ namespace rhkh {
 // next fact would pass `limit` positions. The first hop's links are left out of the result.
 struct PathEvidence {
   FactIndex index;
-  int64_t count, hops, limit, longest;  // `longest` is the largest arity of a query
-  const int64_t* given;
-  const OpenFact* queries;  // (count)
-  Links links;              // with room for (hops - 1) * limit
+  Queries queries;
+  int64_t hops, limit, longest;  // `longest` is the largest arity of a query
+  Links links;                   // with room for (hops - 1) * limit
 };
 RHKH_CPU_KERNEL(PathEvidence)
 

@@ -6,22 +6,23 @@ namespace rhkh {
 
 // Each position of a training fact answers one query. Python builds these in range.
 struct AnswerIndex {
-  const int64_t* entities;  // (positions)
-  const int64_t* asked;     // (positions): the query that it answers
-  const int64_t*
-      offsets;  // (queries + 1): query q is answered at places[offsets[q]:offsets[q + 1]]
-  const int64_t* places;
+  int64_t size;              // the number of positions
+  const int64_t* entities;   // (size)
+  const int64_t* asked;      // (size): the query that the position answers
+  const int64_t* positions;  // (size): where the position stands within its fact
+  // Query q is answered at the positions places[offsets[q]:offsets[q + 1]].
+  const int64_t *offsets, *places;
 };
 
 // A peer differs from a query in one given entity, and shares an answer with it. Its likeness is
 // shared³ / (the query's answers × its own²), counted over the first `width` items of each list.
 //
 // The `width` likest peers each add their likeness to their answers, until `links.room` of those
-// are read. A link's key is the position at which its peers differ.
+// are read. A link's key says which of the given entities its peers differ in, from 0.
 struct PeerEvidence {
   AnswerIndex index;
-  int64_t count, width;
-  const OpenFact* queries;  // (count); `key` is the query's number in the index, or -1
+  Queries queries;  // a query's `key` is its number in the index, or -1
+  int64_t width;
   Links links;
 };
 RHKH_CPU_KERNEL(PeerEvidence)

@@ -11,7 +11,6 @@ from rhkh_ext import ops
 from rhkh_ext.data import Facts
 from rhkh_ext.evidence.overlaps import overlap_evidence, reference
 from rhkh_ext.evidence.paths import path_evidence
-from rhkh_ext.graph.fact_index import FactIndex
 from rhkh_ext.graph.hypergraph import Hypergraph
 
 LAST = slice(2, None, 3)  # positions of ternary facts
@@ -34,7 +33,7 @@ def test_matches_reference_on_every_instruction_set(
     threads, arities, facts, entities, limit, hide, workers
 ):
     graph = random_graph(arities, facts, entities)
-    index, questions = FactIndex.of(graph), questions_of(graph.facts, graph, hide).pick(slice(20))
+    index, questions = graph.index, questions_of(graph.facts, graph, hide).pick(slice(20))
     expected = reference(index, questions, limit)
     threads(workers)
     assert_kernels_give(expected, lambda: overlap_evidence(index, questions, limit))
@@ -47,7 +46,7 @@ def test_a_worked_example(backend):
     graph = Hypergraph(torch.tensor(rows), 8)
     with ops.use_backend(backend):
         seen, hidden = (
-            links_of(overlap_evidence(FactIndex.of(graph), questions), 2)  # 0(0, 1, ?)
+            links_of(overlap_evidence(graph.index, questions), 2)  # 0(0, 1, ?)
             for questions in (questions_of(graph.facts, graph, hide) for hide in (False, True))
         )
     own = {(0, -1, 0): 1, (1, -1, 0): 1}
@@ -59,7 +58,7 @@ def test_a_pattern_tells_apart_places_but_not_entities():
     rows = [[0, 0, 1, 2], [0, 3, 4, 5], [0, 7, 6, 8]]
     graph = Hypergraph(torch.tensor(rows), 9)
     asked = Facts.from_padded([[0, 0, 1, 0], [0, 3, 4, 0], [0, 6, 7, 0]])
-    found = overlap_evidence(FactIndex.of(graph), questions_of(asked, graph).pick(LAST))
+    found = overlap_evidence(graph.index, questions_of(asked, graph).pick(LAST))
     first, renamed, swapped = found.keys[found.slots >= 0]
     assert first == renamed != swapped
 
@@ -76,7 +75,7 @@ def test_a_hub_is_sampled_evenly_and_after_the_rare_entity():
     hub = torch.stack([spokes * 0, spokes * 0, spokes, spokes], 1)
     graph = Hypergraph(torch.cat([hub, torch.tensor([[0, 0, 1, 7]])]), 20_002, lazy=True)
     asked = questions_of(Facts.from_padded([[0, 0, 1, 0]]), graph).pick(LAST)
-    found = overlap_evidence(FactIndex.of(graph), asked, 900)
+    found = overlap_evidence(graph.index, asked, 900)
     assert links_of(found, 0)[7, 2, 2] == 1
     assert 290 < len(found.candidates) <= 302
     assert 8000 < found.candidates.float().mean() < 12_000
@@ -84,7 +83,7 @@ def test_a_hub_is_sampled_evenly_and_after_the_rare_entity():
 
 @pytest.mark.parametrize(
     ("column", "value", "error"),
-    [("given", 9, IndexError), ("ends", 99, IndexError), ("opens", 99, ValueError)],
+    [("entities", 9, IndexError), ("ends", 99, IndexError), ("opens", 99, ValueError)],
 )
 @pytest.mark.parametrize("op", [overlap_evidence, path_evidence])
 def test_refuses_what_would_read_out_of_bounds(op, column, value, error):
@@ -92,4 +91,4 @@ def test_refuses_what_would_read_out_of_bounds(op, column, value, error):
     questions = questions_of(graph.facts, graph)
     wrong = questions._replace(**{column: torch.full_like(getattr(questions, column), value)})
     with pytest.raises(error, match=op.__name__):
-        op(FactIndex.of(graph), wrong)
+        op(graph.index, wrong)

@@ -13,7 +13,6 @@ from python_tests.evidence.walks import (
 from python_tests.ops.oracle import random_graph
 from rhkh_ext import Facts, Hypergraph, ops
 from rhkh_ext.evidence.paths import path_evidence, reference
-from rhkh_ext.graph.fact_index import FactIndex
 
 
 @given(**GRAPHS, hops=st.integers(2, 4), limit=st.sampled_from([0, 5, 40, 512]), hide=st.booleans())
@@ -23,7 +22,7 @@ def test_matches_reference_on_every_instruction_set(
     threads, arities, facts, entities, workers, hops, limit, hide
 ):
     graph = random_graph(arities, facts, entities)
-    index, questions = FactIndex.of(graph), questions_of(graph.facts, graph, hide).pick(slice(20))
+    index, questions = graph.index, questions_of(graph.facts, graph, hide).pick(slice(20))
     threads(workers)
     expected = reference(index, questions, hops, limit)
     assert_kernels_give(expected, lambda: path_evidence(index, questions, hops, limit))
@@ -36,7 +35,7 @@ def test_a_worked_example(backend):
     graph = Hypergraph(torch.tensor(rows), 5)
     with ops.use_backend(backend):
         seen, hidden = (
-            links_of(path_evidence(FactIndex.of(graph), questions, hops=3), 1)  # 0(0, ?)
+            links_of(path_evidence(graph.index, questions, hops=3), 1)  # 0(0, ?)
             for questions in (questions_of(graph.facts, graph, hide) for hide in (False, True))
         )
     # Without 0(0, 1), only the way through 2 is left. 1 and 2 have degree 2, and 3 has 3.
@@ -57,5 +56,5 @@ def test_a_hub_is_crossed_last_and_only_in_part():
     hub = [[0, 1, spoke] for spoke in range(4, 5000)]
     graph = Hypergraph(torch.tensor([[0, 0, 1], [0, 0, 2], [0, 2, 3], *hub]), 5000, lazy=True)
     asked = questions_of(Facts.from_padded([[0, 0, 0]]), graph).pick(slice(1, 2))
-    found = path_evidence(FactIndex.of(graph), asked, hops=2, limit=100)
+    found = path_evidence(graph.index, asked, hops=2, limit=100)
     assert found.candidates[0] == 3 and len(found.candidates) == 50

@@ -9,12 +9,12 @@ from python_tests.evidence.walks import GRAPHS, assert_kernels_give, links_of, q
 from python_tests.ops.oracle import random_graph
 from rhkh_ext import Facts, Hypergraph
 from rhkh_ext.data import distinct
-from rhkh_ext.evidence.peers import AnswerIndex, peer_evidence, reference
-from rhkh_ext.graph.batch import query_keys_of
+from rhkh_ext.evidence.peers import peer_evidence, reference
+from rhkh_ext.graph.answers import KnownAnswers
 
 
 def index_of(graph):
-    return AnswerIndex.of(graph, query_keys_of(graph.facts, graph))
+    return KnownAnswers(graph.facts, graph)
 
 
 @given(**GRAPHS, width=st.sampled_from([0, 2, 64]), limit=st.sampled_from([0, 5, 2048]))
@@ -50,13 +50,15 @@ def test_sums_the_likeness_of_every_peer(seed):
             ]
             if len(changed) == 1 and changed[0] and other[place] is None and own & theirs:
                 likeness = len(own & theirs) ** 3 / len(own) / len(theirs) ** 2
-                expected.update({(answer, changed[0] - 1): likeness for answer in theirs})
+                expected.update(
+                    {(answer, changed[0] - 1 - (changed[0] > place)): likeness for answer in theirs}
+                )
         assert {(c, key): s for c, key, s in links_of(found, number)} == pytest.approx(expected)
 
 
-def test_a_key_of_another_shape_finds_nothing():
-    graph = Hypergraph(torch.tensor([[0, 0, 1, -1], [0, 2, 1, -1], [1, 0, 1, 2]]), 3)
-    pair = questions_of(graph.facts, graph).pick(slice(1, 2))
+def test_a_false_match_of_keys_stays_within_the_index():
+    graph = Hypergraph(torch.tensor([[1, 0, 1, 2], [0, 0, 1, -1], [0, 2, 1, -1]]), 3)
+    pair = questions_of(graph.facts, graph).pick(slice(6, 7))
     longer = questions_of(Facts.from_padded([[1, 0, 1, 2]]), graph).pick(slice(2, 3))
-    assert len(peer_evidence(index_of(graph), pair).candidates) == 1
-    assert len(peer_evidence(index_of(graph), longer._replace(keys=pair.keys)).candidates) == 0
+    arguments = index_of(graph), longer._replace(keys=pair.keys), 64, 64
+    assert_kernels_give(reference(*arguments), lambda: peer_evidence(*arguments))

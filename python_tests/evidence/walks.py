@@ -1,12 +1,12 @@
 """What the tests of the evidence ops share."""
 
+import numpy as np
 import torch
 from hypothesis import strategies as st
 
 from python_tests.ops.oracle import random_graph
 from rhkh_ext import ops
-from rhkh_ext.graph.batch import Batch
-from rhkh_ext.graph.fact_index import FactIndex, Queries
+from rhkh_ext.graph.queries import Queries
 
 GRAPHS = {
     "arities": st.lists(st.sampled_from([2, 3, 4, 9]), min_size=1, max_size=3),
@@ -17,7 +17,7 @@ GRAPHS = {
 
 
 def questions_of(facts, graph, hide=False):
-    return Queries.of(Batch.of(facts, graph), hide_own=hide)
+    return Queries.of(facts, graph, np.arange(len(facts)) if hide else None)
 
 
 def many_and_one(seed):
@@ -25,8 +25,8 @@ def many_and_one(seed):
     graph = random_graph([2, 3, 5], 200, 40, seed)
     questions = questions_of(graph.facts, graph)
     alone = questions.pick(slice(seed, seed + 1))
-    alone = alone._replace(given=alone.given.index_fill(0, alone.opens, 0))
-    return FactIndex.of(graph), questions, alone
+    alone = alone._replace(entities=alone.entities.index_fill(0, alone.opens, 0))
+    return graph.index, questions, alone
 
 
 def assert_kernels_give(expected, call):

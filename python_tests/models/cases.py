@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from rhkh_ext import Batch, Facts, Hypergraph, Settings
-from rhkh_ext.models import MODELS
+from rhkh_ext.models import MODELS, build_model
 from rhkh_ext.models.ablations import ABLATIONS
 
 BASELINES = [name for name in MODELS if name != "rhkh"]
@@ -35,7 +35,9 @@ def build(name, facts=None, entities=ENTITIES, **changes):
     settings = settings.replace({"dim": 12, "filters": 2, **selection, **changes})
     graph = Hypergraph(random_facts() if facts is None else facts, entities)
     torch.manual_seed(0)
-    return MODELS[model](graph, settings).eval(), Batch.of(graph.facts, graph)
+    built = build_model(MODELS[model], graph, settings).eval()
+    built.graph = graph  # only the tests keep it there
+    return built, Batch.of(graph.facts, graph)
 
 
 def shaken(model):
@@ -48,7 +50,7 @@ def shaken(model):
 
 def target_scores(model, batch):
     """`(queries, entities)`, as ranking sees them."""
-    table = model.encode()
+    table = model.encode(model.graph)
     scores = table.new_full((len(batch.pick(batch.answers)), len(table)), torch.nan)
     for rows, queries, candidates, bias in model.targets(table, batch):
         scores[rows] = queries @ candidates.T + (0 if bias is None else bias)

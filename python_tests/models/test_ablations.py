@@ -42,7 +42,7 @@ def test_r_adds_plain_entity_vectors():
     mixed = aggregated @ layer.neighbour_weight[:, order].T
     mixed = mixed + entities @ layer.self_weight[:, order].T
     expected = functional.layer_norm(mixed, mixed.shape[1:], layer.gain, layer.shift).tanh()
-    assert_close(model.encode(), expected, rtol=1e-4, atol=1e-4)
+    assert_close(model.encode(model.graph), expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ABLATIONS)

@@ -38,7 +38,7 @@ def test_ranks_and_metrics_equal_pykeens(tmp_path, monkeypatch):
         theirs, triples(test), len(test), additional_filter_triples=filters, use_tqdm=False
     )
     known = KnownAnswers(Facts.concatenate([train, valid, test]), ours.graph)
-    best, worst = Ranker(ours).rank(test, known)
+    best, worst = Ranker(ours, ours.graph).rank(test, known)
     assert (best < worst).any()
     for ties, ranks in ("optimistic", best), ("pessimistic", worst):
         for position, side in enumerate(["head", "tail"]):
@@ -48,6 +48,6 @@ def test_ranks_and_metrics_equal_pykeens(tmp_path, monkeypatch):
 
     keys = {"mrr": "mrr", "mean_rank": "mr", **{f"hits@{k}": f"hits@{k}" for k in (1, 3, 10)}}
     for ties in TIES:
-        metrics = evaluate(Ranker(ours), test, known, ties=ties)
+        metrics = evaluate(Ranker(ours, ours.graph), test, known, ties=ties)
         for key, their_key in keys.items():
             assert metrics[key] == pytest.approx(result.get_metric(f"both.{ties}.{their_key}"))

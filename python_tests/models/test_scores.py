@@ -36,7 +36,7 @@ def queries_of(model, table):
 
 
 def check_against_formula(name, model, batch):
-    table = shaken(model).encode()
+    table = shaken(model).encode(model.graph)
     expected = torch.tensor(
         [
             [FORMULAS[name](model, r, [*vectors[:p], c, *vectors[p + 1 :]]) for c in table]
@@ -75,13 +75,13 @@ def test_hype_refuses_a_filter_longer_than_its_vectors():
 
 def test_m_transh_with_more_relations_than_one_group_holds():
     model, batch = build("m-transh", random_facts(9, arities=[2] * 9), dim=2)
-    assert len(list(model.targets(model.encode(), batch))) == 3
+    assert len(list(model.targets(model.encode(model.graph), batch))) == 3
     check_against_formula("m-transh", model, batch)
 
 
 def test_r_simple_fits_an_auxiliary_entity_to_each_query():
     model, batch = build("r-simple", random_facts(4))
-    table = shaken(model).encode()
+    table = shaken(model).encode(model.graph)
     expected = [r_simple_queries(model, *query, table) for query in queries_of(model, table)]
     assert_close(target_scores(model, batch), torch.stack(expected), **CLOSE)
 
@@ -89,7 +89,7 @@ def test_r_simple_fits_an_auxiliary_entity_to_each_query():
 def test_r_simple_trains_the_auxiliary_entities_of_the_batchs_long_facts():
     model, batch = build("r-simple")
     with torch.enable_grad():
-        model.train().scores(model.encode(), batch).sum().backward()
+        model.train().scores(model.encode(model.graph), batch).sum().backward()
     assert model.auxiliaries.grad[:-1].any(1).tolist() == (batch.offsets.diff() > 2).tolist()
 
 
@@ -108,7 +108,10 @@ def test_a_query_does_not_see_its_answer(name):
 @every_model
 def test_no_facts_give_no_ranks(name):
     model, _ = build(name)
-    assert [len(bound) for bound in Ranker(model).rank(model.graph.facts[:0])] == [0, 0]
+    assert [len(bound) for bound in Ranker(model, model.graph).rank(model.graph.facts[:0])] == [
+        0,
+        0,
+    ]
 
 
 def test_hype_separates_any_world():
@@ -132,7 +135,7 @@ def test_hype_separates_any_world():
         for relation, arity in enumerate(model.graph.arities)
         for entities in itertools.product(range(4), repeat=arity)
     ]
-    scores = model.scores(model.encode(), Batch.of(Facts.from_padded(rows), model.graph))
+    scores = model.scores(model.encode(model.graph), Batch.of(Facts.from_padded(rows), model.graph))
     assert scores.tolist() == [float(row in true) for row in rows]
 
 

@@ -45,7 +45,7 @@ def test_the_paper_preset_and_the_encoder_lower_the_loss(name, choice):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_every_loss_reaches_every_weight(name, loss):
     model, batch = build(name, layers=1, loss=loss, negatives=3)
-    LOSSES[loss](model.train(), model.encode(), batch).backward()
+    LOSSES[loss](model.train(), model.encode(model.graph), batch).backward()
     for key, parameter in model.named_parameters():
         assert parameter.grad.isfinite().all() and parameter.grad.any(), key
 
@@ -58,7 +58,10 @@ def test_padding_changes_no_gradient(name):
     ids = torch.tensor([*range(table.padding + 1), table.padding])
     # An epoch's last batch may be mostly padding: enough to overflow a product over all of it.
     padded = table.batch(ids, len(batch.entities) + 2000, padded=True)
-    losses = (LOSSES["softmax"](model.train(), model.encode(), each) for each in (batch, padded))
+    losses = (
+        LOSSES["softmax"](model.train(), model.encode(model.graph), each)
+        for each in (batch, padded)
+    )
     plain, actual = (torch.autograd.grad(loss, list(model.parameters())) for loss in losses)
     assert_close(actual, plain, rtol=1e-3, atol=1e-5)
 
@@ -66,10 +69,10 @@ def test_padding_changes_no_gradient(name):
 @every_model
 def test_static_shapes_means_that_the_host_reads_nothing(name, monkeypatch):
     model, batch = build(name)
-    model.encode()  # builds the graph's plans
+    model.encode(model.graph)  # builds the graph's plans
     monkeypatch.setattr(checks, "can_read", lambda _: False)  # as while a graph is recorded
     with HostReads() as reads:
-        LOSSES["softmax"](model.train(), model.encode(), batch).backward()
+        LOSSES["softmax"](model.train(), model.encode(model.graph), batch).backward()
     assert model.static_shapes == (reads.found == []), reads.found
 
 
@@ -78,7 +81,7 @@ def test_static_shapes_means_that_the_host_reads_nothing(name, monkeypatch):
 def test_facts_of_67_entities_start_with_usable_gradients(name, layers):
     facts = random_facts(4, entities=300, arities=[67])
     model, batch = build(name, facts, entities=300, dim=32, layers=layers)
-    LOSSES["softmax"](model.train(), model.encode(), batch).backward()
+    LOSSES["softmax"](model.train(), model.encode(model.graph), batch).backward()
     # Adam's epsilon is 1e-8, and it squares the gradient.
     assert 1e-5 < model.entities.grad.abs().max() < 1e3
 

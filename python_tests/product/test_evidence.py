@@ -9,13 +9,13 @@ import rhkh_ext
 from python_tests.ops.oracle import normal, random_graph
 from python_tests.product.small import TINY, named
 from python_tests.training.worlds import PLAIN
-from rhkh_ext import Batch, Facts, Settings, ops
+from rhkh_ext import Facts, Settings, ops
 from rhkh_ext.evaluation import KnownAnswers, Ranker
 from rhkh_ext.evaluation import shifted as shifting
 from rhkh_ext.evidence import fitting as choosing
 from rhkh_ext.evidence import weights as fitting
 from rhkh_ext.evidence.evidence import Betas, Evidence
-from rhkh_ext.graph.fact_index import Queries
+from rhkh_ext.graph.queries import Queries
 from rhkh_ext.models import MODELS
 
 ENTITIES = 30
@@ -64,10 +64,10 @@ def test_every_question_sees_the_same_sum(
         hardware
     )
     with ops.use_backend(backend):
-        plain = Ranker(network)
+        plain = Ranker(network, graph)
         scores, ids = plain.topk(facts, ENTITIES)
         total = scores.gather(1, ids.argsort(1))
-        total += dense(evidence.shifts(Queries.of(Batch.of(facts, graph))))
+        total += dense(evidence.shifts(Queries.of(facts, graph)))
         ranker = plain.with_evidence(evidence)
 
         scores, ids = ranker.topk(facts, ENTITIES)
@@ -96,7 +96,7 @@ def test_the_gradient_is_that_of_the_masked_softmax_over_all_entities(
     graph, evidence, monkeypatch, path_beta
 ):
     monkeypatch.setattr(fitting, "NEGLIGIBLE", 0)
-    questions = Queries.of(Batch.of(graph.facts, graph), hide_own=True)
+    questions = Queries.of(graph.facts, graph, np.arange(len(graph.facts)))
     rows, grads = fitting.gradients(evidence, fitting.SlotPrior(graph), questions)[path_beta]
 
     tables = [table.clone().requires_grad_() for table in (evidence.weights, evidence.path_weights)]
@@ -120,7 +120,7 @@ def test_a_sampled_query_is_blind_to_its_own_fact(monkeypatch):
     monkeypatch.setattr(fitting, "MAX_QUERIES", 100)
     rows = torch.arange(400).view(-1, 2)  # no entity is in two facts
     graph = rhkh_ext.Hypergraph(torch.nn.functional.pad(rows, (1, 0)), 400)
-    shifts = fitting.fit_weights(graph).shifts(Queries.of(Batch.of(graph.facts, graph)))
+    shifts = fitting.fit_weights(graph).shifts(Queries.of(graph.facts, graph))
     assert shifts.values.max() == 0 > shifts.values.min()  # only an entity's own repeat is learnt
 
 
@@ -172,7 +172,7 @@ def test_peers_fill_in_a_block_and_explain_by_it():
 
 
 def test_a_state_holds_every_source(graph, evidence):
-    questions = Queries.of(Batch.of(graph.facts, graph))
+    questions = Queries.of(graph.facts, graph)
     restored = Evidence.from_state(graph, evidence.state())
     torch.testing.assert_close(restored.shifts(questions), evidence.shifts(questions))
 

@@ -28,8 +28,8 @@ def queries(held_out):
 
 def test_predictions_are_the_models_scores_in_order(demo, held_out):
     relation, *names = held_out[0]
-    batch = Batch.of(demo.data.test[:1], demo.model.graph)
-    table = demo.model.encode()
+    batch = Batch.of(demo.data.test[:1], demo.graph)
+    table = demo.model.encode(demo.graph)
     expected = (demo.model.queries(table, batch) @ table.T).detach().cpu()
     for place in range(len(names)):
         query = [None if i == place else name for i, name in enumerate(names)]

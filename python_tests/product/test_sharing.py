@@ -23,7 +23,7 @@ def test_exports_are_the_encoded_vectors_by_name(demo, tmp_path, suffix):
     else:
         names, vectors = labels[0].read_text().splitlines(), np.loadtxt(path, dtype="float32")
     assert list(names) == demo.data.vocabulary.entities
-    assert np.array_equal(vectors, demo.model.encode().numpy(force=True))
+    assert np.array_equal(vectors, demo.model.encode(demo.graph).numpy(force=True))
     with pytest.raises(UserError, match="overwrite=True"):
         demo.export(path)
 

@@ -45,5 +45,5 @@ def test_the_average_is_validated_and_kept_and_does_not_steer_training(hardware)
     assert not torch.equal(trainer.average.weights["entities"], plain.model.entities)
     assert [r["valid_mrr"] for r in trainer.history] != [r["valid_mrr"] for r in plain.history]
     trainer.restore_best()
-    kept = evaluate(Ranker(trainer.model), trainer.valid_facts, trainer.known)
+    kept = evaluate(Ranker(trainer.model, trainer.graph), trainer.valid_facts, trainer.known)
     assert kept["mrr"] == max(record["valid_mrr"] for record in trainer.history)

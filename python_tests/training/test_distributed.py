@@ -45,13 +45,13 @@ def output_of(process):
     return out
 
 
-def gradients_and_metrics():
+def gradients_and_metrics(group=distributed.ONE_PROCESS):
     results = []
     for changes in CASES:
-        run = trainer(**NO_DROPOUT, **changes)
+        run = trainer(group=group, **NO_DROPOUT, **changes)
         loss, gradients = run.step.gradients(next(run.batches(np.random.default_rng(0))))
         results.append((loss, dense(gradients, run.optimizer.parameters)))
-    metrics = evaluate(Ranker(run.model), small_world().test, run.known)
+    metrics = evaluate(Ranker(run.model, run.graph), small_world().test, run.known, group=group)
     return results, metrics | {"seconds": 0}
 
 
@@ -98,5 +98,5 @@ def parent_of(stat):
 
 
 if __name__ == "__main__":
-    with distributed.joined(torch.device("cpu")) as team:
-        torch.save(gradients_and_metrics(), Path(sys.argv[1]) / f"{team.rank}.pt")
+    with distributed.process_group(torch.device("cpu")) as group:
+        torch.save(gradients_and_metrics(group), Path(sys.argv[1]) / f"{group.rank}.pt")

@@ -45,7 +45,7 @@ def test_metrics_equal_a_plain_filtered_ranking(hardware, backend):
     data, run = small_world(), trainer(hardware)
     facts, model = data.test[:30], run.model.eval()
     everything = rows_of(data.train) + rows_of(data.valid) + rows_of(data.test)
-    table = model.encode()
+    table = model.encode(model.graph)
     scores = iter(model.queries(table, Batch.of(facts, model.graph)) @ table.T)
     ranks = []
     for row in rows_of(facts):
@@ -56,7 +56,7 @@ def test_metrics_equal_a_plain_filtered_ranking(hardware, backend):
     ranks = np.array(ranks)
 
     with ops.use_backend(backend):
-        got = evaluate(Ranker(model), facts, run.known)
+        got = evaluate(Ranker(model, model.graph), facts, run.known)
     assert got["queries"] == len(ranks)
     assert got["mrr"] == pytest.approx((1 / ranks).mean())
     assert got["mean_rank"] == pytest.approx(ranks.mean())
@@ -79,7 +79,7 @@ def test_metrics_equal_a_plain_filtered_ranking(hardware, backend):
 def test_constant_scores_rank_by_the_tie_rule(hardware, ties, rank):
     model, fact = trainer(hardware).model, small_world().test[:1]
     model.roles.data.zero_()
-    metrics = evaluate(Ranker(model), fact, KnownAnswers(fact, model.graph), ties=ties)
+    metrics = evaluate(Ranker(model, model.graph), fact, KnownAnswers(fact, model.graph), ties=ties)
     assert metrics["mean_rank"] == rank
 
 
@@ -87,7 +87,7 @@ def test_a_nan_weight_is_an_error(hardware):
     run = trainer(hardware)
     run.model.scorer.filters.data[0, 0, 0] = torch.nan
     with pytest.raises(UserError, match="NaN"):
-        evaluate(Ranker(run.model), small_world().test, run.known)
+        evaluate(Ranker(run.model, run.graph), small_world().test, run.known)
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
@@ -108,7 +108,9 @@ def test_torchs_precision_switches_do_not_reach_a_score(hardware, backend, scori
 
     def scores():
         with ops.use_backend(backend):
-            return *Ranker(model, scoring).topk(facts, 5), *ops.topk(vectors, vectors, 5)
+            return *Ranker(model, model.graph, scoring).topk(facts, 5), *ops.topk(
+                vectors, vectors, 5
+            )
 
     exact = scores()
     torch.set_float32_matmul_precision("medium")

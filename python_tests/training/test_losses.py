@@ -28,7 +28,7 @@ def test_losses_of_whole_facts(hardware, textbook, scale):
     model.scorer.position_shift.data *= scale
     batch = Batch.of(model.graph.facts, model.graph)
     torch.manual_seed(1)
-    got = LOSSES[textbook.__name__](model, model.encode(), batch)
+    got = LOSSES[textbook.__name__](model, model.encode(model.graph), batch)
     torch.manual_seed(1)
     scores = literal_scores(model, negatives.answer_and_negatives(batch.entities, ENTITIES, 3))
     by_fact = scores.split(batch.offsets.diff().tolist())
@@ -47,7 +47,7 @@ def test_padding_changes_nothing(hardware, monkeypatch, name):
         return 1 + torch.arange(shape.numel(), device=device).view(shape) % 7
 
     model = model_of(hardware, negatives=3)
-    facts, table = model.graph.facts, model.encode()
+    facts, table = model.graph.facts, model.encode(model.graph)
     stored, ids = FactTable(facts, model.graph), torch.arange(len(facts) + 1, device=hardware)
     batches = Batch.of(facts, model.graph), stored.batch(ids, len(facts.entities) + 5, padded=True)
     monkeypatch.setattr(torch, "randint", counting)
@@ -67,7 +67,7 @@ def test_negatives_are_uniform_over_the_wrong_answers(hardware):
 @pytest.mark.parametrize("name", ["bce", "contrastive"])
 def test_a_recorded_loss_never_waits_for_the_device(monkeypatch, name):
     model = model_of("cpu", hidden_dropout=0.1).train()
-    table, batch = model.encode(), Batch.of(model.graph.facts, model.graph)
+    table, batch = model.encode(model.graph), Batch.of(model.graph.facts, model.graph)
     monkeypatch.setattr(checks, "can_read", lambda _: False)
     with HostReads() as reads:
         LOSSES[name](model, table, batch).backward()

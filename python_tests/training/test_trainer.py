@@ -15,7 +15,7 @@ from rhkh_ext.presets import choose_settings
 from rhkh_ext.settings import Settings
 from rhkh_ext.training import memory
 from rhkh_ext.training import trainer as trainer_module
-from rhkh_ext.training.optimizer import Optimizer, Rows, coefficients
+from rhkh_ext.training.optimizer import Optimizer, SparseRows, coefficients
 
 
 def data_like(**changes):
@@ -133,7 +133,7 @@ def test_the_optimiser_is_torchs(name):
     settings = Settings(optimizer=name, schedule="constant", learning_rate=0.1, weight_decay=0)
     for row in coefficients(settings, torch.arange(1, 5), 4):
         theirs.weight.grad = torch.randn(2, 3)
-        optimizers[0].step({"weight": Rows(theirs.weight.grad)}, row)
+        optimizers[0].step({"weight": SparseRows(theirs.weight.grad)}, row)
         optimizers[1].step()
     torch.testing.assert_close(ours.weight, theirs.weight)
 
@@ -142,7 +142,7 @@ def test_entities_and_roles_have_rates_of_their_own():
     run = trainer(schedule="constant", entity_rate=3, role_rate=5, learning_rate=0.01)
     parameters = run.optimizer.parameters
     before = {name: p.detach().clone() for name, p in parameters.items()}
-    ones = {name: Rows(torch.ones_like(p)) for name, p in parameters.items()}
+    ones = {name: SparseRows(torch.ones_like(p)) for name, p in parameters.items()}
     run.optimizer.step(ones, coefficients(run.settings, torch.ones(1), 1)[0])
     for name, parameter in parameters.items():  # Adam's first step is its rate
         rate = {"entities": 0.03, "roles": 0.05, "relations": 0.05}.get(name, 0.01)
@@ -153,7 +153,10 @@ def test_the_penalty_bounds_the_trace_norm_of_the_batchs_scores():
     plain, penalised = (trainer(**NO_DROPOUT, norm_penalty=penalty) for penalty in (0, 0.5))
     work, model = first_batch(plain), plain.model
     added = penalised.step.gradients(work)[0] - plain.step.gradients(work)[0]
-    batch, table = plain.step.facts.batch(work.ids, work.size, padded=False), model.encode()
+    batch, table = (
+        plain.step.facts.batch(work.ids, work.size, padded=False),
+        model.encode(plain.graph),
+    )
     queries, answers = model.queries(table, batch), table[batch.answers]
     torch.testing.assert_close(added, 0.5 * queries.norm(dim=0) @ answers.norm(dim=0) / work.size)
     assert added >= 0.5 * torch.linalg.matrix_norm(queries @ answers.T, "nuc") / work.size
@@ -180,13 +183,13 @@ def test_a_subgraph_that_holds_everything_gives_the_full_gradients(hardware, lay
 
 
 @pytest.mark.parametrize("padded", [False, True])
-def test_a_world_holds_the_batch_and_others_at_the_stated_chance(padded):
+def test_the_candidates_hold_the_batch_and_others_at_the_stated_chance(padded):
     torch.manual_seed(0)
     subgraph, present = trainer(loss="sampled", negatives=60).step.subgraph, torch.tensor([3, 9, 3])
     draws = [
-        (subgraph._world_of_fixed_size if padded else subgraph._world)(present) for _ in range(300)
+        (subgraph._draw_fixed_count if padded else subgraph._draw)(present) for _ in range(300)
     ]
-    seen = torch.cat([world for world, _ in draws]).bincount(minlength=256) / 300
+    seen = torch.cat([ids for ids, _ in draws]).bincount(minlength=256) / 300
     assert seen[present].tolist() == [1, 1, 1]
     assert seen[10:].mean().item() == pytest.approx(1 - float(draws[0][1]), abs=0.005)
 

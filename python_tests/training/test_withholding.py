@@ -5,7 +5,7 @@ import torch
 from python_tests.ops.oracle import normal
 from python_tests.training.worlds import NO_DROPOUT, dense, small_world, trainer
 from rhkh_ext import Batch, Hypergraph, nn, ops
-from rhkh_ext.graph.neighbours import Withheld
+from rhkh_ext.graph.neighbours import RemovedFacts
 
 
 @pytest.mark.parametrize("partner", [1, 0])
@@ -16,7 +16,7 @@ def test_a_layer_hears_only_the_other_facts(hardware, partner):
     graph, rest = (Hypergraph(facts, 6, [2, 3]).to(hardware) for facts in (rows, rows[1:4]))
     entities, roles = normal(6, 8, device=hardware), normal(5, 8, device=hardware)
     layer = nn.RHNNLayer(8).to(hardware)
-    withheld = Withheld.of(Batch.of(graph.facts[np.array([0, 4])], graph), graph)
+    withheld = RemovedFacts.of(Batch.of(graph.facts[np.array([0, 4])], graph), graph)
 
     # A receiver is scaled by its degree in the rest, and a sender still by that in the whole.
     senders = entities * (graph.degree_scale() / rest.degree_scale())[:, None]
@@ -36,6 +36,5 @@ def test_a_sampled_step_withholds_as_a_full_one_does(hardware, layers, fanout):
         run = trainer(hardware, **changes)
         _, gradients = run.step.gradients(next(run.batches(np.random.default_rng(0))))
         found.append(dense(gradients, run.optimizer.parameters))
-        assert run.model.withheld is None
     torch.testing.assert_close(found[0], found[1], rtol=1e-3, atol=1e-5)
     assert not torch.allclose(found[0]["entities"], found[2]["entities"], atol=1e-4)

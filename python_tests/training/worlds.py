@@ -5,6 +5,7 @@ import functools
 import torch
 
 from rhkh_ext.data import synthetic
+from rhkh_ext.distributed import ONE_PROCESS
 from rhkh_ext.models import RHKH
 from rhkh_ext.settings import Settings
 from rhkh_ext.training import Trainer
@@ -32,10 +33,10 @@ def small_world():
     return synthetic(256, 1500, relations=4)
 
 
-def trainer(device="cpu", data=None, **changes):
+def trainer(device="cpu", data=None, group=ONE_PROCESS, **changes):
     small = {"dim": 24, "filters": 2, "epochs": 2, "batch_size": 200, "precision": "float32"}
     settings = Settings().replace(PLAIN | small | changes)
-    return Trainer(RHKH, data or small_world(), settings, torch.device(device))
+    return Trainer(RHKH, data or small_world(), settings, torch.device(device), group)
 
 
 def fitted(device="cpu", **changes):

@@ -90,10 +90,10 @@ def evaluate(
 ) -> None:
     """Rank every position of held-out facts: filtered MRR and hits."""
     check_choice("--by", by, _BREAKDOWNS)
-    from rhkh_ext.distributed import joined  # imports torch, which --help must not
+    from rhkh_ext.distributed import process_group  # imports torch, which --help must not
 
     loaded = rhkh_ext.load_run(run, device=device, backend=backend)
-    with joined(loaded.model.entities.device):
+    with process_group(loaded.graph.device) as group:
         result = loaded.evaluate(
             facts,
             split=split,
@@ -102,6 +102,7 @@ def evaluate(
             evidence=not no_evidence,
             ties=ties,
             limit=limit,
+            group=group,
             skip_unknown=skip_unknown,
             **reading,
         )

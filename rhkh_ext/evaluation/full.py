@@ -11,9 +11,12 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.data.facts import Facts
+from rhkh_ext.data.hashing import fact_hashes
 from rhkh_ext.evaluation.queries import Group, among
 from rhkh_ext.evaluation.sweep import Sweep
 from rhkh_ext.graph.batch import Batch, FactTable
+from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.queries import query_places
 from rhkh_ext.models.base import Model
 from rhkh_ext.nn import OpenFacts
 from rhkh_ext.ops.nconve_scores_bound import RoughScorer
@@ -27,7 +30,7 @@ MAX_POSITIONS = 1 << 14
 
 @dataclasses.dataclass
 class FullQueries:
-    """The queries at one position of some facts of one relation."""
+    """The queries at one position of some facts that have the same relation and roles."""
 
     model: Model
     table: Tensor
@@ -43,7 +46,7 @@ class FullQueries:
     @cached_property
     def batch(self) -> Batch:
         batch = self.stored.batch(self.facts, len(self.facts) * self.arity, padded=False)
-        return batch._replace(asked=batch.offsets[:-1] + self.position)
+        return batch._replace(asked=batch.offsets[:-1] + self.position, ids=None)
 
     @cached_property
     def open_facts(self) -> OpenFacts:
@@ -71,13 +74,15 @@ class FullQueries:
 
 
 def full_groups(
-    model: Model, table: Tensor, facts: Facts, rough: RoughScorer | None
+    model: Model, graph: Hypergraph, table: Tensor, facts: Facts, rough: RoughScorer | None
 ) -> Iterator[Group]:
-    stored, is_open = FactTable(facts, model.graph), facts.entities < 0
-    asked = np.flatnonzero(is_open == is_open.any())
-    slots, owners = model.graph.slots_of(facts)[asked], facts.owners[asked]
-    by_slot = np.argsort(slots, kind="stable")
-    for numbers in np.split(by_slot, np.flatnonzero(np.diff(slots[by_slot])) + 1):
+    stored, asked = FactTable(facts, graph), query_places(facts)
+    owners = facts.owners[asked]
+    # Queries go together if their facts have the same slots in the same order.
+    layouts = fact_hashes(Facts(facts.relations, facts.offsets, graph.slots_of(facts)))
+    kinds = layouts[owners] + facts.positions[asked].astype(np.uint64)
+    by_kind = np.argsort(kinds, kind="stable")
+    for numbers in np.split(by_kind, np.flatnonzero(np.diff(kinds[by_kind])) + 1):
         start, end = facts.offsets[owners[numbers[0]] :][:2]
         arity, position = int(end - start), int(asked[numbers[0]] - start)
         # In this order, queries that share contexts mostly fall into the same block.
@@ -85,7 +90,6 @@ def full_groups(
         numbers = numbers[np.lexsort(facts.entities[others].T)]
         size = max(1, min(MAX_SCORES // len(table), MAX_POSITIONS // arity))
         for block in np.array_split(numbers, -(-len(numbers) // size)):
-            ids, rows = (torch.tensor(x, device=table.device) for x in (owners[block], block))
+            ids = torch.tensor(owners[block], device=table.device)
             queries = FullQueries(model, table, rough, stored, ids, arity, position)
-            batch = queries.batch
-            yield Group(rows, batch.pick(batch.answers), batch.query_keys(), queries)
+            yield Group(torch.tensor(block), queries)

@@ -10,13 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rhkh_ext.data.facts import Facts, Ids
-from rhkh_ext.distributed import team
+from rhkh_ext.distributed import ONE_PROCESS, ProcessGroup
 from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation.ranker import Ranker
 from rhkh_ext.graph.answers import KnownAnswers
 
 # How far a rank lies from the best among its ties towards the worst.
 TIES = {"realistic": 0.5, "optimistic": 0.0, "pessimistic": 1.0}
+# With fewer facts than this, the standard error of an MRR is above about 0.05.
+MIN_FACTS = 50
 
 
 def evaluate(
@@ -26,6 +28,7 @@ def evaluate(
     *,
     ties: str = "realistic",
     relation_names: Sequence[str] | None = None,
+    group: ProcessGroup = ONE_PROCESS,
 ) -> dict[str, Any]:
     """Ranks every position of `facts` against all entities, less the other `known` answers."""
     if ties not in TIES:
@@ -33,11 +36,11 @@ def evaluate(
     if len(facts) == 0:
         raise UserError("there are no facts to evaluate")
     start = time.perf_counter()
-    shares = team().gather(ranker.rank(facts[team().share(len(facts))], known))
+    shares = group.gather(ranker.rank(facts[group.share(len(facts))], known))
     best, worst = (np.concatenate(bounds) for bounds in zip(*shares, strict=True))
     seconds = time.perf_counter() - start
     ranks, owners = best + TIES[ties] * (worst - best), facts.owners
-    unseen = ranker.model.graph.degrees.cpu().numpy()[facts.entities] == 0
+    unseen = ranker.graph.degrees.cpu().numpy()[facts.entities] == 0
     name_of = str if relation_names is None else relation_names.__getitem__
     result = {
         **summarise(ranks),
@@ -52,7 +55,7 @@ def evaluate(
         "by_relation": _by(facts.relations[owners], ranks, name_of),
     }
     if ranker.evidence is not None:
-        own = evaluate(ranker.with_evidence(None), facts, known, ties=ties)
+        own = evaluate(ranker.with_evidence(None), facts, known, ties=ties, group=group)
         result["without_evidence"] = {k: own[k] for k in (*summarise(ranks), "seconds", "by_arity")}
     return result
 

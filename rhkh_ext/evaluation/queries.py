@@ -33,13 +33,8 @@ class ScoredQueries(Protocol):
 
 
 class Group(NamedTuple):
-    numbers: Tensor  # of these queries among all that were asked
-    answers: Tensor
-    keys: Tensor  # for `KnownAnswers`
+    numbers: Tensor  # on the CPU: where these queries stand among all that were asked
     queries: ScoredQueries
-
-    def part(self, rows: slice) -> Group:
-        return Group(self.numbers[rows], self.answers[rows], self.keys[rows], self.queries[rows])
 
 
 def owners_of(exclude: Exclusions) -> Tensor:

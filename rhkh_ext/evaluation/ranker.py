@@ -20,7 +20,8 @@ from rhkh_ext.evidence.evidence import Evidence
 from rhkh_ext.evidence.rivals import margins
 from rhkh_ext.graph.answers import KnownAnswers
 from rhkh_ext.graph.batch import Batch
-from rhkh_ext.graph.fact_index import Queries
+from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.queries import Queries, query_places
 from rhkh_ext.models.base import Model
 from rhkh_ext.ops.backend import full_float32, has_fast_bf16, has_kernels
 from rhkh_ext.ops.checks import as_ids, check_range
@@ -31,7 +32,7 @@ from rhkh_ext.settings import WHOLE_FACT_LOSSES
 SCORINGS = ("target", "full")
 
 # Takes a group of queries and their exclusions; gives tensors with a row for each.
-Consumer = Callable[[Group, Exclusions | None], tuple[Tensor, ...]]
+Consumer = Callable[[Group, Tensor, Exclusions | None], tuple[Tensor, ...]]
 
 
 def trained_scoring(model: Model) -> str:
@@ -52,6 +53,7 @@ class Ranker:
     def __init__(
         self,
         model: Model,
+        graph: Hypergraph,
         scoring: str | None = None,
         *,
         rerank: int | None = None,
@@ -63,12 +65,13 @@ class Ranker:
             raise UserError(f"unknown scoring {scoring!r}: choose from {', '.join(SCORINGS)}")
         if rerank is not None and (scoring != "full" or rerank < 1):
             raise UserError("re-ranking needs full scoring, and at least 1 candidate")
-        self.model, self._rerank, self._bf16 = model, rerank, bf16
+        self.model, self.graph = model, graph.to(model.entities.device)
+        self._rerank, self._bf16 = rerank, bf16
         self.scoring = scoring if rerank is None else f"target, top {rerank} re-ranked by full"
         with self._inference():
-            self.table = model.encode()
+            self.table = model.encode(self.graph)
             # Where scores are linear in the candidate, the two scorings are one.
-            nothing = Batch.of(model.graph.facts[:0], model.graph)
+            nothing = Batch.of(graph.facts[:0], self.graph)
             opened = model.open_facts(self.table, nothing)
         self._is_linear = opened is None
         self._weights = opened.weights if opened is not None and scoring == "full" else None
@@ -87,7 +90,9 @@ class Ranker:
         can_round = self._bf16 and self._rerank is None and has_fast_bf16(device)
         if self._weights and can_round and has_kernels(device, self.table.dtype):
             rough = RoughScorer(self._weights)
-        return self._map(facts, known, lambda g, exclude: g.queries.rank(g.answers, exclude), rough)
+        return self._map(
+            facts, known, lambda g, answers, exclude: g.queries.rank(answers, exclude), rough
+        )
 
     def topk(
         self,
@@ -103,10 +108,10 @@ class Ranker:
         where -1 fills up a shorter list. An id that is given twice counts once.
         """
         if candidates is None:
-            return self._map(facts, known, lambda g, exclude: g.queries.topk(k, exclude))
+            return self._map(facts, known, lambda g, _, exclude: g.queries.topk(k, exclude))
         ids = self._checked(candidates, facts)
 
-        def best(group: Group, exclude: Exclusions | None) -> tuple[Tensor, Tensor]:
+        def best(group: Group, _: Tensor, exclude: Exclusions | None) -> tuple[Tensor, Tensor]:
             if ids.dim() == 2:
                 return topk_of_lists(group.queries, ids[group.numbers], k, exclude)
             scores, places = group.queries.topk(k, exclude, ids)
@@ -116,15 +121,17 @@ class Ranker:
 
     def log_probabilities(self, facts: Facts) -> Tensor:
         """Each answer's log-probability under a softmax over all entities."""
-        return self._map(facts, None, lambda g, _: (g.queries.log_probabilities(g.answers),))[0]
+        return self._map(
+            facts, None, lambda g, answers, _: (g.queries.log_probabilities(answers),)
+        )[0]
 
     def margins(self, facts: Facts, known: KnownAnswers, evidence: Evidence) -> Tensor:
         """`rivals.margins` for each query, with each source of `evidence` apart."""
-        questions = Queries.of(Batch.of(facts, self.model.graph))
+        questions = Queries.of(facts, self.graph)
 
-        def of_group(group: Group, exclude: Exclusions | None) -> tuple[Tensor]:
+        def of_group(group: Group, answers: Tensor, exclude: Exclusions | None) -> tuple[Tensor]:
             shifts = evidence.shifts_by_source(questions.pick(group.numbers.cpu()))
-            return (margins(group.queries, group.answers, exclude, shifts.to(self.table.device)),)
+            return (margins(group.queries, answers, exclude, shifts.to(self.table.device)),)
 
         return self.with_evidence(None)._map(facts, known, of_group)[0]
 
@@ -133,7 +140,7 @@ class Ranker:
         if ids.dim() and ids.shape[-1] == 0:
             raise UserError("the list of candidates is empty")
         is_shared = ids.dim() == 1
-        queries = int((facts.entities < 0).sum()) or len(facts.entities)
+        queries = len(query_places(facts))
         ids = as_ids("topk", "candidates", ids, ids.device, *(queries, None)[is_shared:])
         check_range("topk", "candidates", ids, 0 if is_shared else -1, len(self.table))
         return ids.unique() if is_shared else ids
@@ -142,7 +149,7 @@ class Ranker:
         if self.evidence is None:
             yield from self._model_groups(facts, rough)
             return
-        questions = Queries.of(Batch.of(facts, self.model.graph))
+        questions = Queries.of(facts, self.graph)
         for group in self._model_groups(facts, None):
             shifts = self.evidence.shifts(questions.pick(group.numbers.cpu()))
             shifts = shifts.to(self.table.device)
@@ -150,9 +157,9 @@ class Ranker:
 
     def _model_groups(self, facts: Facts, rough: RoughScorer | None) -> Iterator[Group]:
         if self._weights is None or len(facts) == 0:
-            yield from target_groups(self.model, self.table, facts)
+            yield from target_groups(self.model, self.graph, self.table, facts)
             return
-        for group in full_groups(self.model, self.table, facts, rough):
+        for group in full_groups(self.model, self.graph, self.table, facts, rough):
             if self._rerank is not None:
                 assert isinstance(group.queries, FullQueries)
                 group = group._replace(queries=RerankedQueries(group.queries, self._rerank))
@@ -165,13 +172,14 @@ class Ranker:
         consume: Consumer,
         rough: RoughScorer | None = None,
     ) -> tuple[Tensor, ...]:
-        pieces = []
+        pieces, asked, device = [], Queries.of(facts, self.graph), self.table.device
         with self._inference():
-            for group in self._groups(facts, rough):
-                stretches = known.exclusions(group.keys) if known else [(slice(None), None)]
-                for some, exclude in stretches:
-                    part = group.part(some)
-                    pieces.append([x.cpu() for x in (part.numbers, *consume(part, exclude))])
+            for numbers, scored in self._groups(facts, rough):
+                for rows in known.chunks(asked.keys[numbers]) if known else [slice(None)]:
+                    part, some = Group(numbers[rows], scored[rows]), asked.pick(numbers[rows])
+                    exclude = known and tuple(x.to(device) for x in known.answers(some.keys))
+                    found = consume(part, some.answers.to(device), exclude)
+                    pieces.append([x.cpu() for x in (part.numbers, *found)])
         numbers, *outputs = (torch.cat(column) for column in zip(*pieces, strict=True))
         order = numbers.argsort()
         return tuple(output[order] for output in outputs)

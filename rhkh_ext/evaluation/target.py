@@ -12,7 +12,9 @@ from torch import Tensor
 from rhkh_ext import ops
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.evaluation.queries import Group, among
-from rhkh_ext.graph.batch import Batch, FactTable
+from rhkh_ext.graph.batch import FactTable
+from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.queries import query_places
 from rhkh_ext.models.base import Model, Targets
 from rhkh_ext.ops.backend import has_kernels
 from rhkh_ext.ops.target_scores import Exclusions
@@ -50,42 +52,32 @@ class TargetQueries:
         return self.targets.scores_of(ids)
 
 
-def target_groups(model: Model, table: Tensor, facts: Facts) -> Iterator[Group]:
-    first = 0
-    for batch, wanted in _batches(model, table, facts):
-        answers, keys = batch.pick(batch.answers), batch.query_keys()
-        index = torch.arange(len(answers), device=answers.device)
-        numbers = first + (index if wanted is None else wanted.cumsum(0) - 1)
-        for targets in model.targets(table, batch):
-            rows, queries = index[targets.rows], TargetQueries(targets)
-            if wanted is not None:
-                kept = torch.nonzero(wanted[rows])[:, 0]
-                rows, queries = rows[kept], queries[kept]
-            yield Group(numbers[rows], answers[rows], keys[rows], queries)
-        first += len(index) if wanted is None else int(wanted.sum())
-
-
-def _batches(model: Model, table: Tensor, facts: Facts) -> Iterator[tuple[Batch, Tensor | None]]:
-    """Blocks of facts and, where a block is padded, which of its positions are queries.
+def target_groups(model: Model, graph: Hypergraph, table: Tensor, facts: Facts) -> Iterator[Group]:
+    """Turns a block of facts at a time into queries.
 
     Our CPU kernels give a row the same result in any batch. Torch's products do so only at a
     fixed shape, so everywhere else each block is padded to one.
     """
-    device = table.device
+    device, stored, places = table.device, FactTable(facts, graph), query_places(facts)
     padded = not (device.type == "cpu" and has_kernels(device, table.dtype))
-    stored, has_open = FactTable(facts, model.graph), bool((facts.entities < 0).any())
-    size = 8192 if device.type == "cuda" or (has_open and not padded) else 2048  # positions
-    size = max(size, *model.graph.arities)
+    is_sparse = len(places) < len(facts.entities) and not padded
+    size = max(8192 if device.type == "cuda" or is_sparse else 2048, facts.arities.max(initial=0))
     first = 0
     while True:
         end = int(np.searchsorted(facts.offsets, facts.offsets[first] + size, "right")) - 1
-        used = int(facts.offsets[end] - facts.offsets[first])
+        start, stop = facts.offsets[[first, end]].tolist()
         ids = torch.arange(first, end, device=device)
-        batch = stored.batch(ids, size if padded else used, padded=padded)
-        wanted = ((batch.answers < 0) == has_open) & (batch.owners < len(ids))
-        if padded:
-            yield batch, wanted
-        else:
-            yield batch._replace(asked=torch.nonzero(wanted)[:, 0] if has_open else None), None
+        batch = stored.batch(ids, int(size) if padded else stop - start, padded=padded)
+        numbers = torch.arange(*np.searchsorted(places, [start, stop]).tolist())
+        asked = torch.from_numpy(places[numbers.numpy()] - start)
+        if padded:  # every position is computed, and those that are no query get the number -1
+            numbers = torch.full((size,), -1).index_copy_(0, asked, numbers)
+        elif is_sparse:
+            batch = batch._replace(asked=asked)
+        for targets in model.targets(table, batch._replace(ids=None)):
+            own = numbers[targets.rows if isinstance(targets.rows, slice) else targets.rows.cpu()]
+            kept = torch.nonzero(own >= 0)[:, 0]
+            queries = TargetQueries(targets)
+            yield Group(own[kept], queries[kept.to(device)] if padded else queries)
         if (first := end) == len(facts):
             return

@@ -13,15 +13,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rhkh_ext.evidence.lists import sums_by
 from rhkh_ext.evidence.merge_lists import merge_lists
 from rhkh_ext.evidence.overlaps import LIMIT, Overlaps, overlap_evidence
 from rhkh_ext.evidence.paths import path_evidence
-from rhkh_ext.evidence.peers import AnswerIndex, peer_evidence
-from rhkh_ext.graph.batch import query_keys_of
-from rhkh_ext.graph.fact_index import FactIndex, Queries
+from rhkh_ext.evidence.peers import peer_evidence
+from rhkh_ext.graph.answers import KnownAnswers
+from rhkh_ext.graph.fact_index import FactIndex
 from rhkh_ext.graph.hashing import splitmix64
 from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.lists import sums_by
+from rhkh_ext.graph.queries import Queries
 from rhkh_ext.ops.target_scores import Shifts
 
 QUERIES_CHUNK = 448  # the ops' lists then stay below the 32 MB past which glibc maps fresh pages
@@ -49,12 +50,12 @@ class Evidence:
     @classmethod
     def blank(cls, graph: Hypergraph) -> Evidence:
         bits = min((64 * len(graph.entities)).bit_length(), 22)
-        return cls(graph, torch.zeros(1 << bits, 2), torch.zeros(1 << bits, 2))
+        return cls(graph, *torch.zeros(2, 1 << bits, 2, dtype=torch.float32))
 
     @classmethod
     def from_state(cls, graph: Hypergraph, state: Mapping[str, Tensor]) -> Evidence:
         """A source that `state` does not mention is left out."""
-        tables = torch.zeros(2, int(state["size"]), 2)
+        tables = torch.zeros(2, int(state["size"]), 2, dtype=torch.float32)
         for table, prefix in zip(tables, ("", "path_"), strict=True):
             if f"{prefix}rows" in state:
                 table[state[f"{prefix}rows"]] = state[f"{prefix}weights"]
@@ -71,11 +72,11 @@ class Evidence:
 
     @cached_property
     def index(self) -> FactIndex:
-        return FactIndex.of(self.graph)
+        return self.graph.index.cpu()
 
     @cached_property
-    def answers(self) -> AnswerIndex:
-        return AnswerIndex.of(self.graph, query_keys_of(self.graph.facts, self.graph))
+    def answers(self) -> KnownAnswers:
+        return KnownAnswers(self.graph.facts, self.graph)
 
     @cached_property
     def hops(self) -> int:
@@ -151,7 +152,7 @@ class Evidence:
     def _slot_table(self) -> tuple[Tensor, Tensor]:
         """Each slot's relation and arity. The last entry serves the slot -1."""
         arities = torch.tensor([*self.graph.arities, 1])
-        relations = torch.repeat_interleave(arities)
+        relations = torch.nn.functional.pad(self.graph.slot_relations, (0, 1), value=-1)
         return relations, arities[relations]
 
 

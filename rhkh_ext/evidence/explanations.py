@@ -13,8 +13,7 @@ from rhkh_ext.evidence.evidence import Evidence
 from rhkh_ext.evidence.overlaps import overlap_evidence, sightings
 from rhkh_ext.evidence.paths import walk
 from rhkh_ext.evidence.peers import votes
-from rhkh_ext.graph.batch import Batch
-from rhkh_ext.graph.fact_index import Queries
+from rhkh_ext.graph.queries import Queries
 
 Support = Iterator[tuple[int, int]]  # candidates with a fact each, the strongest first
 
@@ -29,7 +28,7 @@ def explain(
     evidence: Evidence, vocabulary: Vocabulary, query: Facts, candidates: list[int], most: int
 ) -> Iterator[Explanation]:
     """The source that adds most to a candidate's score lists its facts first."""
-    questions = Queries.of(Batch.of(query, evidence.graph))
+    questions = Queries.of(query, evidence.graph)
     supports: list[defaultdict[int, list[int]]] = []
     for beta, source in zip(evidence.betas, (_overlaps, _paths, _peers), strict=True):
         if beta:

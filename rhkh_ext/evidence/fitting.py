@@ -49,7 +49,7 @@ def fit_evidence(
     forced = settings.evidence == "on"
     if settings.evidence == "off" or not (forced or len(valid)):
         return None, NOTHING._asdict()
-    evidence, gain = fit_weights(ranker.model.graph, settings.seed), None
+    evidence, gain = fit_weights(ranker.graph, settings.seed), None
     if len(valid):
         evidence.betas = Betas(1.0, 1.0, 1.0)
         valid = valid[: 1 + int((valid.arities**2).cumsum().searchsorted(MAX_POSITIONS))]

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rhkh_ext.evidence.lists import numbered, offsets_by
-from rhkh_ext.graph.fact_index import CPU
+from rhkh_ext.graph.lists import numbered, offsets_by
+from rhkh_ext.graph.queries import CPU
 from rhkh_ext.ops.backend import has_kernels
 from rhkh_ext.ops.binding import launch
 from rhkh_ext.ops.checks import as_ids, check_offsets

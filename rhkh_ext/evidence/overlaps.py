@@ -7,9 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rhkh_ext.evidence.lists import expanded, numbered, offsets_by, running_totals, sums_by
-from rhkh_ext.graph.fact_index import CPU, FactIndex, Queries
+from rhkh_ext.graph.fact_index import FactIndex
 from rhkh_ext.graph.hashing import splitmix64
+from rhkh_ext.graph.lists import expand_ranges, numbered, offsets_by, running_totals, sums_by
+from rhkh_ext.graph.queries import CPU, Queries, pair_hashes
 from rhkh_ext.ops.backend import has_kernels
 from rhkh_ext.ops.binding import launch
 
@@ -51,19 +52,19 @@ def overlap_evidence(index: FactIndex, queries: Queries, limit: int = LIMIT) -> 
     memory is of the order of `queries × limit`.
     """
     op, count = "overlap_evidence", len(queries.slots)
-    queries = queries.checked(op, index.num_entities)
+    checked = queries.for_kernel(op, index.num_entities)
     if limit < 0:
         raise ValueError(f"{op}: limit is {limit}, below 0")
     if not has_kernels(CPU):
         return reference(index, queries, limit)
 
-    room = limit + queries.longest
+    room = limit + queries.max_length
     offsets = torch.empty(3, count + 1, dtype=torch.int64)
     candidates = torch.empty(count, room, dtype=torch.int64)
     patterns = torch.empty(count * room, 4, dtype=torch.int64)
     links = torch.empty(3, count * room, dtype=torch.int32)
     outputs = offsets, candidates, patterns, links
-    launch(op, *index, queries.given, queries.as_rows(), limit, *outputs)
+    launch(op, *index, *checked, limit, *outputs)
     sizes = offsets[:, -1].tolist()
     lists = [candidates.view(-1)[: sizes[0]], *patterns[: sizes[1]].T, *links[:, : sizes[2]]]
     return Overlaps._make([*offsets, *lists])
@@ -89,9 +90,9 @@ def sightings(index: FactIndex, queries: Queries, limit: int = LIMIT) -> Sightin
     """What `overlap_evidence` counts, query after query."""
     # Each query's distinct entities, with a hash of their places in it.
     at, asker = queries.given_places()
-    which, firsts = numbered(asker << 32 | queries.given[at])
-    places = sums_by(which, splitmix64(at - queries.begins[asker] + 1), len(firsts))
-    own, holder = queries.given[at][firsts], asker[firsts]
+    which, firsts = numbered(asker << 32 | queries.entities[at])
+    places = sums_by(which, splitmix64(queries.roles[at] + 1), len(firsts))
+    own, holder = queries.entities[at][firsts], asker[firsts]
     degrees = index.degrees(own)
     order = (holder << 32 | degrees).argsort(stable=True)
     own, holder, places, degrees = own[order], holder[order], places[order], degrees[order]
@@ -99,7 +100,7 @@ def sightings(index: FactIndex, queries: Queries, limit: int = LIMIT) -> Sightin
     # Their facts, as far as the limit allows. Lists that start beyond it are not even opened.
     lengths = degrees.clamp(max=limit)
     lengths *= running_totals(holder, (lengths - 1).clamp(min=0)) - lengths <= limit
-    at, source = expanded(index.member_offsets[own], lengths)
+    at, source = expand_ranges(index.member_offsets[own], lengths)
     facts, reader = index.members[at], holder[source]
     is_seen = facts != queries.hidden[reader]
     arities = index.offsets[facts + 1] - index.offsets[facts]
@@ -108,7 +109,7 @@ def sightings(index: FactIndex, queries: Queries, limit: int = LIMIT) -> Sightin
     facts, reader = facts[kept], reader[kept]
 
     # Each position of those facts, and which of the query's entities it holds.
-    at, owners = expanded(index.offsets[facts], arities[kept])
+    at, owners = expand_ranges(index.offsets[facts], arities[kept])
     entities, slots, asker = index.entities[at], index.slots[at], reader[owners]
     stored, order = (holder << 32 | own).sort()
     match = torch.searchsorted(stored, asker << 32 | entities).clamp(max=len(stored) - 1)
@@ -116,12 +117,12 @@ def sightings(index: FactIndex, queries: Queries, limit: int = LIMIT) -> Sightin
     placements = sums_by(owners, is_own * places[order[match]] * splitmix64(~slots), len(facts))
     shared = sums_by(owners, is_own.long(), len(facts))
 
-    # A known fact has the query's relation, and its entities everywhere but in its slot.
-    begin, end, is_open = queries.begins[asker], queries.ends[asker], slots == queries.slots[asker]
-    facing = queries.opens[asker] + slots - queries.slots[asker]
-    is_aligned = (facing - begin == at - index.offsets[facts][owners]) & (facing < end)
-    agrees = is_aligned & (is_open | (entities == queries.given[facing.clamp(begin, end - 1)]))
-    known = sums_by(owners, agrees.long(), len(facts))[owners] == end - begin
+    # A fact is known if it has the query's key once one of its positions is opened.
+    hashes = pair_hashes(slots, entities)
+    keys = sums_by(owners, hashes, len(facts))[owners] - hashes + splitmix64(slots << 32)
+    is_open = keys == queries.keys[asker]
+    is_open &= running_totals(owners, is_open.long()) == 1
+    known = sums_by(owners, is_open.long(), len(facts))[owners] > 0
 
     none, zero = torch.full_like(own, -1), torch.zeros_like(own)
     in_query = Sightings(holder, own, places, none, zero, zero, none)

@@ -7,16 +7,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rhkh_ext.evidence.lists import (
+from rhkh_ext.evidence.links import Links
+from rhkh_ext.graph.fact_index import FactIndex
+from rhkh_ext.graph.hashing import splitmix64
+from rhkh_ext.graph.lists import (
     by_priority,
-    expanded,
+    expand_ranges,
     numbered,
     offsets_by,
     running_totals,
     sums_by,
 )
-from rhkh_ext.graph.fact_index import CPU, FactIndex, Links, Queries
-from rhkh_ext.graph.hashing import splitmix64
+from rhkh_ext.graph.queries import CPU, Queries
 from rhkh_ext.ops.backend import has_kernels
 
 LIMIT = 512  # positions of training facts that one query may read in one hop
@@ -41,12 +43,12 @@ def path_evidence(index: FactIndex, queries: Queries, hops: int = 3, limit: int 
     positions, going on from the links with the most strength for their entity's degree.
     """
     op = "path_evidence"
-    queries = queries.checked(op, index.num_entities)
+    checked = queries.for_kernel(op, index.num_entities)
     if hops < 2 or limit < 0:
         raise ValueError(f"{op}: hops must be at least 2, and limit at least 0")
     if not has_kernels(CPU):
         return reference(index, queries, hops, limit)
-    arguments = *index, queries.given, queries.as_rows(), hops, limit, queries.longest
+    arguments = *index, *checked, hops, limit, queries.max_length
     return Links.from_kernel(op, len(queries.slots), (hops - 1) * limit, *arguments)
 
 
@@ -60,10 +62,10 @@ def reference(index: FactIndex, queries: Queries, hops: int, limit: int) -> Link
 def walk(index: FactIndex, queries: Queries, hops: int, limit: int = LIMIT) -> list[Ends]:
     """The ends after each hop, from the first."""
     at, asker = queries.given_places()
-    keys = splitmix64(~((queries.slots[asker] << 32) + at - queries.begins[asker]))
+    keys = splitmix64(~((queries.slots[asker] << 32) + queries.roles[at]))
     none = torch.full_like(at, -1)
-    levels = [Ends(asker, queries.given[at], keys, torch.ones_like(at).double(), none, none)]
-    given = asker << 32 | queries.given[at]
+    levels = [Ends(asker, queries.entities[at], keys, torch.ones_like(at).double(), none, none)]
+    given = asker << 32 | queries.entities[at]
     for hop in range(hops):
         levels.append(_hop(index, levels[-1], queries.hidden, given, limit, hop == 0))
     return levels[1:]
@@ -79,7 +81,7 @@ def _hop(
     lengths = degrees[order].clamp(max=limit + 2)
     surely_read = (lengths - 2).clamp(min=0)
     lengths *= running_totals(ends.queries[order], surely_read) - surely_read <= limit
-    at, source = expanded(index.member_offsets[ends.entities[order]], lengths)
+    at, source = expand_ranges(index.member_offsets[ends.entities[order]], lengths)
     facts, parents = index.members[at], order[source]
     is_open = (facts != hidden[ends.queries[parents]]) & (facts != ends.facts[parents])
     arities = index.offsets[facts + 1] - index.offsets[facts]
@@ -87,7 +89,7 @@ def _hop(
     facts, parents = facts[kept], parents[kept]
 
     # A path enters a fact at its entity's first position, and leaves by each other entity's.
-    at, crossing = expanded(index.offsets[facts], arities[kept])
+    at, crossing = expand_ranges(index.offsets[facts], arities[kept])
     is_entry = index.entities[at] == ends.entities[parents[crossing]]
     entries = index.offsets[facts + 1].scatter_reduce(0, crossing[is_entry], at[is_entry], "amin")
     leaves = ~is_entry & ~torch.isin(

@@ -6,65 +6,23 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from rhkh_ext.evidence.lists import (
+from rhkh_ext.evidence.links import Links
+from rhkh_ext.graph.answers import KnownAnswers
+from rhkh_ext.graph.lists import (
     by_priority,
-    expanded,
+    expand_ranges,
     numbered,
     offsets_by,
     running_totals,
     sums_by,
 )
-from rhkh_ext.graph.fact_index import CPU, Links, Queries
-from rhkh_ext.graph.hashing import splitmix64
-from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.queries import CPU, Queries
 from rhkh_ext.ops.backend import has_kernels, native
 
 WIDTH = 64  # answers that queries are compared on, and peers that are heard
 LIMIT = 2048  # answers of its peers that one query may read
 MAX_POSITIONS: int = native.max_peer_positions  # of a longer query, only the first are varied
-
-
-class AnswerIndex(NamedTuple):
-    """The distinct queries of a graph's facts, and where each is answered. It lives on the CPU."""
-
-    entities: Tensor  # (positions,)
-    asked: Tensor  # (positions,): the query that it answers
-    offsets: Tensor  # (queries + 1,)
-    places: Tensor  # (positions,): each query's, by a hash of the answer, so that samples overlap
-    keys: Tensor  # (queries,), rising
-    fact_offsets: Tensor  # (facts + 1,)
-    num_entities: int
-
-    @classmethod
-    def of(cls, graph: Hypergraph, keys: Tensor) -> AnswerIndex:
-        """`keys` are the `Batch.query_keys` of the graph's facts."""
-        entities = graph.entities.cpu()
-        distinct, asked, counts = keys.cpu().unique(return_inverse=True, return_counts=True)
-        shuffled = splitmix64(torch.arange(graph.num_entities)).argsort().argsort()
-        places = (asked << 32 | shuffled[entities]).argsort(stable=True)
-        offsets = functional.pad(counts.cumsum(0), (1, 0))
-        fact_offsets = torch.tensor(graph.facts.offsets)
-        return cls(entities, asked, offsets, places, distinct, fact_offsets, graph.num_entities)
-
-    def find(self, queries: Queries) -> Tensor:
-        """Each query's number, or -1 if no fact answers it."""
-        if len(self.keys) == 0:
-            return torch.full_like(queries.keys, -1)
-        numbers = torch.searchsorted(self.keys, queries.keys).clamp(max=len(self.keys) - 1)
-        # The kernel steps about within a fact, so a key is not trusted to imply the fact's shape.
-        place = self.places[self.offsets[numbers]]
-        after = torch.searchsorted(self.fact_offsets, place, right=True)
-        is_same = (
-            (self.keys[numbers] == queries.keys)
-            & (place - self.fact_offsets[after - 1] == queries.opens - queries.begins)
-            & (self.fact_offsets[after] - place == queries.ends - queries.opens)
-        )
-        return torch.where(is_same, numbers, -1)
-
-    def counts(self, queries: Tensor) -> Tensor:
-        return self.offsets[queries + 1] - self.offsets[queries]
 
 
 class Votes(NamedTuple):
@@ -77,7 +35,7 @@ class Votes(NamedTuple):
 
 
 def peer_evidence(
-    index: AnswerIndex, queries: Queries, width: int = WIDTH, limit: int = LIMIT
+    index: KnownAnswers, queries: Queries, width: int = WIDTH, limit: int = LIMIT
 ) -> Links:
     """The answers of each query's `width` likest peers, up to `limit` of them.
 
@@ -87,16 +45,16 @@ def peer_evidence(
     position, which is its key. No fact is hidden.
     """
     op = "peer_evidence"
-    queries = queries.checked(op, index.num_entities)
+    checked = queries._replace(keys=index.find(queries.keys)).for_kernel(op, 2**31)
     if not 0 <= width <= 1024 or limit < 0:
         raise ValueError(f"{op}: width must be from 0 to 1,024, and limit at least 0")
     if not has_kernels(CPU):
         return reference(index, queries, width, limit)
-    rows = queries._replace(keys=index.find(queries)).as_rows()
-    return Links.from_kernel(op, len(rows), limit, *index[:4], rows, width)
+    stored = index.entities, index.asked, index.positions, index.offsets, index.places
+    return Links.from_kernel(op, queries.size, limit, *stored, *checked, width)
 
 
-def reference(index: AnswerIndex, queries: Queries, width: int, limit: int) -> Links:
+def reference(index: KnownAnswers, queries: Queries, width: int, limit: int) -> Links:
     cast = votes(index, queries, width, limit)
     entities = index.entities[cast.places]
     which, firsts = numbered((cast.queries << 32 | entities) * MAX_POSITIONS + cast.positions)
@@ -105,23 +63,30 @@ def reference(index: AnswerIndex, queries: Queries, width: int, limit: int) -> L
     return Links(offsets, entities[firsts], cast.positions[firsts], strengths)
 
 
-def votes(index: AnswerIndex, queries: Queries, width: int = WIDTH, limit: int = LIMIT) -> Votes:
+def votes(index: KnownAnswers, queries: Queries, width: int = WIDTH, limit: int = LIMIT) -> Votes:
     def answered(numbers: Tensor, most: int) -> tuple[Tensor, Tensor]:
-        at, source = expanded(index.offsets[numbers], index.counts(numbers).clamp(max=most))
+        at, source = expand_ranges(index.offsets[numbers], index.counts(numbers).clamp(max=most))
         return index.places[at], source
 
-    # Each position to vary, and how far it lies from the open one.
-    own = index.find(queries)
-    at, asker = queries.given_places()
-    kept = (own[asker] >= 0) & (at - queries.begins[asker] < MAX_POSITIONS)
-    at, asker = at[kept], asker[kept]
-    positions, steps = at - queries.begins[asker], at - queries.opens[asker]
+    def nth_other(skipped: Tensor, nth: Tensor) -> Tensor:
+        """Finds the nth position of a fact, not counting the one at `skipped`."""
+        position = index.positions[skipped]
+        return (skipped - position + nth + (nth >= position)).clamp(max=len(index.asked) - 1)
 
-    # Opening that position of a fact that answers the query leads to the peers' facts.
-    places, varied = answered(own[asker], width)
-    places, source = answered(index.asked[places + steps[varied]], width)
-    varied = varied[source]
-    peers = index.asked[places - steps[varied]]
+    # Each query varies each of its given entities in turn.
+    own = index.find(queries.keys)
+    lengths = (queries.ends - queries.begins - 1).clamp(max=MAX_POSITIONS) * (own >= 0)
+    positions, asker = expand_ranges(torch.zeros_like(lengths), lengths)
+
+    # Take a fact that answers the query, and open that given position instead. The other facts
+    # that answer this new query also hold the first answer, and there they answer a peer.
+    answers, varied = answered(own[asker], width)
+    given = nth_other(answers, positions[varied])
+    kept = index.positions[given] < MAX_POSITIONS
+    answers, varied, given = answers[kept], varied[kept], given[kept]
+    places, source = answered(index.asked[given], width)
+    nth = index.positions[answers] - (answers > given).long()
+    peers, varied = index.asked[nth_other(places, nth[source])], varied[source]
     is_other = peers != own[asker[varied]]
     peers, varied = peers[is_other], varied[is_other]
     which, firsts = numbered(asker[varied] << 32 | peers)

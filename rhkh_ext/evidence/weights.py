@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.evidence.evidence import Evidence, log_counts, path_features
-from rhkh_ext.evidence.lists import sums_by
 from rhkh_ext.evidence.merge_lists import merge_lists
 from rhkh_ext.evidence.overlaps import overlap_evidence
 from rhkh_ext.evidence.paths import path_evidence
-from rhkh_ext.graph.batch import Batch
-from rhkh_ext.graph.fact_index import Queries
 from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.lists import sums_by
+from rhkh_ext.graph.queries import Queries
 
 MAX_QUERIES, MAX_POSITIONS = 200_000, 2_000_000  # a query's work grows with its arity
 # Adagrad's. What its sums of squares start from keeps a rare pattern's steps short.
@@ -31,7 +30,12 @@ class Gradient(NamedTuple):
     @classmethod
     def summed(cls, rows: Tensor, values: Tensor) -> Gradient:
         distinct, places = rows.unique(return_inverse=True)
-        return cls(distinct, torch.zeros(len(distinct), 2).index_add_(0, places, values.float()))
+        return cls(
+            distinct,
+            torch.zeros(len(distinct), 2, dtype=torch.float32).index_add_(
+                0, places, values.float()
+            ),
+        )
 
 
 def fit_weights(graph: Hypergraph, seed: int = 0) -> Evidence:
@@ -39,8 +43,7 @@ def fit_weights(graph: Hypergraph, seed: int = 0) -> Evidence:
     random = np.random.default_rng(seed)
     owners = random.permutation(len(graph.facts))
     owners = owners[: 1 + np.searchsorted(graph.facts.arities[owners].cumsum(), MAX_QUERIES)]
-    questions = Queries.of(Batch.of(graph.facts[owners], graph), hide_own=True)
-    questions = questions._replace(hidden=torch.from_numpy(owners)[questions.hidden])
+    questions = Queries.of(graph.facts[owners], graph, hidden=owners)
     order = torch.from_numpy(random.permutation(len(questions.slots)))
     order = order[(questions.ends - questions.begins)[order].cumsum(0) <= MAX_POSITIONS]
 
@@ -94,7 +97,7 @@ def gradients(
         [(found.candidate_offsets, found.candidates), paths[:2]]
     )
     count, owners = len(questions.slots), torch.repeat_interleave(offsets.diff())
-    is_answer = (candidates == questions.given[questions.opens].index_select(0, owners)).double()
+    is_answer = (candidates == questions.answers.index_select(0, owners)).double()
     masses = prior.masses(questions.slots.index_select(0, owners), candidates)
     masses -= is_answer  # the query's own fact is hidden from the prior too
     others = (prior.totals(questions.slots) - 1 - sums_by(owners, masses, count)).clamp(min=1e-9)

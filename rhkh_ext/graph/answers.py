@@ -1,39 +1,66 @@
-"""Finds the entities that complete a query to a known fact."""
+"""An index from a query to the facts that answer it. It is kept on the CPU."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from rhkh_ext.data.facts import Facts
-from rhkh_ext.graph.batch import query_keys_of
+from rhkh_ext.graph.hashing import splitmix64
 from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.lists import expand_ranges, offsets_from
+from rhkh_ext.graph.queries import query_keys
 from rhkh_ext.ops.target_scores import Exclusions
 
-IDS_CHUNK = 1 << 24  # every query of a hub lists all of its answers
+IDS_CHUNK = 1 << 24
 
 
 class KnownAnswers:
-    """Every position of `facts`, sorted by its query's key, on the graph's device."""
+    """Each position of `facts` answers one query. This index numbers the distinct queries.
+
+    Query `q` has the key `keys[q]`, and is answered at the positions
+    `places[offsets[q]:offsets[q + 1]]`. Those are sorted by a hash of the answer, so the first few
+    answers of two queries are a comparable sample.
+    """
 
     def __init__(self, facts: Facts, graph: Hypergraph) -> None:
-        self._keys, order = query_keys_of(facts, graph).sort()
-        self._answers = torch.tensor(facts.entities, device=graph.device)[order]
+        self.facts, self.entities = facts, torch.tensor(facts.entities)
+        self.keys, self.asked, counts = query_keys(facts, graph).unique(
+            return_inverse=True, return_counts=True
+        )
+        shuffled = splitmix64(torch.arange(graph.num_entities)).argsort().argsort()
+        self.places = (self.asked << 32 | shuffled[self.entities]).argsort(stable=True)
+        self.offsets = offsets_from(counts)
 
-    def exclusions(self, keys: Tensor) -> Iterator[tuple[slice, Exclusions]]:
-        """The known answers of the queries with these keys, for a stretch of them at a time."""
-        starts = torch.searchsorted(self._keys, keys)
-        counts = torch.searchsorted(self._keys, keys, right=True) - starts
-        offsets = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
-        total = int(offsets[-1])
-        if total > IDS_CHUNK and len(keys) > 1:
-            middle = len(keys) // 2
-            yield from self.exclusions(keys[:middle])
-            for rows, exclude in self.exclusions(keys[middle:]):
-                yield slice(middle + rows.start, middle + rows.stop), exclude
-            return
-        shifts = (starts - offsets[:-1]).repeat_interleave(counts, output_size=total)
-        ids = self._answers[shifts + torch.arange(total, device=keys.device)]
-        yield slice(0, len(keys)), (offsets, ids)
+    @cached_property
+    def positions(self) -> Tensor:
+        """Where each position stands within its fact."""
+        return torch.from_numpy(self.facts.positions)
+
+    def find(self, keys: Tensor) -> Tensor:
+        """Gives the number of the query with each key, or -1 if no fact answers it."""
+        if len(self.keys) == 0:
+            return torch.full_like(keys, -1)
+        numbers = torch.searchsorted(self.keys, keys).clamp(max=len(self.keys) - 1)
+        return torch.where(self.keys[numbers] == keys, numbers, -1)
+
+    def counts(self, numbers: Tensor) -> Tensor:
+        """Counts each query's answers. The query -1 has none."""
+        return (self.offsets[numbers + 1] - self.offsets[numbers]).clamp(min=0)
+
+    def answers(self, keys: Tensor) -> Exclusions:
+        """Lists the answers of the queries with these keys, as `exclude=` takes them."""
+        numbers = self.find(keys)
+        counts = self.counts(numbers)
+        items, _ = expand_ranges(self.offsets[numbers], counts)
+        return offsets_from(counts), self.entities[self.places[items]]
+
+    def chunks(self, keys: Tensor) -> Iterator[slice]:
+        """Cuts the queries into stretches whose lists of answers fit in memory."""
+        chunk = self.counts(self.find(keys)).cumsum(0) // IDS_CHUNK
+        start = 0
+        for size in chunk.unique_consecutive(return_counts=True)[1].tolist() or [0]:
+            yield slice(start, start := start + size)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 def splitmix64(x: Tensor) -> Tensor:
-    """SplitMix64's public-domain finaliser. Torch's integers are signed, and wrap."""
+    """Applies SplitMix64's public-domain finaliser to torch's signed, wrapping integers."""
     for shift, factor in (
         (30, 0xBF58476D1CE4E5B9 - 2**64),
         (27, 0x94D049BB133111EB - 2**64),

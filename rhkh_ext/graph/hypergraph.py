@@ -10,7 +10,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from rhkh_ext.data.facts import Facts, offsets_of
+from rhkh_ext.data import Dataset, Vocabulary
+from rhkh_ext.data.facts import Facts, offsets_of, ranges
+from rhkh_ext.graph.fact_index import FactIndex
 from rhkh_ext.ops.messages import Plans
 
 # Up to this arity every pair of positions is an entry. Pairs grow as arity squared, so a longer
@@ -23,8 +25,12 @@ class Hypergraph:
     """Facts over `num_entities` entities.
 
     `facts` is a `Facts`, or an integer tensor of rows `(relation, e_1, ...)` padded with -1.
-    `arities` is needed only to cover relations that have no fact here. Slots are numbered relation
-    by relation: the arities of the relations before it, plus the position.
+    `arities` is needed only to cover relations or roles that have no fact here.
+
+    A slot is a role of one relation. Slots are numbered relation by relation. After them comes one
+    slot for each qualifier, which serves the relations that were never seen with it.
+
+    `vocabulary` gives the names behind the ids, and says which roles are qualifiers.
 
     `lazy` puts off building the plans until they are needed, which `torch.compile` cannot trace.
     """
@@ -35,22 +41,33 @@ class Hypergraph:
         num_entities: int,
         arities: Sequence[int] | Tensor | None = None,
         *,
+        vocabulary: Vocabulary | None = None,
         lazy: bool = False,
     ) -> None:
         device = facts.device if isinstance(facts, Tensor) else torch.device("cpu")
         if not isinstance(facts, Facts):
             facts = Facts.from_padded(facts.cpu() if isinstance(facts, Tensor) else facts)
         _check_range("entity", facts.entities, num_entities)
-        self.facts = facts
+        self.facts = facts = facts.sorted_pairs()
+        self.vocabulary = vocabulary
         self.num_entities = num_entities
         self.arities = _arities_of(facts, arities)
         self.num_relations = len(self.arities)
         self.slot_starts = offsets_of(self.arities)  # (relations + 1,)
-        self.num_slots = int(self.slot_starts[-1])
+        self.num_qualifiers = len(vocabulary.qualifiers) if vocabulary else 0
+        self.num_slots = int(self.slot_starts[-1]) + self.num_qualifiers
+        self.max_arity = max([0, *self.arities, int(facts.arities.max(initial=0))])
         if max(num_entities, self.num_slots, len(facts)) > MAX_IDS:
             raise ValueError(f"a graph holds at most {MAX_IDS:,} entities, slots and facts")
 
-        # One value for each position of each fact.
+        # These have one value for each slot. A slot that is no qualifier has the qualifier -1.
+        columns = ranges(np.zeros(self.num_relations, np.int64), np.array(self.arities, np.int64))
+        positions = np.append(columns, np.full(self.num_qualifiers, 2))
+        shared = vocabulary.slot_qualifiers() if vocabulary else [-1] * len(columns)
+        self.slot_positions = torch.tensor(positions, device=device)
+        self.slot_qualifiers = torch.tensor([*shared, *range(self.num_qualifiers)], device=device)
+
+        # These have one value for each position of each fact.
         self.entities = torch.tensor(facts.entities, device=device)
         self.owners = torch.tensor(facts.owners, device=device)
         self.slots = torch.tensor(self.slots_of(facts), device=device)
@@ -58,6 +75,13 @@ class Hypergraph:
         memberships = torch.unique(self.owners * num_entities + self.entities)
         self.degrees = torch.bincount(memberships % max(num_entities, 1), minlength=num_entities)
         self._plans = None if lazy else self._build_plans()
+        self._index: FactIndex | None = None
+
+    @classmethod
+    def of(cls, data: Dataset) -> Hypergraph:
+        """Gives the graph of a data set's training facts, with their names."""
+        names = data.vocabulary
+        return cls(data.train, data.num_entities, data.arities, vocabulary=names, lazy=True)
 
     @property
     def device(self) -> torch.device:
@@ -73,20 +97,38 @@ class Hypergraph:
             if isinstance(value, Tensor):
                 setattr(moved, name, value.to(device))
         moved._plans = self._plans and [plans.to(moved.device) for plans in self._plans]
+        moved._index = None
         return moved
 
     def slots_of(self, facts: Facts) -> np.ndarray:
-        """The slot of each position of `facts`."""
-        return np.repeat(self.slot_starts[facts.relations], facts.arities) + facts.positions
+        """Gives the slot of each position of `facts`."""
+        starts = np.repeat(self.slot_starts[facts.relations], facts.arities)
+        if not self.num_qualifiers:
+            return starts + facts.roles
+        slots, ends = starts + facts.roles, self.slot_starts[facts.relations + 1][facts.owners]
+        return np.where(slots < ends, slots, self.slot_starts[-1] + slots - ends)
+
+    @property
+    def slot_relations(self) -> Tensor:
+        """The relation of each slot, on the CPU. A qualifier's own slot has the relation -1."""
+        relations = torch.repeat_interleave(torch.tensor(self.arities))
+        return torch.nn.functional.pad(relations, (0, self.num_qualifiers), value=-1)
+
+    @property
+    def index(self) -> FactIndex:
+        if self._index is None:
+            offsets = torch.tensor(self.facts.offsets, device=self.device)
+            self._index = FactIndex.build(offsets, self.entities, self.slots, self.degrees)
+        return self._index
 
     def degree_scale(self, dtype: torch.dtype = torch.float32) -> Tensor:
-        """`deg(e)^-1/2`, where an entity in no fact counts as degree 1."""
+        """Gives `deg(e)^-1/2`, where an entity in no fact counts as degree 1."""
         return self.degrees.clamp(min=1).to(dtype).rsqrt()
 
     @property
     def plans(self) -> list[Plans]:
-        """The plans of messages between entities; then, if there are long facts, those that sum
-        each one's messages and those that hand the sums out."""
+        """The first plan sends messages between entities. If there are long facts, a second plan
+        sums each one's messages, and a third hands those sums to its entities."""
         if self._plans is None:
             self._plans = self._build_plans()
         return self._plans
@@ -146,11 +188,18 @@ def _arities_of(facts: Facts, given: Sequence[int] | Tensor | None) -> list[int]
         if len(missing):
             raise ValueError(f"relation {missing[0]} has no fact: pass arities=[...]")
         arities = facts.arities[first]
+        if facts.explicit_roles is not None:
+            np.maximum.at(arities, facts.relations[facts.owners], facts.roles + 1)
     else:
         arities = np.array([int(arity) for arity in given], dtype=np.int64)
         _check_range("relation", facts.relations, len(arities))
     if (arities < 2).any():
         raise ValueError(f"relation {np.argmax(arities < 2)} has an arity below 2")
+    if facts.explicit_roles is not None:
+        outside = (facts.roles < 0) | (facts.roles >= arities[facts.relations[facts.owners]])
+        if outside.any():
+            raise ValueError(f"fact {facts.owners[outside][0]} has a role that its relation lacks")
+        return arities.tolist()
     wrong = np.flatnonzero(facts.arities != arities[facts.relations])
     if len(wrong):
         fact, relation = wrong[0], facts.relations[wrong[0]]

@@ -1,18 +1,17 @@
-"""The neighbourhoods of a few entities, at a cost that follows them and not the graph."""
+"""The part of a graph that a training step encodes, and neighbour sampling."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from rhkh_ext.graph.batch import Batch
 from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.lists import expand_ranges
 from rhkh_ext.ops.messages import Block
-
-if TYPE_CHECKING:
-    from rhkh_ext.graph.batch import Batch
 
 MESSAGES_CHUNK = 1 << 20
 
@@ -24,95 +23,90 @@ class Selection(NamedTuple):
     ids: Tensor
 
 
-# Where a layer's messages come from, and which rows it gives.
+# This says where a layer's messages come from, and which entities the layer gives a row for.
 Neighbourhood = Hypergraph | Selection | Block
 
 
-class Withheld(NamedTuple):
-    """Facts of the graph whose messages a layer leaves out."""
+class RemovedFacts(NamedTuple):
+    """A step's target facts, which are removed from the graph so that they cannot be read off."""
 
     batch: Batch
-    degrees: Tensor  # (positions,): of each one's entity in the whole graph
-    shares: Tensor  # (positions,): of its fact, for that degree. An entity's repeats share one fact
-    rows: Tensor  # (positions,): where that entity is among a `Selection`'s or a `Block`'s rows
+    # The rest have one value for each position of the batch.
+    degrees: Tensor  # the entity's degree in the whole graph
+    shares: Tensor  # what the position adds to that degree; repeats within a fact share one unit
+    rows: Tensor  # the entity's row in the result of a `Selection` or a `Block`
 
     @classmethod
-    def of(cls, batch: Batch, graph: Hypergraph) -> Withheld:
+    def of(cls, batch: Batch, graph: Hypergraph) -> RemovedFacts:
         keys = batch.owners << 32 | batch.entities
         rising = keys.sort().values
         repeats = torch.searchsorted(rising, keys, right=True) - torch.searchsorted(rising, keys)
         degrees = graph.degrees[batch.entities].clamp(min=1)
-        return cls(batch, degrees, (batch.answers >= 0) / repeats, batch.entities)
+        shares = (batch.answers >= 0).float() / repeats
+        return cls(batch, degrees, shares, batch.entities)
 
 
-class Neighbours:
-    """Indexes a graph by entity."""
+class GraphView(NamedTuple):
+    """What the encoder sees of the graph in one training step."""
 
-    def __init__(self, graph: Hypergraph) -> None:
-        self.graph = graph
-        # By slot within an entity, so that an evenly spaced sample covers all its roles.
-        self._places = torch.argsort(graph.entities * graph.num_slots + graph.slots, stable=True)
-        self._counts = torch.bincount(graph.entities, minlength=graph.num_entities)
-        self._starts = self._counts.cumsum(0) - self._counts
-        self._fact_starts = torch.tensor(graph.facts.offsets, device=graph.device)
-        self._scale = graph.degree_scale()
-        self._local = torch.full_like(self._counts, -1)  # all -1 between calls
-
-    def sample(self, entities: Tensor, layers: int, fanout: int) -> tuple[Tensor, list[Block]]:
-        """What encoding the distinct `entities` takes: the ids to look up, and each layer's block.
-
-        The ids start with `entities`. An entity in more than `fanout` facts hears from that many,
-        weighted so that the sum is unbiased.
-        """
-        blocks: list[Block] = []
-        for _ in range(layers):
-            receivers = len(entities)
-            rows, senders, slots, weights = self._messages(entities, fanout)
-            self._local[entities] = torch.arange(receivers, device=entities.device)
-            entities = torch.cat([entities, senders[self._local[senders] < 0].unique()])
-            self._local[entities] = torch.arange(len(entities), device=entities.device)
-            messages = (rows, self._local[senders], slots, weights)
-            self._local[entities] = -1
-            block = Block(slice(0, receivers), *messages, len(entities), self.graph.num_slots)
-            blocks.insert(0, block)
-        return entities, blocks
-
-    def exact_blocks(self) -> Iterator[Block]:
-        """Every message of the graph, for a stretch of entities at a time."""
-        graph = self.graph
-        costs = torch.zeros_like(self._counts).index_add_(
-            0, graph.entities, self._fact_starts.diff()[graph.owners]
-        )
-        stretch = (costs + 16).cumsum(0) // MESSAGES_CHUNK  # a row costs some messages itself
-        first = 0
-        for count in stretch.unique_consecutive(return_counts=True)[1].tolist():
-            messages = self._messages(torch.arange(first, first + count, device=graph.device), None)
-            yield Block(slice(first, first + count), *messages, graph.num_entities, graph.num_slots)
-            first += count
-
-    def _messages(
-        self, entities: Tensor, fanout: int | None
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        graph, counts = self.graph, self._counts[entities]
-        taken = counts if fanout is None else counts.clamp(max=fanout)
-        rows, draws = _expand(taken)
-        if fanout is not None:  # evenly spaced from a random start
-            start = (torch.rand(len(entities), device=graph.device) * counts).long()
-            draws = (draws * counts[rows] + start.minimum(counts - 1)[rows]) // taken[rows]
-        places = self._places[self._starts[entities][rows] + draws]
-
-        facts = graph.owners[places]
-        firsts = self._fact_starts[facts]
-        which, others = _expand(self._fact_starts[facts + 1] - firsts - 1)
-        others += firsts[which]
-        others += others >= places[which]  # steps over the receiver's own position
-        rows, senders = rows[which], graph.entities[others]
-        weights = (self._scale[entities] * counts / taken)[rows] * self._scale[senders]
-        return rows, senders, graph.slots[others], weights
+    layers: Sequence[Neighbourhood]
+    removed: RemovedFacts | None = None
 
 
-def _expand(counts: Tensor) -> tuple[Tensor, Tensor]:
-    """Each index `counts[index]` times, and beside it 0, 1, ... for each."""
-    owners = torch.repeat_interleave(counts)
-    starts = counts.cumsum(0) - counts
-    return owners, torch.arange(len(owners), device=counts.device) - starts[owners]
+def sample_neighbours(
+    graph: Hypergraph, entities: Tensor, layers: int, fanout: int
+) -> tuple[Tensor, list[Block]]:
+    """Gives the table rows that encoding the distinct `entities` reads, and each layer's block.
+
+    The rows start with `entities`. An entity in more than `fanout` facts hears from that many,
+    which are weighted so that the sum is unbiased.
+    """
+    blocks: list[Block] = []
+    for _ in range(layers):
+        receivers = len(entities)
+        rows, senders, slots, weights = _messages(graph, entities, fanout)
+        distinct, places = torch.cat([entities, senders]).unique(return_inverse=True)
+        is_new = torch.ones_like(distinct, dtype=torch.bool).index_fill_(0, places[:receivers], 0)
+        local = receivers + is_new.cumsum(0) - 1
+        local[places[:receivers]] = torch.arange(receivers, device=graph.device)
+        entities = torch.cat([entities, distinct[is_new]])
+        messages = rows, local[places[receivers:]], slots, weights
+        blocks.insert(0, Block(slice(0, receivers), *messages, len(entities), graph.num_slots))
+    return entities, blocks
+
+
+def exact_blocks(graph: Hypergraph) -> Iterator[Block]:
+    """Yields every message of the graph, for a stretch of entities at a time."""
+    lengths = graph.index.offsets.diff()[graph.owners]
+    costs = torch.zeros_like(graph.degrees).index_add_(0, graph.entities, lengths)
+    stretch = (costs + 16).cumsum(0) // MESSAGES_CHUNK  # a row itself costs about 16 messages
+    first = 0
+    for count in stretch.unique_consecutive(return_counts=True)[1].tolist():
+        messages = _messages(graph, torch.arange(first, first + count, device=graph.device), None)
+        yield Block(slice(first, first + count), *messages, graph.num_entities, graph.num_slots)
+        first += count
+
+
+def _messages(
+    graph: Hypergraph, entities: Tensor, fanout: int | None
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Gives each message's receiver (an index into `entities`), sender, slot and weight."""
+    index, degrees = graph.index, graph.degrees[entities]
+    taken = degrees if fanout is None else degrees.clamp(max=fanout)
+    draws, rows = expand_ranges(torch.zeros_like(taken), taken)
+    if fanout is not None:  # the draws are evenly spaced from a random start
+        chances = torch.rand(len(entities), dtype=torch.float32, device=graph.device)
+        start = (chances * degrees).long().minimum(degrees - 1)
+        draws = (draws * degrees[rows] + start[rows]) // taken[rows]
+    facts = index.members[index.member_offsets[entities][rows] + draws]
+
+    # A fact sends a message from each position to each of the receiver's other positions.
+    places, which = expand_ranges(index.offsets[facts], index.lengths(facts))
+    rows, senders = rows[which], index.entities[places]
+    is_own = (senders == entities[rows]).long()
+    repeats = torch.zeros_like(facts).index_add_(0, which, is_own)[which] - is_own
+    kept = torch.nonzero(repeats)[:, 0]
+    rows, senders = rows[kept], senders[kept]
+    scales = degrees.float().sqrt() / taken
+    weights = repeats[kept] * scales[rows] * graph.degrees[senders].float().rsqrt()
+    return rows, senders, index.slots[places[kept]], weights

@@ -1,4 +1,4 @@
-"""RHKH's five ablations (table 5). `RHKH(graph, settings)` builds the one that `ablation` names."""
+"""RHKH's five ablations (table 5). The setting `ablation` chooses one."""
 
 from __future__ import annotations
 
@@ -27,14 +27,14 @@ class WithoutMulti(RHKH):
 
     def __init__(self, graph: Hypergraph, settings: Settings) -> None:
         super().__init__(graph, settings)
-        self.roles = self.new_roles(graph.num_relations)
-        parametrize.register_parametrization(self, "roles", _BySlot(graph.arities), unsafe=True)
+        self.roles, self.qualifiers = self.new_roles(graph.num_relations), None
+        parametrize.register_parametrization(self, "roles", _BySlot(graph), unsafe=True)
 
 
 class _BySlot(nn.Module):
-    def __init__(self, arities: list[int]) -> None:
+    def __init__(self, graph: Hypergraph) -> None:
         super().__init__()
-        self.owners = nn.Buffer(torch.repeat_interleave(torch.tensor(arities)), persistent=False)
+        self.owners = nn.Buffer(graph.slot_relations.clamp(min=0), persistent=False)
 
     def forward(self, by_relation: Tensor) -> Tensor:
         return ops.gather(by_relation, self.owners)
@@ -48,7 +48,7 @@ class WithoutShift(RHKH):
     def __init__(self, graph: Hypergraph, settings: Settings) -> None:
         super().__init__(graph, settings)
         _fix(self.scorer, "shift_weight", torch.eye(settings.dim))
-        _fix(self.scorer, "position_shift", torch.zeros(max(graph.arities), settings.dim))
+        _fix(self.scorer, "position_shift", torch.zeros(graph.max_arity, settings.dim))
         _fix(self.scorer, "shift_bias", torch.zeros(settings.dim))
 
 
@@ -64,7 +64,7 @@ class WithoutRelations(RHKH):
 
     def __init__(self, graph: Hypergraph, settings: Settings) -> None:
         super().__init__(graph, settings)
-        self.scorer_roles = self.new_roles(graph.num_slots)
+        self.scorer_roles, self.qualifiers = self.new_roles(graph.num_slots), None
         impulse = torch.eye(1, settings.dim)
         _fix(self, "roles", impulse.repeat(graph.num_slots, 1))
         for layer in self.layers:
@@ -81,7 +81,7 @@ class _WithoutConvolution(RHKH):
     def __init__(self, graph: Hypergraph, settings: Settings) -> None:
         super().__init__(graph, settings)
         del self.scorer
-        self.theta = Shift(settings.dim, max(graph.arities))
+        self.theta = Shift(settings.dim, graph.max_arity)
 
     def open_facts(self, table: Tensor, batch: Batch) -> None:
         return None
@@ -103,12 +103,15 @@ class _WithoutConvolution(RHKH):
             batch.pick(ids).repeat_interleave(candidates.shape[1])
             for ids in (batch.slots, batch.positions)
         )
-        entities, roles = ops.gather(table, candidates.flatten()), ops.gather(self.roles, slots)
+        entities, roles = (
+            ops.gather(table, candidates.flatten()),
+            ops.gather(self.role_vectors(), slots),
+        )
         return self.theta.shift(entities, roles, positions).unflatten(0, candidates.shape)
 
     def _transposed(self, vectors: Tensor, batch: Batch) -> Tensor:
-        """What multiplies a candidate as `vectors` multiply its `θ`, less a constant."""
-        roles = ops.gather(self.roles, batch.pick(batch.slots))
+        """Gives `q` such that `q · candidate` is `vectors · θ(candidate)`, less a constant."""
+        roles = ops.gather(self.role_vectors(), batch.pick(batch.slots))
         return ops.linear(vectors, self.theta.shift_weight.T) * roles
 
 
@@ -121,7 +124,7 @@ class NDistMult(_WithoutConvolution):
         super().__init__(graph, settings)
         with torch.no_grad():  # θ starts near 1, so that a long fact's product does not underflow
             self.theta.shift_bias.fill_(1)
-            self.theta.shift_weight.mul_(max(graph.arities) ** -0.5)
+            self.theta.shift_weight.mul_(graph.max_arity**-0.5)
 
     def queries(self, table: Tensor, batch: Batch) -> Tensor:
         return self._transposed(self._others(table, batch, product=True), batch)
@@ -153,7 +156,7 @@ class NTransE(_WithoutConvolution):
         # Recomputed in backward, or each slot would keep a table's worth of memory.
         columns = [
             checkpoint(self._squared_lengths, table, role, use_reentrant=False)
-            for role in ops.gather(self.roles, slots)
+            for role in ops.gather(self.role_vectors(), slots)
         ]
         choices = which[:, None] == torch.arange(len(slots), device=table.device)
         queries = torch.cat([-2 * self._transposed(rest, batch), -choices.to(rest.dtype)], 1)

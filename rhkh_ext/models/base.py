@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -12,7 +12,7 @@ from rhkh_ext import ops
 from rhkh_ext.errors import UserError
 from rhkh_ext.graph.batch import Batch
 from rhkh_ext.graph.hypergraph import Hypergraph
-from rhkh_ext.graph.neighbours import Neighbourhood, Neighbours, Withheld
+from rhkh_ext.graph.neighbours import GraphView, exact_blocks
 from rhkh_ext.nn import OpenFacts, RHNNLayer, role_table, xavier_table
 from rhkh_ext.settings import Settings
 
@@ -32,7 +32,7 @@ class Targets(NamedTuple):
 
 
 def groups_of(keys: Tensor) -> list[tuple[int, Tensor]]:
-    """Each distinct key with the rows that hold it. No keys give one empty group."""
+    """Lists each distinct key with its rows. Without any keys, there is one empty group."""
     values, counts = keys.unique(return_counts=True)
     rows = keys.argsort(stable=True).split(counts.tolist() or [0])
     return list(zip(values.tolist() or [0], rows, strict=True))
@@ -41,19 +41,22 @@ def groups_of(keys: Tensor) -> list[tuple[int, Tensor]]:
 class Model(nn.Module):
     """An entity table, `settings.layers` RHNN layers over it, and a subclass's scorer.
 
-    A subclass defines `queries`, which takes `table`, the result of `encode`. The rest follows.
+    A subclass defines `queries`, which takes `table`, the result of `encode`. The other methods
+    have defaults that follow from it. The constructor reads sizes from `graph`, and names from
+    `graph.vocabulary`. It does not keep the graph, which is an argument of `encode`.
     """
 
     # Changes to the default settings, by preset. "paper/JF17K" refines "paper" on that benchmark,
     # and "default/binary" refines "default" where every relation is binary.
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-    # What a row of a parameter stands for: "entity", "relation" or "slot". A warm start matches
-    # these rows by name.
+    # What a row of a parameter stands for: "entity", "relation", "slot" or "qualifier". A warm
+    # start matches these rows by name.
     rows: ClassVar[Mapping[str, str]] = {
         "entities": "entity",
         "entity_bias": "entity",
         "roles": "slot",
         "relations": "relation",
+        "qualifiers": "qualifier",
     }
 
     # True lets a step be a CUDA graph: no shape depends on a value, and the host reads none.
@@ -67,17 +70,15 @@ class Model(nn.Module):
             raise UserError(
                 f"{type(self).__name__} has no ablation {settings.ablation!r}: use rhkh"
             )
-        self._graph, self.settings = graph, settings
-        self._neighbours: Neighbours | None = None
-        self.focus: Sequence[Neighbourhood] | None = None  # for each layer, in a sampled step
-        self.withheld: Withheld | None = None  # in a step that withholds its facts
+        self.settings = settings
         dim = settings.dim
         self.entities = xavier_table(graph.num_entities, dim)  # spectra, if there are layers
         self.entity_bias = (
             nn.Parameter(torch.zeros(graph.num_entities)) if settings.entity_bias else None
         )
+        self.qualifiers: nn.Parameter | None = None
         if settings.layers:
-            self.roles = self.new_roles(graph.num_slots)
+            self.add_roles(graph)
         dropouts = {k: getattr(settings, k) for k in ("dropout", "inner_dropout", "self_dropout")}
         self.layers = nn.ModuleList(
             RHNNLayer(dim, dim, spectral=depth == 0, **dropouts) for depth in range(settings.layers)
@@ -86,40 +87,49 @@ class Model(nn.Module):
     def new_roles(self, count: int) -> nn.Parameter:
         return role_table(count, self.settings.dim, 0.9 * (self.settings.start == "distmult"))
 
-    @property
-    def graph(self) -> Hypergraph:
-        """The training facts, on the model's device."""
-        self._graph = self._graph.to(self.entities.device)
-        return self._graph
+    def add_roles(self, graph: Hypergraph) -> None:
+        """Makes the parameters of `role_vectors`."""
+        roles = self.new_roles(graph.num_slots + graph.num_qualifiers).data
+        self.roles = nn.Parameter(roles[: graph.num_slots].clone())
+        if graph.num_qualifiers:
+            self.qualifiers = nn.Parameter(roles[graph.num_slots :].clone())
+            self.slot_qualifiers = nn.Buffer(graph.slot_qualifiers.cpu(), persistent=False)
+            self.roles.data[self.slot_qualifiers >= 0] = 0
 
-    @property
-    def neighbours(self) -> Neighbours:
-        if self._neighbours is None or self._neighbours.graph is not self.graph:
-            self._neighbours = Neighbours(self.graph)
-        return self._neighbours
+    def role_vectors(self) -> Tensor:
+        """Gives a vector for each slot, `(num_slots, dim)`.
 
-    def encode(self) -> Tensor:
-        """Every entity's vector, `(N, dim)`."""
-        return self.propagate(self.entities)
+        A qualifier's vector is the sum of one for its name and one for its (relation, name) pair.
+        The second starts at 0, so a rare pair gets what is known of the name.
+        """
+        if self.qualifiers is None:
+            return self.roles
+        shared = nn.functional.pad(self.qualifiers, (0, 0, 1, 0))
+        return self.roles + ops.gather(shared, self.slot_qualifiers + 1)
 
-    def propagate(self, table: Tensor) -> Tensor:
+    def encode(self, graph: Hypergraph | GraphView) -> Tensor:
+        """Gives every entity's vector, `(N, dim)`, or those of the entities that a view selects."""
+        return self.propagate(self.entities, graph)
+
+    def propagate(self, table: Tensor, graph: Hypergraph | GraphView) -> Tensor:
         for depth, layer in enumerate(self.layers):
-            if self.focus is not None:
-                table = layer(table, self.roles, self.focus[depth], self.withheld)
+            roles = self.role_vectors()
+            if isinstance(graph, GraphView):
+                table = layer(table, roles, graph.layers[depth], graph.removed)
             elif self.settings.fanout and not torch.is_grad_enabled():
-                table = layer.in_blocks(table, self.roles, self.neighbours.exact_blocks())  # type: ignore[operator]
+                table = layer.in_blocks(table, roles, exact_blocks(graph))  # type: ignore[operator]
             else:
-                table = layer(table, self.roles, self.graph, self.withheld)
+                table = layer(table, roles, graph)
         return table
 
     def scores(self, table: Tensor, batch: Batch) -> Tensor:
-        """Each fact's score, `(facts,)`: by default the mean of its own entities' as candidates."""
+        """Scores each fact, `(facts,)`. The default is the mean of its entities' own scores."""
         batch = batch._replace(asked=None)
         own = self.candidate_scores(table, batch, batch.entities[:, None])
         return batch.mean_by_fact(own[:, 0])
 
     def queries(self, table: Tensor, batch: Batch) -> Tensor:
-        """For each query, a vector that scores a candidate by its product with it.
+        """Gives a vector for each query. Its product with a candidate is the candidate's score.
 
         It must not depend on the entity at the query's own position. `batch.pick` narrows a tensor
         with a row for each position to the queries.
@@ -127,17 +137,18 @@ class Model(nn.Module):
         raise NotImplementedError
 
     def targets(self, table: Tensor, batch: Batch) -> Iterator[Targets]:
-        """The batch's queries, in one group unless the candidates depend on the slot."""
+        """Yields the batch's queries in one group, unless the candidates depend on the slot."""
         yield Targets(slice(None), self.queries(table, batch), table, self.entity_bias)
 
     def open_facts(self, table: Tensor, batch: Batch) -> OpenFacts | None:
-        """What full scoring needs; None where it ranks the same as target scoring."""
+        """Prepares full scoring, or gives None if it ranks the same as target scoring."""
         return None
 
     def candidate_scores(self, table: Tensor, batch: Batch, candidates: Tensor) -> Tensor:
-        """The whole fact's score with each query's position given to each of its `candidates`.
+        """Scores the whole fact with each of the query's `candidates` in its open position.
 
-        Both are `(queries, K)`. A model whose `scores` are not its target scores overrides this.
+        The candidates and the result are `(queries, K)`.
+        A model whose `scores` are not its target scores overrides this.
         """
         if open_facts := self.open_facts(table, batch):
             return open_facts.scores_of(candidates)

@@ -10,6 +10,7 @@ from torch import Tensor
 from rhkh_ext import ops
 from rhkh_ext.graph.batch import Batch
 from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.neighbours import GraphView
 from rhkh_ext.models.base import Targets, groups_of
 from rhkh_ext.models.product import ProductModel
 from rhkh_ext.models.recipes import DEFAULT, PAPER
@@ -26,12 +27,13 @@ class MCP(ProductModel):
     static_shapes = False
 
     def __init__(self, graph: Hypergraph, settings: Settings) -> None:
-        super().__init__(graph, settings, tables=max(graph.arities))
+        super().__init__(graph, settings, tables=graph.max_arity)
 
-    def propagate(self, table: Tensor) -> Tensor:
+    def propagate(self, table: Tensor, graph: Hypergraph | GraphView) -> Tensor:
         if not self.layers:
             return table
-        return torch.cat(list(map(super().propagate, table.split(self.settings.dim, 1))), 1)
+        propagate = super().propagate
+        return torch.cat([propagate(part, graph) for part in table.split(self.settings.dim, 1)], 1)
 
     def lookup(self, table: Tensor, batch: Batch) -> Tensor:
         rows = batch.entities * self.max_arity + batch.positions

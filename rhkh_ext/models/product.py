@@ -9,6 +9,7 @@ from torch import Tensor
 from rhkh_ext import ops
 from rhkh_ext.graph.batch import Batch
 from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.neighbours import GraphView
 from rhkh_ext.models.base import Model
 from rhkh_ext.models.dropout import dropout
 from rhkh_ext.nn import normal_table
@@ -27,7 +28,7 @@ class ProductModel(Model):
 
     def __init__(self, graph: Hypergraph, settings: Settings, tables: int = 1) -> None:
         super().__init__(graph, settings)
-        self.max_arity = max(graph.arities)
+        self.max_arity = graph.max_arity
         mean = 0.0 if self.layers else self.centre
         self.entities = normal_table(graph.num_entities, tables * settings.dim, mean, 0.05)
         self.relations = normal_table(graph.num_relations, settings.dim, 0.0, 0.5)
@@ -38,9 +39,9 @@ class ProductModel(Model):
     def transposed(self, contexts: Tensor, positions: Tensor) -> Tensor:
         return contexts
 
-    def encode(self) -> Tensor:
-        table = super().encode()
-        # RHNN's values fill -1..1: narrowed like this, their products stay near 1 at any arity.
+    def encode(self, graph: Hypergraph | GraphView) -> Tensor:
+        table = super().encode(graph)
+        # RHNN's values lie in -1..1. Narrowing them keeps their products near 1 at any arity.
         return self.centre + table * self.max_arity**-0.5 if self.layers else table
 
     def lookup(self, table: Tensor, batch: Batch) -> Tensor:

@@ -49,7 +49,8 @@ class RSimplE(Model):
         relations = ops.gather(self.relations, batch.relations)
         relations = torch.where(batch.positions[:, None] == 0, relations.flip(1), relations)
         binary = ops.leave_one_out(entities, batch.offsets) * relations
-        is_binary = batch.offsets.diff()[batch.owners, None] == 2
+        has_first_roles = batch.mean_by_fact(batch.positions.to(table.dtype)) < 1
+        is_binary = ((batch.offsets.diff() == 2) & has_first_roles)[batch.owners, None]
         queries = batch.pick(torch.where(is_binary, binary, auxiliaries * links)).flip(1)
         return dropout(queries, self.settings.hidden_dropout, self.training)
 
@@ -59,11 +60,11 @@ def fit_auxiliaries(tails: Tensor, batch: Batch) -> Tensor:
     starts, arities = batch.offsets[batch.owners], batch.offsets.diff()[batch.owners]
     curvatures = ops.leave_one_out(tails.square().sum(1, keepdim=True), batch.offsets) / 4
     rates = 1 / curvatures.clamp(min=1e-12)  # the longest step that cannot raise the loss
-    fitted = torch.zeros_like(tails)
+    fitted, places = torch.zeros_like(tails), batch.places
     for _ in range(FITTING_STEPS):
         descent = torch.zeros_like(tails)
-        for offset in range(1, int(batch.positions.max()) + 1 if len(tails) else 0):
-            others = ops.gather(tails, starts + (batch.positions + offset) % arities)
+        for offset in range(1, int(places.max()) + 1 if len(tails) else 0):
+            others = ops.gather(tails, starts + (places + offset) % arities)
             errors = torch.sigmoid(-(fitted * others).sum(1)) * (offset < arities)
             descent = descent + errors[:, None] * others
         fitted = fitted + rates * descent

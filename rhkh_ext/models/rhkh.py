@@ -18,22 +18,14 @@ class RHKH(Model):
     presets = PRESETS
     static_shapes = True
 
-    def __new__(cls, graph: Hypergraph | None = None, settings: Settings | None = None) -> RHKH:
-        """An ablation is a subclass, so this one stays as the paper states it."""
-        if cls is RHKH and settings is not None and settings.ablation != cls.ablation:
-            from rhkh_ext.models.ablations import ABLATIONS  # which imports this module
-
-            return super().__new__(ABLATIONS[settings.ablation])
-        return super().__new__(cls)
-
     def __init__(self, graph: Hypergraph, settings: Settings) -> None:
         super().__init__(graph, settings)
         if not self.layers:
-            self.roles = self.new_roles(graph.num_slots)
+            self.add_roles(graph)
         self.relations = xavier_table(graph.num_relations, settings.dim)
         self.scorer = NConvE(
             settings.dim,
-            max(graph.arities),
+            graph.max_arity,
             filters=settings.filters,
             kernel_size=settings.kernel_size,
             activation=settings.activation,
@@ -44,13 +36,16 @@ class RHKH(Model):
             self.scorer.start_as_identity()
 
     def scores(self, table: Tensor, batch: Batch) -> Tensor:
-        return self.scorer(*self._vectors(table, batch), batch)
+        scores = self.scorer(*self._vectors(table, batch), batch)
+        if self.entity_bias is None:
+            return scores
+        return scores + batch.mean_by_fact(ops.gather(self.entity_bias, batch.entities))
 
     def queries(self, table: Tensor, batch: Batch) -> Tensor:
         return self.scorer.queries(*self._vectors(table, batch), batch)
 
     def open_facts(self, table: Tensor, batch: Batch) -> OpenFacts | None:
-        # Roles multiply entities, so on them a position's input dropout reaches its candidates too.
+        # Roles multiply entities, so dropping values of a role drops them for every candidate.
         _, roles, relations = self._vectors(table, batch)
         roles = functional.dropout(roles, self.settings.input_dropout, self.training)
         return OpenFacts(self.scorer, table, roles, relations, batch, self.entity_bias)
@@ -59,6 +54,6 @@ class RHKH(Model):
         entities = ops.gather(table, batch.entities)
         return (
             functional.dropout(entities, self.settings.input_dropout, self.training),
-            ops.gather(self.roles, batch.slots),
+            ops.gather(self.role_vectors(), batch.slots),
             ops.gather(self.relations, batch.relations),
         )

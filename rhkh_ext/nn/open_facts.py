@@ -116,7 +116,7 @@ class OpenFacts:
             self._segments = with_single_rows(offsets, len(index))
         query = (torch.searchsorted(offsets, index, right=True) - 1).clamp(max=queries - 1)
         nth, start = index - offsets[query], batch.pick(batch.offsets[batch.owners])[query]
-        others = start + nth + (nth >= batch.pick(batch.positions)[query])
+        others = start + nth + (nth >= batch.pick(batch.places)[query])
         self.others = others = torch.where(index < offsets[-1], others, index % len(readers))
 
         sums = ops.leave_one_out(ops.gather(self._shifted, others), self._segments)

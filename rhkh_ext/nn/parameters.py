@@ -1,4 +1,4 @@
-"""How parameters start."""
+"""Initial values of parameters."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ def normal_table(rows: int, cols: int, mean: float, std: float) -> nn.Parameter:
 
 
 def role_table(num_slots: int, dim: int, likeness: float = 0.0) -> nn.Parameter:
-    """Roles multiply entities, so Xavier's small values would all but silence them.
+    """Roles multiply entities, so they start larger than Xavier's values.
 
-    `likeness` is each role's correlation with one vector of signs.
+    `likeness` is the correlation of every role with one shared vector of signs.
     """
     roles = normal_table(num_slots, dim, 0.0, 0.5 * (1 - likeness**2) ** 0.5)
     if likeness:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rhkh_ext import ops
-from rhkh_ext.graph.neighbours import Block, Neighbourhood, Selection, Withheld
+from rhkh_ext.graph.neighbours import Block, Neighbourhood, RemovedFacts, Selection
 from rhkh_ext.nn.parameters import xavier_table
 from rhkh_ext.ops.gather import add_rows
 
@@ -46,15 +46,13 @@ class RHNNLayer(nn.Module):
         entities: Tensor,  # (N, in_dim)
         roles: Tensor,  # (graph.num_slots, in_dim)
         graph: Neighbourhood,
-        withheld: Withheld | None = None,
+        removed: RemovedFacts | None = None,
     ) -> Tensor:  # (N, out_dim), or the rows that a selection or block names
         spectra = entities if self.spectral else ops.fourier(entities)
         own, aggregated = _receive(spectra, roles, graph)
-        if withheld is not None:
-            rows = (
-                withheld.rows if isinstance(graph, Selection | Block) else withheld.batch.entities
-            )
-            aggregated = _without(withheld, rows, own, aggregated, roles)
+        if removed is not None:
+            rows = removed.rows if isinstance(graph, Selection | Block) else removed.batch.entities
+            aggregated = _without(removed, rows, own, aggregated, roles)
         return self.combine(own, aggregated)
 
     @torch.no_grad()
@@ -90,14 +88,14 @@ def _receive(spectra: Tensor, roles: Tensor, graph: Neighbourhood) -> tuple[Tens
 
 
 def _without(
-    withheld: Withheld, rows: Tensor, own: Tensor, aggregated: Tensor, roles: Tensor
+    removed: RemovedFacts, rows: Tensor, own: Tensor, aggregated: Tensor, roles: Tensor
 ) -> Tensor:
-    """Takes the withheld facts' messages away again, and scales the rest by the degree left."""
-    batch, degrees = withheld.batch, withheld.degrees[:, None].to(own.dtype)
+    """Takes the removed facts' messages away again, and scales the rest by the degree left."""
+    batch, degrees = removed.batch, removed.degrees[:, None].to(own.dtype)
     scale = degrees.rsqrt()
     senders = ops.fourier(ops.gather(own, rows) * scale, inverse=True)
     messages = ops.fourier(ops.circular_correlation(senders, ops.gather(roles, batch.slots)))
     aggregated = add_rows(aggregated, rows, ops.leave_one_out(messages, batch.offsets) * -scale)
-    lost = add_rows(own.new_zeros(len(own), 1), rows, withheld.shares[:, None] / degrees)
+    lost = add_rows(own.new_zeros(len(own), 1), rows, removed.shares[:, None] / degrees)
     # With no fact left there is nothing to scale but rounding errors.
     return aggregated * torch.where(lost < 1 - 1e-4, (1 - lost).rsqrt(), 0)

@@ -26,6 +26,8 @@ class Embeddings(NamedTuple):
 def parameter_rows(model: Model, vocabulary: Vocabulary, kind: str) -> Embeddings:
     """The table `relations` or `roles`. A role is named `relation:column`."""
     table = model.state_dict().get(kind)
+    if kind == "roles" and table is not None:
+        table = model.role_vectors()[: sum(vocabulary.arities)]
     names = list(vocabulary.relations)
     if kind == "roles":
         shapes = zip(names, vocabulary.arities, vocabulary.columns, strict=True)

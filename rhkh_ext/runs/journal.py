@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rhkh_ext.distributed import team
 from rhkh_ext.errors import UserError
 from rhkh_ext.outputs import writing_to
 from rhkh_ext.runs.folder import CHECKPOINT, RunFolder
@@ -45,7 +44,7 @@ class Journal:
                 self._checkpoint()
             try:
                 self._tell(record)
-                if team().from_leader(callback is not None and callback(dict(record)) is True):
+                if trainer.group.broadcast(callback is not None and callback(dict(record)) is True):
                     break
             except BaseException:
                 self._checkpoint()  # the state is consistent between epochs

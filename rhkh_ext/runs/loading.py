@@ -12,15 +12,17 @@ from rhkh_ext.errors import UserError
 from rhkh_ext.evidence.evidence import Evidence
 from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.hardware import choose_device, on_backend
-from rhkh_ext.models import Model
+from rhkh_ext.models import Model, build_model
 from rhkh_ext.runs import files
 from rhkh_ext.runs.folder import CHECKPOINT, EVIDENCE, METRICS, WEIGHTS, RunFolder
 from rhkh_ext.runs.recipe import model_class
 from rhkh_ext.runs.run import PathLike, Run
+from rhkh_ext.training.seeding import seeded, with_autograd
 
 log = logging.getLogger("rhkh_ext")
 
 
+@with_autograd()
 def load_run(
     path: PathLike,
     *,
@@ -56,16 +58,25 @@ def _load(
     else:
         raise UserError(f"{folder.path} has no weights yet: finish its training with `resume=True`")
 
-    graph = Hypergraph(data.train, data.num_entities, data.arities, lazy=True)
-    with on_backend(backend), torch.random.fork_rng(devices=[]):
-        # The start is about to be overwritten, so it is the quickest one.
-        network = recipe.model(graph, recipe.settings.replace({"start": "random"}))
+    graph = Hypergraph.of(data)
+    with on_backend(backend), seeded(0):
+        # Use the cheapest initialisation, since the saved weights replace it.
+        network = build_model(recipe.model, graph, recipe.settings.replace({"start": "random"}))
     network.settings = recipe.settings
     with files.reading(folder.file(source)):
         if misfit := first_misfit(network, weights):
             raise ValueError(f"its {misfit!r} does not fit the model and settings in run.json")
     network.load_state_dict(weights)
-    run = Run(network.to(place).eval(), data, recipe, history, metrics, folder.path, backend)
+    run = Run(
+        network.to(place).eval(),
+        graph.to(place),
+        data,
+        recipe,
+        history,
+        metrics,
+        folder.path,
+        backend,
+    )
     if notes.get("evidence"):
         run.evidence = Evidence.from_state(graph, folder.tensors(EVIDENCE)[0])
     return run

@@ -19,10 +19,12 @@ from rhkh_ext.data import SPLITS, Dataset, Facts, ReadOptions
 from rhkh_ext.data.facts import Ids
 from rhkh_ext.data.options import Settings as ReadSettings
 from rhkh_ext.data.options import check_choice
+from rhkh_ext.distributed import ONE_PROCESS, ProcessGroup
 from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
 from rhkh_ext.evidence.evidence import Evidence
 from rhkh_ext.evidence.explanations import Explanation, explain
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.hardware import on_backend
 from rhkh_ext.models import Model
 from rhkh_ext.prediction import Prediction, candidate_ids, check_count, named_query
@@ -42,6 +44,7 @@ class Run:
     """What `train` and `load_run` return. `model` has the weights of the best epoch."""
 
     model: Model
+    graph: Hypergraph
     data: Dataset
     recipe: Recipe
     history: list[Record]
@@ -66,13 +69,13 @@ class Run:
 
     def _known_with(self, *more: Facts) -> KnownAnswers:
         facts = Facts.concatenate([*self.data.splits.values(), *more])
-        return KnownAnswers(facts, self.model.graph)
+        return KnownAnswers(facts, self.graph)
 
     def _known_of(self, relation: int) -> KnownAnswers:
         """Enough for one query, and much quicker to gather than `known`."""
         if relation not in self._known_by_relation:
             parts = [facts[facts.relations == relation] for facts in self.data.splits.values()]
-            known = KnownAnswers(Facts.concatenate(parts), self.model.graph)
+            known = KnownAnswers(Facts.concatenate(parts), self.graph)
             self._known_by_relation[relation] = known
         return self._known_by_relation[relation]
 
@@ -85,7 +88,9 @@ class Run:
         if (scoring, rerank) not in self._rankers:
             self._check_weights()
             with on_backend(self.backend):
-                self._rankers[scoring, rerank] = Ranker(self.model, scoring, rerank=rerank)
+                self._rankers[scoring, rerank] = Ranker(
+                    self.model, self.graph, scoring, rerank=rerank
+                )
         return self._rankers[scoring, rerank].with_evidence(self.evidence if evidence else None)
 
     def evaluate(
@@ -98,6 +103,7 @@ class Run:
         evidence: bool = True,
         ties: str = "realistic",
         limit: int | None = None,
+        group: ProcessGroup = ONE_PROCESS,
         skip_unknown: bool = False,
         **options: Unpack[ReadOptions],
     ) -> dict[str, Any]:
@@ -124,7 +130,9 @@ class Run:
         names = self.data.vocabulary.relations
         with on_backend(self.backend):
             ranker = self.ranker(scoring, rerank, evidence)
-            return evaluate(ranker, chosen[:limit], known, ties=ties, relation_names=names)
+            return evaluate(
+                ranker, chosen[:limit], known, ties=ties, relation_names=names, group=group
+            )
 
     def predict(
         self,
@@ -170,7 +178,7 @@ class Run:
         vocabulary = self.data.vocabulary
         query = named_query(vocabulary, relation, entities)
         ids = [vocabulary.entity_id(name) for name in candidates]
-        used = self.ranker(scoring, rerank, evidence).evidence or Evidence.blank(self.model.graph)
+        used = self.ranker(scoring, rerank, evidence).evidence or Evidence.blank(self.graph)
         with on_backend(self.backend):
             return list(explain(used, vocabulary, query, ids, most))
 

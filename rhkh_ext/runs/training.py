@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from rhkh_ext.data import SPLITS, Dataset
-from rhkh_ext.distributed import joined
+from rhkh_ext.distributed import process_group
 from rhkh_ext.errors import UserError
 from rhkh_ext.evidence.fitting import fit_evidence
 from rhkh_ext.hardware import choose_device, on_backend
@@ -25,11 +25,13 @@ from rhkh_ext.runs.request import Request
 from rhkh_ext.runs.run import PathLike, Run
 from rhkh_ext.runs.warm_start import copy_weights
 from rhkh_ext.training import Trainer
+from rhkh_ext.training.seeding import with_autograd
 from rhkh_ext.training.trainer import Record
 
 log = logging.getLogger("rhkh_ext")
 
 
+@with_autograd()
 def train(
     data: Any = None,
     model: str | type[Model] | None = None,
@@ -65,35 +67,35 @@ def train(
     with ExitStack() as stack:
         stack.enter_context(on_backend(backend))
         kernels = "native" if has_kernels(place) else "torch"
-        team = stack.enter_context(joined(place))
-        if team.rank > 0:  # only the leader reads, writes and reports
+        group = stack.enter_context(process_group(place))
+        if group.rank > 0:  # only rank 0 reads, writes and reports
             home, callback, on_step, tensorboard = None, None, None, False
         stored = job = None
         try:
             if home:
                 stack.enter_context(home.locked())
                 stored = _stored_run(home, resume, overwrite)
-            if team.rank == 0:
+            if group.rank == 0:
                 job = request.resumed(stored) if stored else request.fresh()
-        finally:  # so that the others hear of the leader's error
-            job = team.from_leader(job)
+        finally:  # so that the others hear of an error on rank 0
+            job = group.broadcast(job)
         if job is None:
             raise UserError("the first process could not start the run")
         recipe, dataset = job
         is_done = stored and stored.has(WEIGHTS) and recipe == stored.recipe(recipe.model)
-        if done := team.from_leader(stored.path if stored and is_done else None):
+        if done := group.broadcast(stored.path if stored and is_done else None):
             log.info("%s is already finished", done)
             return load_run(done, model=recipe.model, device=place, backend=backend)
 
         log.info(
             "training %s on %s (%s backend): %s", name_of(recipe.model), place, kernels, dataset
         )
-        trainer = Trainer(recipe.model, dataset, recipe.settings, place)
+        trainer = Trainer(recipe.model, dataset, recipe.settings, place, group)
         if stored and stored.has_model:
             _restore(trainer, stored)
-        elif recipe.warm_start is not None and team.rank == 0:
+        elif recipe.warm_start is not None and group.rank == 0:
             copy_weights(request.older_run(recipe), trainer.model, dataset.vocabulary)
-        trainer.follow_leader()
+        trainer.synchronise()
 
         if tensorboard is True and home:
             tensorboard = home.path / "tensorboard"
@@ -114,11 +116,13 @@ def train(
 
         trainer.restore_best()
         path = home.path if home else None
-        run = Run(trainer.model, dataset, recipe, trainer.history, {}, path, backend)
-        run.known = trainer.known
+        run = Run(trainer.model, trainer.graph, dataset, recipe, trainer.history, {}, path, backend)
         run.evidence, fitted = fit_evidence(run.ranker(), trainer.valid_facts, trainer.known)
         run.metrics = {
-            **{s: run.evaluate(split=s) if len(dataset.splits[s]) else None for s in SPLITS[1:]},
+            **{
+                s: run.evaluate(split=s, group=group) if len(dataset.splits[s]) else None
+                for s in SPLITS[1:]
+            },
             "epochs": len(trainer.history),
             "best_epoch": trainer.best_epoch,
             "train_seconds": trainer.train_seconds,
@@ -126,7 +130,7 @@ def train(
             "backend": kernels,
             "device": str(place),
             "precision": "bf16" if trainer.step.bf16 else "float32",
-            "processes": team.size,
+            "processes": group.size,
             "threads": torch.get_num_threads(),
         }
         if home and folder:

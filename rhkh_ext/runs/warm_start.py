@@ -7,7 +7,6 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from rhkh_ext.data import SPLITS, Dataset, Facts, Vocabulary
 from rhkh_ext.data.facts import Ids, offsets_of
@@ -18,6 +17,7 @@ from rhkh_ext.errors import UserError
 from rhkh_ext.models import Model
 from rhkh_ext.runs.loading import first_misfit
 from rhkh_ext.runs.run import Run
+from rhkh_ext.training.seeding import seeded
 
 log = logging.getLogger("rhkh_ext")
 
@@ -28,8 +28,8 @@ def copy_weights(old: Run, model: Model, vocabulary: Vocabulary) -> None:
     if not (matches["entity"] >= 0).any():
         raise UserError("the run to start from has no entity in common with this data")
     weights = old.model.state_dict()
-    with torch.random.fork_rng(devices=[]):
-        if misfit := first_misfit(type(model)(old.model.graph, model.settings), weights):
+    with seeded(0):
+        if misfit := first_misfit(type(model)(old.graph, model.settings), weights):
             raise UserError(
                 f"the run to start from has another shape of {misfit!r}: keep its model and "
                 "the settings that size it, such as dim, layers and filters"

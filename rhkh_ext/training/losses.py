@@ -65,7 +65,7 @@ def contrastive(model: Model, table: Tensor, batch: Batch) -> Tensor:
 def _own_and_rival_scores(model: Model, table: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
     """For each position, its fact's score and those of the negatives that replace it."""
     count = model.settings.negatives or negatives.PER_QUERY
-    candidates = negatives.answer_and_negatives(batch.entities, model.graph.num_entities, count)
+    candidates = negatives.answer_and_negatives(batch.entities, len(table), count)
     if open_facts := model.open_facts(table, batch):  # it has scored each fact already
         return open_facts.own_scores(), open_facts.scores_of(candidates[:, 1:])
     scores = model.candidate_scores(table, batch, candidates)

@@ -41,7 +41,7 @@ def _row(settings: Settings, steps: Tensor, total: int, factor: float, momentum:
     return torch.stack([torch.zeros_like(steps) + column for column in columns], 1)
 
 
-class Rows(NamedTuple):
+class SparseRows(NamedTuple):
     """A tensor shaped like a parameter or, with `ids`, like those rows of it."""
 
     values: Tensor
@@ -57,7 +57,7 @@ class Optimizer:
         self._groups = {name: 1 for name, row in rows.items() if row != "entity"}
         self._groups["entities"] = 0
 
-    def step(self, gradients: Mapping[str, Rows], coefficients: Tensor) -> None:
+    def step(self, gradients: Mapping[str, SparseRows], coefficients: Tensor) -> None:
         for name, (grad, ids) in gradients.items():
             state = self.means[name], self.squares[name]
             row = coefficients[self._groups.get(name, 2)]

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rhkh_ext.distributed import team
+from rhkh_ext.distributed import ProcessGroup
 from rhkh_ext.graph.batch import FactTable
-from rhkh_ext.graph.neighbours import Withheld
+from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.neighbours import GraphView, RemovedFacts
 from rhkh_ext.models import Model
 from rhkh_ext.ops.backend import has_fast_bf16, has_kernels
 from rhkh_ext.training.losses import LOSSES
-from rhkh_ext.training.optimizer import Optimizer, Rows
+from rhkh_ext.training.optimizer import Optimizer, SparseRows
 from rhkh_ext.training.subgraph import Subgraph
 
 # Takes a batch's fact ids and the optimiser's coefficients, and gives the loss.
@@ -33,14 +34,18 @@ class Work(NamedTuple):
 
 
 class Step:
-    def __init__(self, model: Model, optimizer: Optimizer) -> None:
-        self.model, self.optimizer, self.team = model, optimizer, team()
-        self.facts = FactTable(model.graph.facts, model.graph)
-        self.device = device = model.entities.device
+    def __init__(
+        self, model: Model, graph: Hypergraph, optimizer: Optimizer, group: ProcessGroup
+    ) -> None:
+        self.model, self.graph, self.optimizer, self.group = model, graph, optimizer, group
+        self.facts = FactTable(graph.facts, graph)
+        self.device = device = graph.device
         precision = model.settings.precision
         self.bf16 = has_fast_bf16(device) if precision == "auto" else precision == "bf16"
-        self.subgraph = Subgraph(model) if model.settings.loss == "sampled" else None
-        is_static = model.static_shapes and not model.settings.fanout and self.team.size == 1
+        self.subgraph = (
+            Subgraph(model, graph, group.size) if model.settings.loss == "sampled" else None
+        )
+        is_static = model.static_shapes and not model.settings.fanout and self.group.size == 1
         # A CUDA graph needs fixed shapes, so its batches are padded.
         self.padded = is_static and device.type == "cuda" and has_kernels(device)
         self._recordings: dict[int, Recording] = {}
@@ -59,32 +64,30 @@ class Step:
         self.optimizer.step(gradients, coefficients)
         return loss
 
-    def gradients(self, work: Work) -> tuple[Tensor, dict[str, Rows]]:
+    def gradients(self, work: Work) -> tuple[Tensor, dict[str, SparseRows]]:
         """The whole batch's loss and gradients, summed over the processes."""
         model, parameters = self.model, self.optimizer.parameters
         batch = self.facts.batch(work.ids, work.size, padded=self.padded)
-        read: dict[str, Rows] = {}
-        model.withheld = Withheld.of(batch, model.graph) if model.settings.withhold else None
-        try:
-            with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
-                if self.subgraph is None:
-                    loss = LOSSES[model.settings.loss](model, model.encode(), batch)
-                else:
-                    loss, read = self.subgraph.loss(batch, parameters, self.padded)
-        finally:
-            model.withheld = None
+        read: dict[str, SparseRows] = {}
+        removed = RemovedFacts.of(batch, self.graph) if model.settings.withhold else None
+        with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
+            if self.subgraph is None:
+                table = model.encode(GraphView([self.graph] * len(model.layers), removed))
+                loss = LOSSES[model.settings.loss](model, table, batch)
+            else:
+                loss, read = self.subgraph.loss(batch, removed, parameters, self.padded)
         loss = loss * work.weight
         leaves = [read[name].values if name in read else p for name, p in parameters.items()]
         found = torch.autograd.grad(loss, leaves, materialize_grads=True)
         grads = dict(zip(parameters, found, strict=True))
 
         sparse = {
-            name: Rows(*self.team.sum_rows(grads.pop(name), ids))
+            name: SparseRows(*self.group.sum_rows(grads.pop(name), ids))
             for name, (_, ids) in read.items()
             if ids is not None
         }
-        loss, *dense = self.team.sum([loss.detach(), *grads.values()])
-        return loss, sparse | dict(zip(grads, map(Rows, dense), strict=True))
+        loss, *dense = self.group.sum([loss.detach(), *grads.values()])
+        return loss, sparse | dict(zip(grads, map(SparseRows, dense), strict=True))
 
     @cached_property
     def _capture(self) -> dict[str, Any]:

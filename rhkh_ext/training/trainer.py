@@ -15,15 +15,17 @@ from torch import Tensor
 
 from rhkh_ext.data import Dataset, Facts
 from rhkh_ext.data.facts import offsets_of
-from rhkh_ext.distributed import team
+from rhkh_ext.distributed import ONE_PROCESS, ProcessGroup
 from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
+from rhkh_ext.evaluation.metrics import MIN_FACTS
 from rhkh_ext.graph.hypergraph import Hypergraph
-from rhkh_ext.models import Model
+from rhkh_ext.models import Model, build_model
 from rhkh_ext.settings import WHOLE_FACT_LOSSES, Settings
 from rhkh_ext.training.averaging import Average
 from rhkh_ext.training.memory import check_fits
 from rhkh_ext.training.optimizer import Optimizer, coefficients
+from rhkh_ext.training.seeding import seeded
 from rhkh_ext.training.step import Step, Work
 
 Record = dict[str, Any]  # of one epoch: epoch, loss, seconds and, if it was validated, valid_mrr
@@ -38,31 +40,41 @@ class Trainer:
     """
 
     def __init__(
-        self, model: type[Model], data: Dataset, settings: Settings, device: torch.device
+        self,
+        model: type[Model],
+        data: Dataset,
+        settings: Settings,
+        device: torch.device,
+        group: ProcessGroup = ONE_PROCESS,
     ) -> None:
-        self.settings, self.device, self.train_facts = settings, device, data.train
+        self.settings, self.device, self.group = settings, device, group
         check_fits(data, settings, device)
-        graph = Hypergraph(data.train, data.num_entities, data.arities, lazy=True)
+        graph = Hypergraph.of(data)
         with self._seeded(0) as random:
-            self.model = model(graph, settings).to(device)
-            self.valid_facts = data.valid[
-                random.permutation(len(data.valid))[: settings.valid_facts]
-            ]
+            self.model = build_model(model, graph, settings).to(device)
+            order = random.permutation(len(data.valid))
+        self.graph, self.train_facts = graph.to(device), graph.facts
+        self.valid_facts = data.valid[order[: settings.valid_facts]]
         self.optimizer = Optimizer(self.model, self.model.rows)
-        self.step = Step(self.model, self.optimizer)
+        self.step = Step(self.model, self.graph, self.optimizer, group)
         self.steps_per_epoch = math.ceil(len(data.train) / settings.batch_size)
         self.average = Average(self.model, settings.averaging, self.steps_per_epoch)
         self.history: list[Record] = []
         self.best_weights: dict[str, Tensor] = {}
-        splits = [data.train, data.valid, data.test]
-        self.known = KnownAnswers(Facts.concatenate(splits), self.model.graph)  # filters ranks only
+        # Validation filters out train and valid only, so that no test fact sways a choice.
+        self.known = KnownAnswers(Facts.concatenate([data.train, data.valid]), graph)
+
+    @property
+    def can_choose(self) -> bool:
+        """Whether valid is large enough to choose an epoch by."""
+        return len(self.valid_facts) >= MIN_FACTS
 
     @property
     def best_epoch(self) -> int:
-        """The first epoch with the highest validation MRR; without validation, the last one."""
+        """The first epoch with the highest valid MRR, or the last if valid cannot choose."""
         validated = [record for record in self.history if "valid_mrr" in record]
         best = max(validated, key=lambda record: record["valid_mrr"], default=None)
-        return best["epoch"] if best else len(self.history)
+        return best["epoch"] if best and self.can_choose else len(self.history)
 
     @property
     def train_seconds(self) -> float:
@@ -82,7 +94,12 @@ class Trainer:
             is_due = epoch % self.settings.validate_every == 0 or epoch == self.settings.epochs
             with self.average.in_place():
                 if is_due and len(self.valid_facts):
-                    metrics = evaluate(Ranker(self.model), self.valid_facts, self.known)
+                    metrics = evaluate(
+                        Ranker(self.model, self.graph),
+                        self.valid_facts,
+                        self.known,
+                        group=self.group,
+                    )
                     record["valid_mrr"] = metrics["mrr"]
                 self.history.append(record)
                 if self.best_epoch == epoch:
@@ -98,7 +115,7 @@ class Trainer:
         count = self.steps_per_epoch
         steps = (epoch - 1) * count + torch.arange(1, count + 1)
         schedule = coefficients(self.settings, steps, self.settings.epochs * count).to(self.device)
-        total = torch.zeros((), device=self.device)
+        total = torch.zeros((), dtype=torch.float32, device=self.device)
         self.model.train()
         with self._seeded(epoch) as random:
             for step, work, rates in zip(
@@ -127,12 +144,12 @@ class Trainer:
         }
         self.history = list(history)
 
-    def follow_leader(self) -> None:
-        """Gives every process the leader's state, which may come from a checkpoint."""
-        self.history = team().from_leader(self.history)
+    def synchronise(self) -> None:
+        """Gives every process the state of rank 0, which may come from a checkpoint."""
+        self.history = self.group.broadcast(self.history)
         if self.history and not self.best_weights:
             self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
-        team().copy_from_leader(list(self.state().values()))
+        self.group.broadcast_tensors(list(self.state().values()))
 
     def _live_state(self) -> dict[str, dict[str, Tensor]]:
         return {
@@ -157,7 +174,7 @@ class Trainer:
         ids = torch.from_numpy(order).to(self.device)
         terms = np.arange(len(order) + 1) if self.settings.loss in WHOLE_FACT_LOSSES else positions
         for start, stop in itertools.pairwise(bounds.tolist()):
-            share = team().share(stop - start)
+            share = self.group.share(stop - start)
             first, end = start + share.start, start + share.stop
             weight = (terms[end] - terms[first]) / (terms[stop] - terms[start])
             end = max(end, first + 1)  # a process with no share still joins in, at weight 0
@@ -166,12 +183,8 @@ class Trainer:
     @contextmanager
     def _seeded(self, epoch: int) -> Iterator[np.random.Generator]:
         random = np.random.default_rng([self.settings.seed, epoch])
-        seed, gpus = int(random.integers(2**63)), [self.device] * (self.device.type == "cuda")
+        seed = int(random.integers(2**63))
         if epoch > 0:  # the processes start from the same weights, and draw different masks
-            seed += team().rank
-        with torch.random.fork_rng(gpus, device_type="cuda"):
-            torch.default_generator.manual_seed(seed)
-            for gpu in gpus:
-                with torch.cuda.device(gpu):
-                    torch.cuda.manual_seed(seed)
+            seed += self.group.rank
+        with seeded(seed, self.device):
             yield random

@@ -27,6 +27,7 @@ from rhkh_ext.runs.run import PathLike
 from rhkh_ext.runs.versions import CONFIG_HEADER, VERSION
 from rhkh_ext.settings import Settings, settings_class
 from rhkh_ext.training import Trainer
+from rhkh_ext.training.seeding import with_autograd
 from rhkh_ext.tuning.space import Values, checked_space, default_space, holds, suggest
 from rhkh_ext.tuning.storage import BEST, Terms, different, import_optuna, open_study
 
@@ -48,6 +49,7 @@ class _OutOfTime(Exception):
     pass
 
 
+@with_autograd()
 def tune(
     data: Any,
     model: str | type[Model] | None = None,
