@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from benchmarks.steps import stepper
 from benchmarks.timing import command_line, medians, report
-from rhkh_ext import Batch, Dataset, Facts, load_dataset
+from rhkh_ext import Batch, Dataset, Facts, Hypergraph, load_dataset
 from rhkh_ext.evaluation import Ranker, evaluate
 from rhkh_ext.models import MODELS
 from rhkh_ext.models.ablations import ABLATIONS
@@ -92,7 +92,7 @@ def hype_epoch(precision: str, data: Dataset, device: torch.device) -> Row:
     model = HypE(trainer.graph, settings).to(device)
     optimizer = torch.optim.Adagrad(model.parameters(), settings.learning_rate)
     facts = torch.from_numpy(data.train.padded()).to(device)
-    _check_same_scores(model, data.train[:128])
+    _check_same_scores(model, trainer.graph, data.train[:128])
     literal_batches = itertools.cycle(works)
 
     def literal() -> None:
@@ -108,8 +108,8 @@ def hype_epoch(precision: str, data: Dataset, device: torch.device) -> Row:
     return epochs | {"x literal": steps["literal"] / steps["ours"]}
 
 
-def _check_same_scores(model: HypE, facts: Facts) -> None:
-    ours = model.eval().scores(model.encode(model.graph), Batch.of(facts, model.graph))
+def _check_same_scores(model: HypE, graph: Hypergraph, facts: Facts) -> None:
+    ours = model.eval().scores(model.encode(graph), Batch.of(facts, graph))
     literal = literal_scores(model, torch.from_numpy(facts.padded()).to(ours.device))
     torch.testing.assert_close(ours, literal, rtol=1e-3, atol=1e-3)
     model.train()

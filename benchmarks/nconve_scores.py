@@ -25,6 +25,7 @@ from rhkh_ext.cli.process import keep_freed_memory
 from rhkh_ext.data import load_dataset
 from rhkh_ext.evaluation import Ranker
 from rhkh_ext.graph.batch import Batch
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.models import RHKH, Model
 from rhkh_ext.presets import choose_settings
 from rhkh_ext.training import Trainer
@@ -123,11 +124,11 @@ def step(device: torch.device, precision: str, negatives: int) -> Row:
 
 
 @torch.no_grad()
-def literal_rate(model: Model, device: torch.device) -> float:
+def literal_rate(model: Model, graph: Hypergraph, device: torch.device) -> float:
     """Terms a second, at the batch size that suits PyTorch best."""
-    table, facts = model.encode(model.graph), model.graph.facts
+    table, facts = model.encode(graph), graph.facts
     sizes = (4096, 32768) if device.type == "cuda" else (64, 256, 1024)
-    batches = [Batch.of(facts[np.arange(size) % len(facts)], model.graph) for size in sizes]
+    batches = [Batch.of(facts[np.arange(size) % len(facts)], graph) for size in sizes]
     jobs = {str(i): functools.partial(model.scores, table, b) for i, b in enumerate(batches)}
     with ops.use_backend("torch"):
         seconds = medians(jobs, device).values()
@@ -138,13 +139,13 @@ def ranking(path: Path, device: torch.device, relations: list[str]) -> Iterator[
     run = load_run(path, device=str(device))
     model, test, names = run.model.eval(), run.data.test, run.data.vocabulary.relations
     parts = {name: test[test.relations == list(names).index(name)] for name in relations}
-    rate, known = literal_rate(model, device), run.known
+    rate, known = literal_rate(model, run.graph, device), run.known
     for name, facts in (parts or {"all": test}).items():
-        terms = int((facts.arities * (facts.arities - 1)).sum()) * model.graph.num_entities
+        terms = int((facts.arities * (facts.arities - 1)).sum()) * run.graph.num_entities
         row: Row = {"relation": name, "queries": len(facts.entities), "literal s": terms / rate}
         ranks: list[Tensor] = []
         for precision in PRECISIONS:
-            ranker = Ranker(model, model.graph, "full", bf16=precision == "bf16")
+            ranker = Ranker(model, run.graph, "full", bf16=precision == "bf16")
             start = time.perf_counter()
             ranks.append(torch.stack(ranker.rank(facts, known)))  # they come back to the host
             seconds = time.perf_counter() - start

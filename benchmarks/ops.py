@@ -23,6 +23,7 @@ from rhkh_ext.data import Dataset, Facts, load_dataset, synthetic
 from rhkh_ext.graph.answers import KnownAnswers
 from rhkh_ext.graph.batch import Batch
 from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.queries import query_keys
 from rhkh_ext.training.memory import capacity
 
 Row = dict[str, Any]
@@ -136,11 +137,10 @@ def softmax_loss(entities: int, device: torch.device, compiled: bool) -> Iterato
 def rank(data: Dataset, device: torch.device, compiled: bool) -> Row:
     """The test set's queries with their real filter; a CPU takes the first eighth."""
     graph = Hypergraph(data.train, data.num_entities, data.arities, lazy=True).to(device)
-    batch = Batch.of(
-        data.test if device.type == "cuda" else data.test[: len(data.test) // 8], graph
-    )
+    facts = data.test if device.type == "cuda" else data.test[: len(data.test) // 8]
+    batch = Batch.of(facts, graph)
     known = KnownAnswers(Facts.concatenate([data.train, data.valid, data.test]), graph)
-    ((_, (offsets, ids)),) = known.exclusions(batch.query_keys())
+    offsets, ids = (x.to(device) for x in known.answers(query_keys(facts, graph)))
     answers, count = batch.answers, len(batch.answers)
     queries, table = (torch.randn(n, DIM, device=device) for n in (count, data.num_entities))
 

@@ -78,9 +78,7 @@ def evaluation(data: Dataset, device: torch.device, count: int) -> Row:
     filters = [triples(everything)]
 
     def by_us() -> None:
-        found["ours"] = evaluate(
-            Ranker(ours, ours.graph), test, KnownAnswers(everything, ours.graph)
-        )
+        found["ours"] = evaluate(Ranker(ours, graph), test, KnownAnswers(everything, graph))
 
     def by_pykeen(batch_size: int) -> None:
         found["theirs"] = RankBasedEvaluator().evaluate(

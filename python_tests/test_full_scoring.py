@@ -46,7 +46,8 @@ def literal_scores(model, candidates=None):
         candidates = torch.arange(ENTITIES).expand(len(facts.entities), -1)
     with ops.use_backend("torch"):
         built = Batch.of(Facts.from_padded(substituted(facts, candidates)), model.graph)
-        scores = model.scores(model.encode(model.graph), built).view(candidates.shape)
+        scores = model.scorer(*model._vectors(model.encode(model.graph), built), built)
+    scores = scores.view(candidates.shape)
     return scores if model.entity_bias is None else scores + model.entity_bias[candidates]
 
 

@@ -107,7 +107,10 @@ class alignas(64) Walker {
       const int32_t number = numbers_[at - begin];
       const int64_t slot = index.slots[at];
       if (answer >= 0 ? at == answer : number >= given_count_) {
-        link(number, {static_cast<int64_t>(placement + slot), slot, shared, answer >= 0});
+        // A fact that has other roles than the query must not share a known answer's pattern.
+        const uint64_t resized = slot == query.slot && length != query.end - query.begin;
+        const int64_t key = placement + slot + (resized << 31);
+        link(number, {key, slot, shared, answer >= 0});
       }
     }
   }
@@ -119,7 +122,8 @@ class alignas(64) Walker {
     for (int64_t at = begin; at < end; ++at)
       missing += pair_hash(index.slots[at], index.entities[at]);
     for (int64_t at = begin; at < end; ++at) {
-      if (pair_hash(index.slots[at], index.entities[at]) == missing) return at;
+      if (pair_hash(query.slot, index.entities[at]) == missing && index.slots[at] == query.slot)
+        return at;
     }
     return -1;
   }

@@ -37,7 +37,7 @@ def build(name, facts=None, entities=ENTITIES, **changes):
     torch.manual_seed(0)
     built = build_model(MODELS[model], graph, settings).eval()
     built.graph = graph  # only the tests keep it there
-    return built, Batch.of(graph.facts, graph)
+    return built, Batch.of(graph.facts, graph)._replace(ids=torch.arange(len(graph.facts)))
 
 
 def shaken(model):

@@ -15,7 +15,7 @@ from python_tests.models.cases import (
     target_scores,
 )
 from python_tests.models.formulas import DISTANCES, FORMULAS, r_simple_queries
-from rhkh_ext import Batch, Facts, UserError
+from rhkh_ext import Batch, Facts, Model, UserError
 from rhkh_ext.evaluation import Ranker
 
 CLOSE = {"rtol": 1e-3, "atol": 1e-4}
@@ -84,6 +84,18 @@ def test_r_simple_fits_an_auxiliary_entity_to_each_query():
     table = shaken(model).encode(model.graph)
     expected = [r_simple_queries(model, *query, table) for query in queries_of(model, table)]
     assert_close(target_scores(model, batch), torch.stack(expected), **CLOSE)
+
+
+def test_r_simple_takes_no_users_batch_for_its_training_facts():
+    model, _ = build("r-simple", input_dropout=0, hidden_dropout=0)
+    table, batch = shaken(model).encode(model.graph), Batch.of(model.graph.facts[5:], model.graph)
+    assert_close(model.train().scores(table, batch), model.eval().scores(table, batch))
+
+
+def test_a_facts_score_includes_its_entities_bias():
+    model, batch = build("rhkh", entity_bias=True)
+    table = shaken(model).encode(model.graph)
+    assert_close(model.scores(table, batch), Model.scores(model, table, batch), **CLOSE)
 
 
 def test_r_simple_trains_the_auxiliary_entities_of_the_batchs_long_facts():

@@ -7,7 +7,7 @@ import torch
 
 import rhkh_ext
 from python_tests.ops.oracle import normal, random_graph
-from python_tests.product.small import TINY, named
+from python_tests.product.small import TINY, curve, named, same_weights
 from python_tests.training.worlds import PLAIN
 from rhkh_ext import Facts, Settings, ops
 from rhkh_ext.evaluation import KnownAnswers, Ranker
@@ -193,12 +193,15 @@ def test_a_run_keeps_its_evidence_and_shows_the_models_own_figure(copying, rhkh)
     assert "evidence.safetensors is missing" in rhkh("evaluate", path).err
 
 
-def test_held_out_facts_do_not_reach_the_weights(copying):
+def test_test_facts_reach_nothing_that_is_fitted(copying):
     data = copying.data
-    swapped = dataclasses.replace(data, valid=data.test, test=data.valid)
-    other = rhkh_ext.train(swapped, **TINY).evidence
-    assert torch.equal(other.weights, copying.evidence.weights)
-    assert torch.equal(other.path_weights, copying.evidence.path_weights)
+    # The new test facts hold rivals of valid's answers, which a filter would remove.
+    rivals = data.valid.padded()
+    rivals[:, 2] = np.roll(rivals[:, 2], 1)
+    replaced = Facts.concatenate([Facts.from_padded(rivals), data.test[:5]])
+    other = rhkh_ext.train(dataclasses.replace(data, test=replaced), **TINY)
+    assert same_weights(other, copying) and curve(other) == curve(copying)
+    torch.testing.assert_close(other.evidence.state(), copying.evidence.state(), rtol=0, atol=0)
     off = rhkh_ext.train(data, evidence="off", **TINY)
     assert off.evidence is None
     assert off.metrics["test"]["mrr"] == copying.metrics["test"]["without_evidence"]["mrr"]

@@ -1,5 +1,7 @@
+import contextlib
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -51,8 +53,11 @@ def test_a_seed_repeats_a_run_and_torchs_generator_is_left_alone(tmp_path):
 def test_an_early_peak_is_what_is_tested_asked_and_exported(tmp_path, monkeypatch):
     settings = TINY | {"schedule": "constant", "learning_rate": 0.05}
     peak = train(DATA, **settings | {"epochs": 2}, validate_every=2)
+    monkeypatch.setattr("rhkh_ext.training.trainer.MIN_FACTS", 1)
     results = iter([0.1, 0.9, 0.2, 0.3, 0.4])
-    monkeypatch.setattr("rhkh_ext.training.trainer.evaluate", lambda *_: {"mrr": next(results)})
+    monkeypatch.setattr(
+        "rhkh_ext.training.trainer.evaluate", lambda *_, **__: {"mrr": next(results)}
+    )
     run = train(DATA, out=tmp_path, **settings | {"epochs": 9}, patience=3)
     assert (run.metrics["epochs"], run.metrics["best_epoch"]) == (5, 2)
     assert run.metrics["test"]["mean_rank"] == peak.metrics["test"]["mean_rank"]
@@ -196,3 +201,34 @@ def test_fanout_alone_is_enough_where_the_loss_is_sampled(rhkh, tmp_path):
         (tmp_path / name).write_text("".join(rows[:count]))
     assert rhkh("train", tmp_path / "many.txt", "--out", "a", "--epochs", 1, *options).code == 0
     assert "fanout=0" in rhkh("train", tmp_path / "few.txt", "--out", "b", *options).err
+
+
+@contextlib.contextmanager
+def float64_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("mode", [float64_by_default, torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("loss", ["softmax", "sampled", "bce"])
+def test_trains_and_answers_in_any_mode_of_the_host(mode, loss, tmp_path):
+    with mode():
+        run = train(DATA, out=tmp_path, evidence="on", withhold=True, loss=loss, **TINY)
+        loaded, (relation, _, *rest) = load_run(tmp_path), ROWS[0]
+        assert loaded.predict(relation, [None, *rest]) == run.predict(relation, [None, *rest])
+        assert len(loaded.score(ROWS[:3])) == 3
+    assert run.model.entities.dtype == torch.float32
+    assert run.history[-1]["loss"] < run.history[0]["loss"]
+    assert run.evaluate()["mrr"] == run.metrics["test"]["mrr"]
+
+
+def test_two_trainings_in_threads_leave_each_other_and_the_host_alone():
+    alone = [train(DATA, seed=seed, **TINY) for seed in range(2)]
+    state = torch.get_rng_state()
+    with ThreadPoolExecutor(2) as pool:
+        together = pool.map(lambda seed: train(DATA, seed=seed, **TINY), range(2))
+        assert all(map(same_weights, alone, together))
+    assert torch.equal(torch.get_rng_state(), state)

@@ -6,11 +6,12 @@ from hypothesis import strategies as st
 
 from python_tests.ops.oracle import random_graph
 from python_tests.training.worlds import small_world, trainer
-from rhkh_ext import ops
+from rhkh_ext import Facts, ops
 from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
 from rhkh_ext.graph import answers as known
 from rhkh_ext.graph.batch import Batch
+from rhkh_ext.graph.queries import query_keys
 
 
 def rows_of(facts):
@@ -31,8 +32,9 @@ def completions(row, position, everything):
 def test_known_answers_are_the_other_completions(hardware, monkeypatch, arities, facts, most):
     monkeypatch.setattr(known, "IDS_CHUNK", most)
     graph = random_graph(arities, facts, 5, device=hardware)
-    keys, found = Batch.of(graph.facts, graph).query_keys(), []
-    for rows, (offsets, ids) in KnownAnswers(graph.facts, graph).exclusions(keys):
+    keys, index, found = query_keys(graph.facts, graph), KnownAnswers(graph.facts, graph), []
+    for rows in index.chunks(keys):
+        offsets, ids = index.answers(keys[rows])
         assert rows.start == len(found)
         found += [set(part.tolist()) for part in ids.split(offsets.diff().tolist())]
     everything = rows_of(graph.facts)
@@ -45,8 +47,8 @@ def test_metrics_equal_a_plain_filtered_ranking(hardware, backend):
     data, run = small_world(), trainer(hardware)
     facts, model = data.test[:30], run.model.eval()
     everything = rows_of(data.train) + rows_of(data.valid) + rows_of(data.test)
-    table = model.encode(model.graph)
-    scores = iter(model.queries(table, Batch.of(facts, model.graph)) @ table.T)
+    table = model.encode(run.graph)
+    scores = iter(model.queries(table, Batch.of(facts, run.graph)) @ table.T)
     ranks = []
     for row in rows_of(facts):
         for position, answer in enumerate(row[1:]):
@@ -56,7 +58,11 @@ def test_metrics_equal_a_plain_filtered_ranking(hardware, backend):
     ranks = np.array(ranks)
 
     with ops.use_backend(backend):
-        got = evaluate(Ranker(model, model.graph), facts, run.known)
+        got = evaluate(
+            Ranker(model, run.graph),
+            facts,
+            KnownAnswers(Facts.concatenate([*data.splits.values()]), run.graph),
+        )
     assert got["queries"] == len(ranks)
     assert got["mrr"] == pytest.approx((1 / ranks).mean())
     assert got["mean_rank"] == pytest.approx(ranks.mean())
@@ -77,9 +83,10 @@ def test_metrics_equal_a_plain_filtered_ranking(hardware, backend):
     ("ties", "rank"), [("optimistic", 1), ("realistic", 128.5), ("pessimistic", 256)]
 )
 def test_constant_scores_rank_by_the_tie_rule(hardware, ties, rank):
-    model, fact = trainer(hardware).model, small_world().test[:1]
+    run = trainer(hardware)
+    model, fact = run.model, small_world().test[:1]
     model.roles.data.zero_()
-    metrics = evaluate(Ranker(model, model.graph), fact, KnownAnswers(fact, model.graph), ties=ties)
+    metrics = evaluate(Ranker(model, run.graph), fact, KnownAnswers(fact, run.graph), ties=ties)
     assert metrics["mean_rank"] == rank
 
 
@@ -95,7 +102,8 @@ def test_a_query_gets_the_same_answer_alone_or_among_others(hardware, backend):
     facts = small_world().train[:900]
     facts.entities[facts.offsets[1:] - 1] = -1
     with ops.use_backend(backend):
-        ranker = Ranker(trainer(hardware).model)
+        run = trainer(hardware)
+        ranker = Ranker(run.model, run.graph)
         together, alone = ranker.topk(facts, 5), ranker.topk(facts[850:851], 5)
     torch.testing.assert_close([x[850:851] for x in together], list(alone), rtol=0, atol=0)
 
@@ -103,14 +111,13 @@ def test_a_query_gets_the_same_answer_alone_or_among_others(hardware, backend):
 @pytest.mark.parametrize("backend", ["native", "torch"])
 @pytest.mark.parametrize("scoring", ["target", "full"])
 def test_torchs_precision_switches_do_not_reach_a_score(hardware, backend, scoring):
-    model, facts = trainer(hardware, dim=64).model, small_world().test[:2]
+    run = trainer(hardware, dim=64)
+    model, facts = run.model, small_world().test[:2]
     vectors = model.entities.detach()
 
     def scores():
         with ops.use_backend(backend):
-            return *Ranker(model, model.graph, scoring).topk(facts, 5), *ops.topk(
-                vectors, vectors, 5
-            )
+            return *Ranker(model, run.graph, scoring).topk(facts, 5), *ops.topk(vectors, vectors, 5)
 
     exact = scores()
     torch.set_float32_matmul_precision("medium")

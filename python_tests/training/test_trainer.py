@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from python_tests.training.worlds import NO_DROPOUT, dense, fitted, small_world, trainer
 from rhkh_ext import ops
+from rhkh_ext.distributed import ProcessGroup
 from rhkh_ext.errors import UserError
 from rhkh_ext.models import RHKH
 from rhkh_ext.ops import checks
@@ -57,7 +58,7 @@ def test_valid_and_test_facts_do_not_reach_the_weights():
 
 def test_stops_early_and_restores_the_best_weights(monkeypatch):
     curve = iter([0.1, 0.5, 0.5, 0.2, 0.9])
-    monkeypatch.setattr(trainer_module, "evaluate", lambda *_: {"mrr": next(curve)})
+    monkeypatch.setattr(trainer_module, "evaluate", lambda *_, **__: {"mrr": next(curve)})
     run = trainer(epochs=9, patience=2)
     tables = [run.model.entities.detach().clone() for _ in run.fit()]
     run.restore_best()
@@ -192,6 +193,20 @@ def test_the_candidates_hold_the_batch_and_others_at_the_stated_chance(padded):
     seen = torch.cat([ids for ids, _ in draws]).bincount(minlength=256) / 300
     assert seen[present].tolist() == [1, 1, 1]
     assert seen[10:].mean().item() == pytest.approx(1 - float(draws[0][1]), abs=0.005)
+
+
+def test_the_log_q_correction_counts_one_process_share_of_the_batch():
+    shared = trainer(loss="sampled", batch_size=200, group=ProcessGroup(0, 2)).step.subgraph
+    alone = trainer(loss="sampled", batch_size=100).step.subgraph
+    torch.testing.assert_close(shared._not_in_batch, alone._not_in_batch)
+
+
+def test_a_valid_split_that_is_too_small_chooses_no_epoch(monkeypatch):
+    curve = iter([0.9, 0.1, 0.1, 0.1])
+    monkeypatch.setattr(trainer_module, "evaluate", lambda *_, **__: {"mrr": next(curve)})
+    data = dataclasses.replace(small_world(), valid=small_world().valid[:1])
+    run = fitted(data=data, epochs=4, patience=1)
+    assert (len(run.history), run.best_epoch) == (4, 4)
 
 
 def test_a_job_that_cannot_fit_is_refused_before_it_starts(monkeypatch):

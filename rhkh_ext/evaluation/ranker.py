@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -177,7 +178,7 @@ class Ranker:
             for numbers, scored in self._groups(facts, rough):
                 for rows in known.chunks(asked.keys[numbers]) if known else [slice(None)]:
                     part, some = Group(numbers[rows], scored[rows]), asked.pick(numbers[rows])
-                    exclude = known and tuple(x.to(device) for x in known.answers(some.keys))
+                    exclude: Any = known and tuple(x.to(device) for x in known.answers(some.keys))
                     found = consume(part, some.answers.to(device), exclude)
                     pieces.append([x.cpu() for x in (part.numbers, *found)])
         numbers, *outputs = (torch.cat(column) for column in zip(*pieces, strict=True))

@@ -126,7 +126,12 @@ def sightings(index: FactIndex, queries: Queries, limit: int = LIMIT) -> Sightin
 
     none, zero = torch.full_like(own, -1), torch.zeros_like(own)
     in_query = Sightings(holder, own, places, none, zero, zero, none)
-    keys, counted = placements[owners] + slots, torch.where(known, is_open, ~is_own)
+    lengths = (queries.ends - queries.begins)[asker]
+    resized = (slots == queries.slots[asker]) & (index.lengths(facts)[owners] != lengths)
+    keys, counted = (
+        placements[owners] + slots + (resized.long() << 31),
+        torch.where(known, is_open, ~is_own),
+    )
     in_facts = Sightings(asker, entities, keys, slots, shared[owners], known, facts[owners])
     both = [torch.cat([a, b[counted]]) for a, b in zip(in_query, in_facts, strict=True)]
     order = both[0].argsort(stable=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -100,7 +101,8 @@ def _hop(
     keys = splitmix64(ends.keys[parents] + (index.slots[entries[crossing]] << 32) + index.slots[at])
 
     queries = ends.queries[parents]
-    strengths = ends.strengths if is_first else ends.strengths / degrees.double().sqrt()
+    roots = torch.from_numpy(np.sqrt(degrees.numpy()))  # NumPy rounds them exactly, as C++ does
+    strengths = ends.strengths if is_first else ends.strengths / roots
     which, firsts = numbered(queries << 32 | (keys + entities).unique(return_inverse=True)[1])
     totals = sums_by(which, strengths[parents], len(firsts))
     return Ends(
