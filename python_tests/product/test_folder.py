@@ -304,3 +304,30 @@ def test_a_run_opens_while_another_takes_its_place(unbroken, copy, monkeypatch, 
     assert next(reads) > 3 * moment
     expected = new if found.settings.seed else unbroken
     assert same_weights(found, expected) and found.metrics == expected.metrics
+
+
+def test_more_epochs_after_patience_ended_a_run_say_why_they_cannot_help(rhkh):
+    stalling = [*TINY_OPTIONS, "--set=learning_rate=0", "--set=averaging=0", "--set=patience=1"]
+    assert rhkh("train", "demo", "--out=run", *stalling, "--json").json["epochs"] == 2
+    before = contents(Path("run"))
+    outcome = rhkh("train", "--out=run", "--resume", "--epochs=300", "--json")
+    assert "stopped at epoch 2 of 300" in outcome.err and "--set patience=2" in outcome.err
+    assert outcome.json["epochs"] == 2 and contents(Path("run")) == before
+    more = rhkh("train", "--out=run", "--resume", "--epochs=300", "--set=patience=2", "--json")
+    assert more.json["epochs"] == 3
+
+
+@pytest.mark.parametrize("has_checkpoint", [True, False])
+def test_evidence_is_switched_without_training(tmp_path, has_checkpoint):
+    first = train(DATA, out=tmp_path, evidence="on", callback=lambda r: r["epoch"] == 2, **TINY)
+    if not has_checkpoint:
+        (tmp_path / "checkpoint.safetensors").unlink()
+    for evidence in "off", "on":
+        train(out=tmp_path, resume=True, evidence=evidence)
+        run = load_run(tmp_path)
+        assert same_weights(run, first) and run.history == first.history
+        assert (run.settings.evidence, run.evidence is not None) == (evidence, evidence == "on")
+        expected = first.evaluate(evidence=evidence == "on")["mrr"]
+        assert run.evaluate()["mrr"] == run.metrics["test"]["mrr"] == expected
+    if has_checkpoint:
+        assert_resumes_as(train(DATA, evidence="on", **TINY | {"epochs": 4}), tmp_path, epochs=4)

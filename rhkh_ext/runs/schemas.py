@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 _NUMBER = int | float
-_FIGURES = dict.fromkeys(("mrr", "mean_rank", "hits@1", "hits@3", "hits@10"), _NUMBER)
-_FIGURES |= {"queries": int}
+_FIGURES = dict.fromkeys(("mrr", "mean_rank", "hits@1", "hits@3", "hits@10", "queries"), _NUMBER)
 _ABOUT = {"evidence": bool, "scoring": str, "ties": str}
 _COUNTS = {"facts": int, "facts_with_unseen_entities": int}
 _BREAKDOWNS = ("by_arity", "by_position", "by_relation")

@@ -1,4 +1,4 @@
-"""`train`: from whatever the user has to a finished run."""
+"""`train`, which takes the user's data and arguments to a finished run."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from rhkh_ext.evidence.fitting import fit_evidence
 from rhkh_ext.hardware import choose_device, on_backend
 from rhkh_ext.models import Model
 from rhkh_ext.ops.backend import has_kernels
-from rhkh_ext.runs import files
-from rhkh_ext.runs.folder import CHECKPOINT, MANIFEST, WEIGHTS, RunFolder
+from rhkh_ext.runs.folder import CHECKPOINT, WEIGHTS, RunFolder
 from rhkh_ext.runs.journal import Journal, tensorboard_writer
 from rhkh_ext.runs.loading import load_run
 from rhkh_ext.runs.recipe import Config, Recipe, name_of
 from rhkh_ext.runs.request import Request
+from rhkh_ext.runs.resuming import restore_checkpoint, stored_run, work_left
 from rhkh_ext.runs.run import PathLike, Run
 from rhkh_ext.runs.warm_start import copy_weights
 from rhkh_ext.training import Trainer
@@ -74,25 +74,31 @@ def train(
         try:
             if home:
                 stack.enter_context(home.locked())
-                stored = _stored_run(home, resume, overwrite)
+                stored = stored_run(home, resume, overwrite)
             if group.rank == 0:
-                job = request.resumed(stored) if stored else request.fresh()
+                recipe, dataset = request.resumed(stored) if stored else request.fresh()
+                job = recipe, dataset, work_left(stored, recipe)
         finally:  # so that the others hear of an error on rank 0
             job = group.broadcast(job)
         if job is None:
             raise UserError("the first process could not start the run")
-        recipe, dataset = job
-        is_done = stored and stored.has(WEIGHTS) and recipe == stored.recipe(recipe.model)
-        if done := group.broadcast(stored.path if stored and is_done else None):
-            log.info("%s is already finished", done)
-            return load_run(done, model=recipe.model, device=place, backend=backend)
+        recipe, dataset, work = job
+        path = home.path if home else None
+        if work == "nothing" and out is not None:
+            log.info("%s is already finished", out)
+            return load_run(out, model=recipe.model, device=place, backend=backend)
 
-        log.info(
-            "training %s on %s (%s backend): %s", name_of(recipe.model), place, kernels, dataset
-        )
+        if work == "epochs":
+            model_name = name_of(recipe.model)
+            log.info("training %s on %s (%s backend): %s", model_name, place, kernels, dataset)
         trainer = Trainer(recipe.model, dataset, recipe.settings, place, group)
-        if stored and stored.has_model:
-            _restore(trainer, stored)
+        earlier: dict[str, Any] = {}  # the metrics of a run that is not trained again
+        if stored and work == "results":
+            finished = load_run(stored.path, model=recipe.model, device=place, backend=backend)
+            trainer.history, trainer.best_weights = finished.history, finished.model.state_dict()
+            earlier = finished.metrics
+        elif stored and stored.has_model:
+            restore_checkpoint(trainer, stored)
         elif recipe.warm_start is not None and group.rank == 0:
             copy_weights(request.older_run(recipe), trainer.model, dataset.vocabulary)
         trainer.synchronise()
@@ -103,36 +109,30 @@ def train(
         if writer:
             stack.callback(writer.close)
         folder = home and _workplace(home, stored, recipe, dataset)
-        journal = Journal(trainer, folder, writer)
-        try:
-            journal.follow(callback, on_step)
-        except KeyboardInterrupt:
-            if home:
-                log.warning(
-                    "stopped; to continue %s from epoch %d, pass `resume=True`",
-                    *(home.path, journal.saved_epochs + 1),
-                )
-            raise
+        if work == "epochs":
+            journal = Journal(trainer, folder, writer)
+            try:
+                journal.follow(callback, on_step)
+            except KeyboardInterrupt:
+                if home:
+                    log.warning(
+                        "stopped; to continue %s from epoch %d, pass `resume=True`",
+                        *(home.path, journal.saved_epochs + 1),
+                    )
+                raise
+        elif folder and stored and stored.has(CHECKPOINT):
+            state, notes = stored.tensors(CHECKPOINT)
+            folder.write_tensors(CHECKPOINT, state, **notes)
 
         trainer.restore_best()
-        path = home.path if home else None
         run = Run(trainer.model, trainer.graph, dataset, recipe, trainer.history, {}, path, backend)
         run.evidence, fitted = fit_evidence(run.ranker(), trainer.valid_facts, trainer.known)
-        run.metrics = {
-            **{
-                s: run.evaluate(split=s, group=group) if len(dataset.splits[s]) else None
-                for s in SPLITS[1:]
-            },
-            "epochs": len(trainer.history),
-            "best_epoch": trainer.best_epoch,
-            "train_seconds": trainer.train_seconds,
-            "evidence": fitted,
-            "backend": kernels,
-            "device": str(place),
-            "precision": "bf16" if trainer.step.bf16 else "float32",
-            "processes": group.size,
-            "threads": torch.get_num_threads(),
+        results = {
+            split: run.evaluate(split=split, group=group) if len(dataset.splits[split]) else None
+            for split in SPLITS[1:]
         }
+        run.metrics = (earlier or results | _training_metrics(trainer, kernels)) | results
+        run.metrics["evidence"] = fitted
         if home and folder:
             folder.finish(run.model, run.history, run.metrics, run.evidence)
             if folder is not home:
@@ -140,19 +140,17 @@ def train(
         return run
 
 
-def _stored_run(home: RunFolder, resume: bool, overwrite: bool) -> RunFolder | None:
-    """The run to continue, if any."""
-    if home.successor.has(WEIGHTS):  # finished, but killed before it could take over
-        home.take_over()
-    if resume:
-        for folder in home.successor, home:
-            if folder.has(MANIFEST):
-                return folder
-        log.info("%s holds no run to resume: starting one", home.path)
-    home.check_free(
-        overwrite, "pass `resume=True` to continue it or `overwrite=True` to replace it"
-    )
-    return None
+def _training_metrics(trainer: Trainer, kernels: str) -> dict[str, Any]:
+    return {
+        "epochs": len(trainer.history),
+        "best_epoch": trainer.best_epoch,
+        "train_seconds": trainer.train_seconds,
+        "backend": kernels,
+        "device": str(trainer.device),
+        "precision": "bf16" if trainer.step.bf16 else "float32",
+        "processes": trainer.group.size,
+        "threads": torch.get_num_threads(),
+    }
 
 
 def _workplace(
@@ -167,19 +165,3 @@ def _workplace(
         return successor
     home.take_over()
     return home
-
-
-def _restore(trainer: Trainer, folder: RunFolder) -> None:
-    if not folder.has(CHECKPOINT):
-        raise UserError(
-            f"{folder.path} has no checkpoint to go on from: train a new run with "
-            f"`warm_start={str(folder.path)!r}`"
-        )
-    state, notes = folder.tensors(CHECKPOINT)
-    with files.reading(folder.file(CHECKPOINT)):
-        if any(state[name].shape != live.shape for name, live in trainer.state().items()):
-            raise ValueError("its tensors do not fit the model and settings in run.json")
-        trainer.load_state(state, notes["history"])
-    if len(trainer.history) > trainer.settings.epochs:
-        raise UserError(f"the run has trained {len(trainer.history)} epochs: ask for no fewer")
-    log.info("resuming after epoch %d", len(trainer.history))
