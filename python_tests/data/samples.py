@@ -4,6 +4,7 @@ import csv
 import io
 from itertools import product
 
+from rhkh_ext.data import spell
 from rhkh_ext.data.loading import read_dataset
 
 PEOPLE = ["Ada Lovelace", "José Núñez", "Zoë", "007", "NA", "bob"]
@@ -29,13 +30,8 @@ def tabbed(rows):
 
 def spelt(facts, vocabulary):
     """Rows of names, with ? for an open position."""
-    names = [*vocabulary.entities, "?"]
-    return [
-        [vocabulary.relations[relation], *(names[e] for e in facts.entities[start:end])]
-        for relation, start, end in zip(
-            facts.relations, facts.offsets, facts.offsets[1:], strict=False
-        )
-    ]
+    named = spell(facts, vocabulary)
+    return [[fact.relation, *(cell or "?" for cell in fact.cells)] for fact in named]
 
 
 def rows_of(source, **options):

@@ -16,7 +16,7 @@ HEADER = ["actor", "role", "film"]
 TRIPLES = [[head, relation, tail] for relation, head, tail in PAIRS]
 QUALIFIED = [
     ["P1+P2+P7+P7", "Q3", "Q4", "Q9", "Q5", "Q6"],
-    ["P1+P2+P7+P7", "Q4", "Q3", "Q8", "Q6", "Q5"],
+    ["P1+P2+P7+P7", "Q4", "Q3", "Q8", "Q5", "Q6"],
     ["P1", "Q5", "Q3"],
 ]
 
@@ -182,7 +182,7 @@ def test_split_files_are_matched_by_column_name(save):
 def test_qualifiers_are_sorted_and_may_repeat(save):
     path = save("Q3,P1,Q4,P7,Q5,P7,Q6,P2,Q9\nQ4,P1,Q3,P2,Q8,P7,Q6,P7,Q5\nQ5,P1,Q3\n")
     assert rows_of(path) == QUALIFIED
-    assert read_dataset(path).vocabulary.columns[1] == ["subject", "object", "P2", "P7", "P7"]
+    assert read_dataset(path).vocabulary.columns == [["subject", "object", "P2", "P7"]]
 
 
 def test_a_qualifier_without_a_value(save):

@@ -113,8 +113,9 @@ def test_a_row_typed_with_another_separator_is_not_dropped(save, place):
 def test_an_empty_cell_inside_a_fact(save, above):
     path = save(delimited([*above, *PLAYED, ["played", "bob", "", "Up"]]))
     line = len(above) + len(PLAYED) + 1
-    with pytest.raises(UserError, match=rf"facts.txt, line {line}: an empty cell.*--empty-cells"):
-        rows_of(path)
+    with pytest.raises(UserError, match=rf"facts.txt, line {line}: an empty cell.*empty.cells"):
+        rows_of(path, empty_cells="error")
+    assert rows_of(path) == [*PLAYED, ["played", "bob", "Up"]]
     assert rows_of(path, empty_cells="skip") == PLAYED
     assert any(f"line {line}: skipped" in n for n in read_dataset(path, empty_cells="skip").notes)
     assert rows_of(path, empty_cells="keep") == [*PLAYED, ["played", "bob", "(empty)", "Up"]]
@@ -128,7 +129,7 @@ def test_the_placeholder_for_an_empty_cell_may_be_a_name_already():
 @pytest.mark.parametrize("row", [["", "bob", "lead", "Up"], ["played", "bob"]])
 def test_a_row_that_lacks_its_relation_or_second_entity(save, row):
     path = save(delimited([*PLAYED, row]))
-    with pytest.raises(UserError, match=rf"line {len(PLAYED) + 1}: .*--empty-cells skip"):
+    with pytest.raises(UserError, match=rf"line {len(PLAYED) + 1}: .*empty.cells.*skip"):
         rows_of(path)
     assert rows_of(path, empty_cells="skip") == PLAYED
 
@@ -137,7 +138,7 @@ def test_a_row_that_lacks_its_relation_or_second_entity(save, row):
 def test_one_relation_with_two_arities(save, above):
     path = save(delimited([*above, *PLAYED, ["played", "bob", "Up"]]))
     line = len(above) + len(PLAYED) + 1
-    with pytest.raises(UserError, match=rf"facts.txt, line {line}: .*--mixed-arity split"):
+    with pytest.raises(UserError, match=rf"facts.txt, line {line}: .*mixed_arity=.split"):
         rows_of(path)
     vocabulary = read_dataset(path, mixed_arity="split").vocabulary
     assert (vocabulary.relations, vocabulary.arities) == (["played/2", "played/3"], [2, 3])
@@ -167,7 +168,7 @@ def test_blocks_and_threads_change_neither_facts_nor_line_numbers(save, monkeypa
     text = delimited(facts).replace("Up\n", "Up\n\n")
     assert rows_of(save(text)) == facts
     with pytest.raises(UserError, match=f"line {text.count(chr(10)) + 1}: an empty cell"):
-        rows_of(save(text + "played,a,,b"))
+        rows_of(save(text + "played,a,,b"), empty_cells="error")
 
 
 @pytest.mark.parametrize("text", ["", "\n\n", "\ufeff", ",,\n", "relation,a,b\n", "[]"])

@@ -57,14 +57,14 @@ def test_a_table_keeps_its_column_names(tmp_path):
 def test_triples(tmp_path):
     convert(PAIRS, tmp_path / "a.txt", to="triples")
     assert (tmp_path / "a.txt").read_text("utf-8") == tabbed([h, r, t] for r, h, t in PAIRS)
-    with pytest.raises(UserError, match="--to reified"):
+    with pytest.raises(UserError, match='to="reified"'):
         convert(RAGGED, tmp_path / "b.txt", to="triples")
     assert [path.name for path in tmp_path.iterdir()] == ["a.txt"]
 
 
 def test_a_line_break_in_a_name_needs_a_table(tmp_path):
     rows = [*PAIRS, ["born_in", "two\nlines", "oslo"]]
-    with pytest.raises(UserError, match="--to table"):
+    with pytest.raises(UserError, match='to="table"'):
         convert(rows, tmp_path / "a.txt")
     convert(rows, tmp_path / "a.csv")
     assert rows_of(tmp_path / "a.csv") == rows

@@ -50,6 +50,12 @@ _READING = {
     "relation": ("NAME", "The relation of a table that has no column for it."),
     "relation_column": ("NAME", "The table's column of relations."),
     "columns": ("A,B,...", "The table's columns to use, in order."),
+    "symmetric": ("A,B", "Columns that play the same role, or none. By default the data decides."),
+    "separate": (
+        "A,B,...",
+        "Columns whose names are entities of their own: user 1 is not movie 1.",
+    ),
+    "ordered": ("A,B,...", "Columns of numbers in which near values are alike."),
     "empty_cells": ("|".join(EMPTY_CELLS), "What an empty cell inside a fact does."),
     "mixed_arity": ("|".join(MIXED_ARITY), "What a relation with two arities does."),
 }

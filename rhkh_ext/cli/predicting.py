@@ -8,6 +8,7 @@ from typer import Argument, Option
 import rhkh_ext
 from rhkh_ext.cli import options
 from rhkh_ext.cli.terminal import print_json, print_table, printable, rows_stream
+from rhkh_ext.data import spell
 from rhkh_ext.errors import UserError
 
 log = logging.getLogger("rhkh_ext")
@@ -65,10 +66,9 @@ def predict(
     loaded = rhkh_ext.load_run(run, device=device, backend=backend)
     vocabulary = loaded.data.vocabulary
     if candidates is not None:
-        from rhkh_ext.data.lookup import read_entities
+        from rhkh_ext.data.lookup import read_names
 
-        ids = read_entities(candidates, vocabulary, reading.get("encoding"))
-        candidate = [vocabulary.entities[i] for i in ids]
+        candidate = read_names(candidates, vocabulary, reading.get("encoding"))
     choices: dict[str, Any] = {"candidates": candidate, "include_known": include_known}
     scorer: dict[str, Any] = {"scoring": scoring, "rerank": rerank, "evidence": not no_evidence}
     choices, uses_evidence = choices | scorer, _uses_evidence(loaded, scorer)
@@ -79,12 +79,8 @@ def predict(
     from rhkh_ext.prediction import named_query
 
     best = loaded.predict(query[0], query[1:], top, **choices)
-    asked = named_query(vocabulary, query[0], query[1:])
-    relation, columns = (
-        vocabulary.relations[asked.relations[0]],
-        vocabulary.columns[asked.relations[0]],
-    )
-    names = [vocabulary.entities[i] if i >= 0 else None for i in asked.entities]
+    (asked,) = spell(named_query(vocabulary, query[0], query[1:]), vocabulary)
+    relation, names, columns, _ = asked
     if candidate and len(best) < min(top, len(set(candidate))):
         log.info("candidates that make a known fact are left out; --include-known shows them")
     found = [prediction.entity for prediction in best]
@@ -95,9 +91,7 @@ def predict(
         for record, reason in zip(records, reasons, strict=False):
             record |= {"model_score": record["score"] - reason.evidence, **reason._asdict()}
         return print_json(about | {"evidence": uses_evidence, "predictions": records})
-    labels = [f"{column}=" for column in columns] if columns else [""] * len(names)
-    cells = (label + (name or "?") for label, name in zip(labels, names, strict=True))
-    print(printable(f"{relation}({', '.join(cells)})"))
+    print(printable(asked.text(labelled=True)))
     rows = [(rank, f"{p.score:.3f}", p.entity) for rank, p in enumerate(best, 1)]
     heading = columns[names.index(None)] if columns else "entity"
     if not explain:

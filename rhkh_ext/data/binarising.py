@@ -8,9 +8,10 @@ from itertools import combinations
 import numpy as np
 
 from rhkh_ext.data.dataset import Dataset
-from rhkh_ext.data.facts import Facts, Ids, offsets_of, ranges
+from rhkh_ext.data.facts import Facts, Ids, offsets_of
 from rhkh_ext.data.hashing import first_occurrences
 from rhkh_ext.data.options import Notes
+from rhkh_ext.data.spelling import per_position, shapes_of
 from rhkh_ext.data.vocabulary import Vocabulary
 from rhkh_ext.errors import UserError
 
@@ -27,13 +28,13 @@ def reify(data: Dataset) -> Dataset:
     parts, next_id = [], data.num_entities
     for facts in data.splits.values():
         owners = facts.owners
-        relations = slots[facts.relations[owners]] + facts.positions
+        relations = slots[facts.relations[owners]] + facts.roles
         parts.append(_triples(next_id + owners, relations, facts.entities))
         next_id += len(facts)
     names = [
-        f"{name}_{position}"
-        for name, arity in zip(vocabulary.relations, vocabulary.arities, strict=True)
-        for position in range(arity)
+        f"{name}_{_label(vocabulary, relation, role)}"
+        for relation, name in enumerate(vocabulary.relations)
+        for role in range(vocabulary.arities[relation])
     ]
     new_entities = [f"{prefix}{number}" for number in range(next_id - data.num_entities)]
     return _binary(data, vocabulary.entities + new_entities, names, parts)
@@ -51,15 +52,28 @@ def star_to_clique(data: Dataset) -> Dataset:
     if counts.sum() > MAX_TRIPLES:
         raise UserError(
             f"the cliques would have {counts.sum():,} triples, over the limit of "
-            f"{MAX_TRIPLES:,}: convert --to reified"
+            f'{MAX_TRIPLES:,}: pass `to="reified"`'
         )
-    pairs = [list(combinations(range(arity), 2)) for arity in vocabulary.arities]
-    named = zip(vocabulary.relations, pairs, strict=True)
-    names = [f"{name}_{i}_{j}" for name, own in named for i, j in own]
-    left, right = np.concatenate(pairs).T
-    relations = ranges(offsets_of(list(map(len, pairs)))[facts.relations], counts)
+    shapes, which = shapes_of(facts)
+    ids: dict[str, int] = {}
+    pairs = [list(combinations(range(len(shape.roles)), 2)) for shape in shapes]
+    links = []
+    for (relation, roles), own_pairs in zip(shapes, pairs, strict=True):
+        name, labels = (
+            vocabulary.relations[relation],
+            [_label(vocabulary, relation, r) for r in roles],
+        )
+        links.append(
+            [ids.setdefault(f"{name}_{labels[i]}_{labels[j]}", len(ids)) for i, j in own_pairs]
+        )
+    relations, names = per_position(links, which), list(ids)
     starts = np.repeat(facts.offsets[:-1], counts)
-    heads, tails = (facts.entities[starts + side[relations]] for side in (left, right))
+    heads, tails = (
+        facts.entities[
+            starts + per_position([[pair[side] for pair in own] for own in pairs], which)
+        ]
+        for side in (0, 1)
+    )
     triples = _triples(heads, relations, tails)
 
     first = first_occurrences(triples)
@@ -71,6 +85,11 @@ def star_to_clique(data: Dataset) -> Dataset:
         if seen := len(np.unique(first[own][first[own] < start])):
             Notes(data.notes).tell(f"left {seen:,} triple(s) of an earlier split out of {split}")
     return _binary(data, vocabulary.entities, names, parts)
+
+
+def _label(vocabulary: Vocabulary, relation: int, role: int) -> str:
+    is_qualifier = role >= 2 and vocabulary.takes_qualifiers(relation)
+    return vocabulary.role_name(relation, role) if is_qualifier else str(role)
 
 
 def _triples(heads: Ids, relations: Ids, tails: Ids) -> Facts:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,9 @@ from rhkh_ext.data.facts import Facts
 from rhkh_ext.data.hashing import distinct
 from rhkh_ext.data.loading import carve, complete, read_dataset
 from rhkh_ext.data.options import TARGETS, Notes, ReadOptions, check_choice
+from rhkh_ext.data.spelling import TableLayout, shapes_of, spell_shape
 from rhkh_ext.data.splitting import HELD_OUT_SHARE, unseen_in_train
+from rhkh_ext.data.symmetry import with_detected_symmetry
 from rhkh_ext.errors import UserError
 from rhkh_ext.outputs import replacing
 
@@ -42,7 +45,7 @@ def split(
             f"--valid and --test are shares such as 0.1: each above 0, and below 1 together; "
             f"got {valid} and {test}"
         )
-    data = _pooled(read_dataset(source, **options))
+    data = with_detected_symmetry(_pooled(read_dataset(source, **options)))
     data = carve(data, {"valid": valid, "test": test}, seed)
     if unseen := unseen_in_train(data)["entities"]:
         Notes(data.notes).warn(f"{unseen:,} entities could not be kept in train")
@@ -50,6 +53,7 @@ def split(
         to = data.read_options.get("format") or "relation-first"
         if to == "id-column" or (to == "triples" and max(data.arities) > 2):
             to = "relation-first"
+        to = "table" if _needs_table(data) else to
     return _write(data, Path(out).expanduser(), to, overwrite, one_file=False)
 
 
@@ -71,15 +75,29 @@ def convert(
     out = Path(out).expanduser()
     suffix = paths.suffix_of(out)
     one_file = suffix in paths.SUFFIXES and not out.is_dir()
-    if to is None:
-        usual = (format for format, own in writing.SUFFIXES.items() if own[0] == suffix)
-        fallback = "role-value" if "json" in suffix else "table"
-        to = next(usual, fallback) if one_file else "relation-first"
-    check_choice("--to", to, TARGETS)
+    check_choice("`to`", to or "table", TARGETS)
     data = read_dataset(source, **options)
     if one_file and len(data.valid) + len(data.test):
         Notes(data.notes).warn(f"{out} joins all splits; give a folder to keep them apart")
-    return _write(_pooled(data) if one_file else complete(data, seed), out, to, overwrite, one_file)
+    data = _pooled(data) if one_file else complete(data, seed)
+    if to is None:
+        formats = [f for f, own in writing.SUFFIXES.items() if own[0] == suffix or not one_file]
+        if "json" in suffix and one_file:
+            formats = ["role-value"]
+        elif _needs_table(data):
+            formats = []
+        to = next(iter(formats), "table")
+    return _write(data, out, to, overwrite, one_file)
+
+
+def _needs_table(data: Dataset) -> bool:
+    """Whether the facts have gaps or special columns, which only a header can show."""
+    vocabulary, facts = data.vocabulary, Facts.concatenate(list(data.splits.values()))
+    if vocabulary.symmetric or vocabulary.separate or data.read_options.get("ordered"):
+        return not vocabulary.qualifiers
+    if facts.explicit_roles is None:
+        return False
+    return any(spell_shape(vocabulary, shape).has_gaps for shape in shapes_of(facts)[0])
 
 
 def _pooled(data: Dataset) -> Dataset:
@@ -98,17 +116,34 @@ def _write(data: Dataset, out: Path, to: str, overwrite: bool, one_file: bool) -
     if one_file and out.suffix.lower() != ".parquet" == paths.suffix_of(out):
         raise UserError(f"Parquet is compressed already: leave {out.suffix} off {out.name}")
     files = {"train": out} if one_file else {s: out / (s + suffixes[0]) for s in data.splits}
+    if len(data.aux) and not one_file and to not in _BINARISERS:
+        files["aux"] = out / f"aux{suffixes[0]}"
     _check_free(list(files.values()), overwrite, one_file)
 
     if to in _BINARISERS:
         data = _BINARISERS[to](data)
-    with replacing(list(files.values())) as drafts:
-        for name, draft in zip(files, drafts, strict=True):
-            writing.write_facts(draft, data.splits[name], data.vocabulary, format)
+    parts, vocabulary = {**data.splits, "aux": data.aux}, data.vocabulary
+    layout = TableLayout(vocabulary, Facts.concatenate(list(parts.values())))
+    roles = {key: names for key in paths.ROLE_OPTIONS if (names := getattr(vocabulary, key))}
+    has_header = format == "table" and writing.keeps_column_names(layout)
+    # An older file of roles is rewritten even if it is now empty, since it would still be read.
+    saves_roles = not one_file and ((has_header and roles) or (out / paths.ROLES_FILE).exists())
+    if saves_roles:
+        _check_free([out / paths.ROLES_FILE], overwrite, one_file=True)
+    elif vocabulary.symmetric or (has_header and vocabulary.separate):
+        Notes(data.notes).warn(
+            f"{out} does not record which columns are symmetric or separate: say so again when "
+            "you read it, or write a folder of tables"
+        )
+    with replacing([*files.values(), *[out / paths.ROLES_FILE] * bool(saves_roles)]) as drafts:
+        for name, draft in zip(files, drafts, strict=False):
+            writing.write_facts(draft, parts[name], vocabulary, format, layout)
+        if saves_roles:
+            drafts[-1].write_text(json.dumps(roles if has_header else {}) + "\n")
     labels = {name: "all" if one_file else name for name in files}
     return {
         "format": to,
-        "splits": {label: len(data.splits[name]) for name, label in labels.items()},
+        "splits": {label: len(parts[name]) for name, label in labels.items()},
         "files": {label: str(files[name]) for name, label in labels.items()},
         "notes": data.notes,
     }

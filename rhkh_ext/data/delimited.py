@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from rhkh_ext.data.limits import MAX_LINE_LENGTH
 from rhkh_ext.data.options import SEPARATORS
-from rhkh_ext.data.rows import TEXT, Batch, Mask, Origin, Rows, batches_of, matching, occurring
+from rhkh_ext.data.rows import TEXT, Chunk, Mask, Origin, Rows, chunks_of, matching, occurring
 
 BLOCK = 1 << 20  # characters split at a time
 _SAMPLE_LINES = 200
@@ -30,7 +30,7 @@ Block = tuple[int, str, pa.Array]  # first line's number, text, lines
 def read_delimited(origin: Origin, start: str, file: TextIO, separator: str | None) -> Rows:
     """`start` is the text already read from `file`."""
     separator = separator or _find_separator(start)
-    rows = Rows.from_batches(origin, _split(origin, _blocks(origin, start, file), separator))
+    rows = Rows.from_chunks(origin, _split(origin, _blocks(origin, start, file), separator))
     name = next((f"{word}s" for word, mark in SEPARATORS.items() if mark == separator), None)
     return replace(rows, form=f"separated by {name or repr(separator)}")
 
@@ -99,13 +99,13 @@ def _blocks(origin: Origin, text: str, file: TextIO) -> Iterator[Block]:
         text = file.read(BLOCK)
 
 
-def _split(origin: Origin, blocks: Iterator[Block], separator: str) -> Iterator[Batch]:
+def _split(origin: Origin, blocks: Iterator[Block], separator: str) -> Iterator[Chunk]:
     for block in blocks:
         number, text, lines = block
         if separator != "\t" and '"' in text:
             # A quoted cell may run over lines and blocks, so the rest goes to the csv module.
             texts = (text for _, text, _ in chain([block], blocks))
-            yield from batches_of(origin, _parse_quoted(origin, number, texts, separator))
+            yield from chunks_of(origin, _parse_quoted(origin, number, texts, separator))
             return
         if separator == " ":
             rows = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))

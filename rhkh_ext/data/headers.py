@@ -6,7 +6,7 @@ import numpy as np
 
 from rhkh_ext.data.layouts import recognised
 from rhkh_ext.data.names import column_key, show_all
-from rhkh_ext.data.options import Settings
+from rhkh_ext.data.options import Options
 from rhkh_ext.data.rows import EMPTY, Mask, Rows
 from rhkh_ext.data.statements import Known
 
@@ -25,7 +25,7 @@ _ENOUGH = 20  # rows it takes to tell that one of them is unlike the rest
 _SAMPLE = 50_000
 
 
-def relation_column(header: list[str], settings: Settings, known: Known | None) -> int | None:
+def relation_column(header: list[str], settings: Options, known: Known | None) -> int | None:
     keys = list(map(column_key, header))
     trained = known.options if known else {}
     if settings.relation_column:
@@ -48,7 +48,7 @@ def needs_relation(header: list[str]) -> str:
     )
 
 
-def find_start(rows: Rows, settings: Settings, known: Known | None) -> tuple[int, bool]:
+def find_start(rows: Rows, settings: Options, known: Known | None) -> tuple[int, bool]:
     """The first row that is not a title, and whether it is a header."""
     if known:
         return _start_among_known(rows, settings, known)
@@ -129,7 +129,7 @@ def copies_of(rows: Rows, row: int) -> Mask:
     return copies
 
 
-def _start_among_known(rows: Rows, settings: Settings, known: Known) -> tuple[int, bool]:
+def _start_among_known(rows: Rows, settings: Options, known: Known) -> tuple[int, bool]:
     columns = {column_key(name) for names in known.columns.values() for name in names}
     first_full = None
     for row in range(min(_PREAMBLE, len(rows))):

@@ -2,59 +2,156 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rhkh_ext.data.facts import Facts, Ids
+from rhkh_ext.data.facts import Facts, Ids, offsets_of
 from rhkh_ext.data.limits import MAX_ENTITIES
-from rhkh_ext.data.names import look, show, show_all
-from rhkh_ext.data.options import Notes, Settings
-from rhkh_ext.data.rows import TEXT, encode, map_unusual, occurring
-from rhkh_ext.data.statements import Statements
+from rhkh_ext.data.names import ISO_DATE, column_key, look, show, show_all, to_number, unknown
+from rhkh_ext.data.options import Notes, Options
+from rhkh_ext.data.qualifiers import MAIN_COLUMNS, numbered_columns, unqualified
+from rhkh_ext.data.rows import EMPTY, TEXT, Rows, encode, map_unusual, matching, occurring
+from rhkh_ext.data.spelling import Shape, find_shape, with_arity
+from rhkh_ext.data.statements import GAP, Statements
 from rhkh_ext.data.vocabulary import Vocabulary
 from rhkh_ext.errors import UserError
 
-Shape = tuple[str, int]  # a relation's name as written, and an arity
-
-
-def with_arity(name: str, arity: int) -> str:
-    """The name that `--mixed-arity split` gives a relation's facts of one arity."""
-    return f"{name}/{arity}"
+Relations = dict[str, tuple[int, list[str] | None]]  # each relation's arity and columns
 
 
 def index(
-    parts: Sequence[Statements], settings: Settings, notes: Notes
+    parts: Sequence[Statements], options: Options, notes: Notes, like: Vocabulary | None = None
 ) -> tuple[Vocabulary, list[Facts]]:
-    shapes = [part.shapes() for part in parts]
-    names = _name_relations(parts, shapes, settings, notes)
-    ordered = sorted(names, key=names.__getitem__)
-    ids = {shape: number for number, shape in enumerate(ordered)}
-    columns = {name: found for part in reversed(parts) for name, found in part.columns.items()}
-    entities, entity_ids = _number_entities(parts)
+    """The vocabulary of all the parts, and each part's facts.
+
+    `like` decides which columns are symmetric and separate, in place of the options.
+    """
+    vocabulary = _with_column_options(_name_relations(parts, options, notes), options)
+    if like:
+        vocabulary = replace(vocabulary, symmetric=like.symmetric, separate=like.separate)
+    shapes = [[_shape(vocabulary, *form) for form in part.forms[0]] for part in parts]
+    cells = [part.entity_names(vocabulary, own) for part, own in zip(parts, shapes, strict=True)]
+    entities, entity_ids = _number_entities(cells)
     _warn_of_look_alikes("entity", entities, notes)
-    _warn_of_look_alikes("relation", pa.array(sorted(names.values()), TEXT), notes)
-    vocabulary = Vocabulary(
-        entities.to_pylist(),
-        [names[shape] for shape in ordered],
-        [arity for _, arity in ordered],
-        [
-            columns[name][:arity] if len(columns.get(name, ())) >= arity else None
-            for name, arity in ordered
-        ],
+    _warn_of_look_alikes("relation", pa.array(vocabulary.relations, TEXT), notes)
+    vocabulary = replace(vocabulary, entities=entities.to_pylist())
+    facts = [p.facts(vocabulary, s, e) for p, s, e in zip(parts, shapes, entity_ids, strict=True)]
+    if parts[0].format == "table":
+        _note_shared_numbers(vocabulary, entities, facts[0], notes)
+    return _with_ordered_columns(vocabulary, entities, facts), facts
+
+
+def _shape(vocabulary: Vocabulary, name: str, width: int, columns: list[str] | None) -> Shape:
+    relation = vocabulary.relation_ids.get(name, -1)
+    if relation >= 0 and not vocabulary.takes_qualifiers(relation):
+        # Another file may have added columns after these.
+        return Shape(relation, tuple(vocabulary.column_roles(relation)[:width]))
+    return find_shape(vocabulary, name, width, columns)
+
+
+def _name_relations(parts: Sequence[Statements], options: Options, notes: Notes) -> Vocabulary:
+    """A vocabulary without entities."""
+    counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
+    headers: defaultdict[str, dict[int, list[str] | None]] = defaultdict(dict)
+    qualifiers: defaultdict[str, set[str]] = defaultdict(set)
+    for part in parts:
+        forms, which = part.forms
+        for (name, width, columns), count in zip(forms, np.bincount(which).tolist(), strict=True):
+            predicate, own = unqualified(name, width, columns)
+            if own:
+                qualifiers[predicate].update(own)
+                name, width, columns = predicate, 2, None
+            counts[name][width] += count
+            headers[name][width] = headers[name].get(width) or columns
+
+    def refuse(name: str, width: int, problem: str) -> NoReturn:
+        for part in parts:
+            forms, which = part.forms
+            if found := [i for i, form in enumerate(forms) if form[:2] == (name, width)]:
+                part.entities.refuse(np.argmax(which == found[0]), problem)
+        raise UserError(problem)
+
+    relations: Relations = {}
+    for name, by_width in counts.items():
+        shortest, longest = min(by_width), max(by_width)
+        columns = headers[name][longest]
+        if shortest < 2:
+            problem = f"{show(name)} has {shortest} entity here, and a fact needs at least two"
+            advice = 'Complete or delete the row, or pass `empty_cells="skip"`'
+            refuse(name, shortest, f"{problem}. {advice}")
+        if name in qualifiers and longest > 2:
+            refuse(name, longest, f"{show(name)} has qualifiers elsewhere: name them here too")
+        is_extended = (
+            columns
+            and options.mixed_arity != "split"
+            and all(
+                own and list(map(column_key, own)) == list(map(column_key, columns[:width]))
+                for width, own in headers[name].items()
+            )
+        )
+        if shortest == longest or is_extended:
+            relations[name] = longest, columns
+            continue
+        (usual, count), *_, (odd, _) = by_width.most_common()
+        problem = f"{show(name)} has {odd} entities here but {usual} in {count:,} row(s)"
+        if options.mixed_arity != "split":
+            advice = (
+                'Correct the row, or pass `mixed_arity="split"` to make a relation of each arity'
+            )
+            refuse(name, odd, f"{problem}. {advice}")
+        split = {with_arity(name, n): (n, columns and columns[:n]) for n in sorted(by_width)}
+        if taken := [new for new in split if new in counts]:
+            refuse(name, odd, f"{problem}, and {show(taken[0])} is taken: rename one of them")
+        notes.warn(f"{show(name)} was split by arity into {show_all(list(split))}")
+        relations |= split
+
+    for name, (arity, columns) in relations.items():
+        if name in qualifiers or (
+            qualifiers and arity == 2 and columns in (None, numbered_columns(2))
+        ):
+            own = sorted(qualifiers.get(name, ()))
+            relations[name] = 2 + len(own), [*MAIN_COLUMNS, *own]
+    names = sorted(relations)
+    return Vocabulary(
+        [],
+        names,
+        [relations[name][0] for name in names],
+        [relations[name][1] for name in names],
+        sorted(set().union(*qualifiers.values())),
     )
-    return vocabulary, [
-        Facts(np.array([ids[shape] for shape in found])[which], part.entities.offsets, cells)
-        for part, (found, which), cells in zip(parts, shapes, entity_ids, strict=True)
-    ]
 
 
-def _number_entities(parts: Sequence[Statements]) -> tuple[pa.Array, list[Ids]]:
-    tables = [part.entities for part in parts]
-    used = [np.flatnonzero(occurring(rows.cells, len(rows.names))) for rows in tables]
+def _with_column_options(vocabulary: Vocabulary, options: Options) -> Vocabulary:
+    """Records which columns the user made symmetric, separate or ordered."""
+    known = {column_key(n): n for names in vocabulary.columns for n in names or ()}
+    chosen: dict[str, list[str]] = {}
+    for option in "symmetric", "separate", "ordered":
+        for name in getattr(options, option) or ():
+            if column_key(name) not in known:
+                raise UserError(f"`{option}`: {unknown('column', name, [*known.values()], 20)}")
+        wanted = set(map(column_key, getattr(options, option) or ()))
+        chosen[option] = [name for key, name in known.items() if key in wanted]
+    symmetric = set(chosen["symmetric"])
+    if symmetric and not any(
+        len(symmetric & {*names}) > 1 for names in vocabulary.columns if names
+    ):
+        raise UserError("`symmetric` needs two or more columns of one relation")
+    if vocabulary.qualifiers and (symmetric or chosen["separate"]):
+        raise UserError("`symmetric` and `separate` are not for facts with qualifiers")
+    if symmetric & {*chosen["separate"]}:
+        chosen["separate"] = list(dict.fromkeys(chosen["separate"] + chosen["symmetric"]))
+    return replace(vocabulary, **chosen)  # type: ignore[arg-type]
+
+
+def _number_entities(tables: Sequence[Rows]) -> tuple[pa.Array, list[Ids]]:
+    """The sorted names, and for each table the id of every cell."""
+    used = [1 + np.flatnonzero(occurring(rows.cells, len(rows.names))[1:]) for rows in tables]
     names, merged = encode([rows.names.take(own) for rows, own in zip(tables, used, strict=True)])
     if len(names) > MAX_ENTITIES:
         raise UserError(f"{len(names):,} entities is over the limit of {MAX_ENTITIES:,}")
@@ -63,14 +160,14 @@ def _number_entities(parts: Sequence[Statements]) -> tuple[pa.Array, list[Ids]]:
     rank[order] = np.arange(len(names))
     ids = []
     for rows, own in zip(tables, used, strict=True):
-        recode = np.zeros(len(rows.names), dtype=np.int32)
-        recode[own], merged = rank[merged[: len(own)]], merged[len(own) :]
+        recode = np.empty(len(rows.names), dtype=np.int32)
+        recode[EMPTY], recode[own], merged = GAP, rank[merged[: len(own)]], merged[len(own) :]
         ids.append(recode[rows.cells].astype(np.int64))
     return names.take(order), ids
 
 
 def _warn_of_look_alikes(kind: str, names: pa.Array, notes: Notes) -> None:
-    """`Paris` and `paris.` are different names, but seldom meant to be."""
+    """`Paris` and `paris.` are different names, but are seldom meant to be."""
     looks = pc.ascii_rtrim(pc.ascii_lower(map_unusual(look, names)), ".")
     if looks.equals(names):
         return
@@ -84,44 +181,59 @@ def _warn_of_look_alikes(kind: str, names: pa.Array, notes: Notes) -> None:
         )
 
 
-def _name_relations(
-    parts: Sequence[Statements],
-    shapes: Sequence[tuple[list[Shape], Ids]],
-    settings: Settings,
-    notes: Notes,
-) -> dict[Shape, str]:
-    counts: dict[str, dict[int, int]] = {}
-    for found, which in shapes:
-        for (name, arity), count in zip(found, np.bincount(which).tolist(), strict=True):
-            by_arity = counts.setdefault(name, {})
-            by_arity[arity] = by_arity.get(arity, 0) + count
+def _column_ids(vocabulary: Vocabulary, facts: Facts) -> tuple[list[str], Ids]:
+    """The distinct column names, and each position's index among them."""
+    ids: dict[str, int] = {}
+    slots = [
+        ids.setdefault(name, len(ids))
+        for names, arity in zip(vocabulary.columns, vocabulary.arities, strict=True)
+        for name in names or numbered_columns(arity)
+    ]
+    starts = np.repeat(offsets_of(vocabulary.arities)[facts.relations], facts.arities)
+    return list(ids), np.array(slots)[starts + facts.roles]
 
-    def refuse(shape: Shape, problem: str) -> NoReturn:
-        part, (found, which) = next(p for p in zip(parts, shapes, strict=True) if shape in p[1][0])
-        part.entities.refuse(np.argmax(which == found.index(shape)), problem)
 
-    names: dict[Shape, str] = {}
-    for name, by_arity in counts.items():
-        if min(by_arity) < 2:
-            refuse(
-                (name, min(by_arity)),
-                f"{show(name)} has {min(by_arity)} entity here, and a fact needs at least two. "
-                "Complete or delete the row, or pass --empty-cells skip",
+def _note_shared_numbers(
+    vocabulary: Vocabulary, entities: pa.Array, facts: Facts, notes: Notes
+) -> None:
+    """User 1 and movie 1 are one entity unless the user says otherwise."""
+    if not (is_number := matching(entities, r"^\d+$")).any():
+        return
+    names, columns = _column_ids(vocabulary, facts)
+    is_numeric = ~occurring(columns[~is_number[facts.entities]], len(names))[columns]
+    columns, numbers = columns[is_numeric], facts.entities[is_numeric]
+    last_column = np.empty(len(entities), dtype=np.int64)
+    last_column[numbers] = columns
+    is_shared = occurring(numbers[last_column[numbers] != columns], len(entities))
+    if sharing := [names[i] for i in np.unique(columns[is_shared[numbers]])]:
+        notes.tell(
+            f"the columns {show_all(sharing)} hold bare numbers, and {is_shared.sum():,} of them "
+            "occur in several and count as one entity each. If they are different things, pass "
+            f'`separate="{",".join(sharing)}"`'
+        )
+
+
+def _with_ordered_columns(
+    vocabulary: Vocabulary, entities: pa.Array, parts: list[Facts]
+) -> Vocabulary:
+    """Adds the columns that hold only ISO dates to the ordered ones, and checks the named ones."""
+    is_date = matching(entities, f"(^|=){ISO_DATE}$")
+    if not vocabulary.ordered and not is_date.any():
+        return vocabulary
+    facts = Facts.concatenate(parts)
+    names, columns = _column_ids(vocabulary, facts)
+    for name in vocabulary.ordered:
+        own = np.unique(facts.entities[columns == names.index(name)])
+        cells = [vocabulary.cells[entity] for entity in own.tolist()]
+        if cells and np.isnan([to_number(cell) for cell in cells]).mean() > 0.5:
+            raise UserError(
+                f"`ordered` is for numbers or dates, but {show(name)} holds {show_all(cells, 3)}"
             )
-        if len(by_arity) == 1:
-            names[name, min(by_arity)] = name
-            continue
-        usual, *_, odd = sorted(by_arity, key=lambda arity: -by_arity[arity])
-        split = {(name, arity): with_arity(name, arity) for arity in sorted(by_arity)}
-        problem = f"{show(name)} has {odd} entities here but {usual} in {by_arity[usual]:,} row(s)"
-        if settings.mixed_arity != "split":
-            refuse(
-                (name, odd),
-                f"{problem}. Correct the row, or pass --mixed-arity split to make a relation of "
-                "each arity",
-            )
-        if taken := [new for new in split.values() if new in counts]:
-            refuse((name, odd), f"{problem}, and {show(taken[0])} is taken: rename one of them")
-        notes.warn(f"{show(name)} was split by arity into {', '.join(map(show, split.values()))}")
-        names |= split
-    return names
+    has_others = occurring(columns[~is_date[facts.entities]], len(names))
+    dates = {names[i] for i in np.flatnonzero(occurring(columns, len(names)) & ~has_others)}
+    labels = [
+        own or (numbered if dates & {*(numbered := numbered_columns(arity))} else None)
+        for own, arity in zip(vocabulary.columns, vocabulary.arities, strict=True)
+    ]
+    ordered = [name for name in names if name in dates or name in vocabulary.ordered]
+    return replace(vocabulary, columns=labels, ordered=ordered)

@@ -13,6 +13,7 @@ from rhkh_ext.data.facts import Facts
 from rhkh_ext.data.hashing import first_occurrences
 from rhkh_ext.data.loading import complete, read_dataset
 from rhkh_ext.data.options import ReadOptions
+from rhkh_ext.data.paths import ROLE_OPTIONS
 from rhkh_ext.data.splitting import unseen_in_train
 from rhkh_ext.errors import UserError
 
@@ -41,6 +42,8 @@ def inspect(source: Any, *, seed: int = 0, **options: Unpack[ReadOptions]) -> di
         "duplicates": {split: data.duplicates.get(split, 0) for split in splits},
         "overlap": {pair: data.overlap.get(pair, 0) for pair in pairs},
         "unseen": unseen_in_train(data),
+        "aux": len(data.aux),
+        **{key: getattr(vocabulary, key) for key in ("qualifiers", *ROLE_OPTIONS)},
         "benchmark": data.benchmark,
         "fingerprint": data.fingerprint,
         "format": data.read_options.get("format") or ("table" if data.read_options else None),

@@ -9,8 +9,8 @@ import numpy as np
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.data.hashing import first_occurrences
 from rhkh_ext.data.names import show_all
-from rhkh_ext.data.options import Settings
-from rhkh_ext.data.qualifiers import qualified
+from rhkh_ext.data.options import Options
+from rhkh_ext.data.qualifiers import qualified, unqualified
 from rhkh_ext.data.rows import EMPTY, Rows, matching, occurring
 from rhkh_ext.data.statements import Known, Statements, pick_cells, renumber
 from rhkh_ext.errors import UserError
@@ -22,7 +22,7 @@ _ENOUGH = 20  # rows it takes for relations to be bound to repeat
 _FEW_RELATIONS = 32
 
 
-def read_layout(rows: Rows, settings: Settings, known: Known | None) -> Statements:
+def read_layout(rows: Rows, settings: Options, known: Known | None) -> Statements:
     if settings.relation:
         return _one_relation(rows, settings.relation)
     format = settings.format
@@ -49,7 +49,10 @@ def read_layout(rows: Rows, settings: Settings, known: Known | None) -> Statemen
 
 
 def _one_relation(rows: Rows, relation: str) -> Statements:
-    return Statements("table", [relation], np.zeros(len(rows), dtype=np.int64), rows)
+    relations = np.zeros(len(rows), dtype=np.int64)
+    if np.ptp(rows.written) == 0:  # so the shorter rows end in empty cells
+        rows = pick_cells(rows, relations, [range(rows.widths.max())])
+    return Statements("table", [relation], relations, rows)
 
 
 def _with_qualifiers(rows: Rows) -> Statements:
@@ -77,6 +80,10 @@ def _fit(cells: list[str], format: str, known: Known) -> int:
     relation, arity = cells[format != "relation-first"], len(cells) - 1 - (format == "id-column")
     if format == "qualifiers":
         relation, arity = qualified(cells[1], tuple(cells[3::2])).relation, (len(cells) + 1) // 2
+    if relation not in known.arities and unqualified(relation, arity)[0] in known.arities:
+        return 2 * all(name in known.qualifiers for name in unqualified(relation, arity)[1]) or 1
+    if known.qualifiers and arity == 2:
+        return 2 * (relation in known.arities)
     return (relation in known.arities) + (known.arities.get(relation) == arity)
 
 

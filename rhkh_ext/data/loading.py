@@ -19,12 +19,13 @@ from rhkh_ext.data.generated import DEMO_COLUMNS, demo_rows
 from rhkh_ext.data.hashing import absent_from, first_occurrences
 from rhkh_ext.data.indexing import index
 from rhkh_ext.data.names import near_matches, show, show_all
-from rhkh_ext.data.options import Notes, ReadOptions, Settings, check_choice
-from rhkh_ext.data.paths import SPLIT_WORDS, find_splits, split_candidates
+from rhkh_ext.data.options import Notes, Options, ReadOptions, check_choice
+from rhkh_ext.data.paths import SPLIT_WORDS, find_splits, saved_roles, split_candidates
 from rhkh_ext.data.reader import Reader, settle_empty_cells
 from rhkh_ext.data.rows import occurring
 from rhkh_ext.data.splitting import HELD_OUT_SHARE, hold_out, unseen_in_train
 from rhkh_ext.data.statements import Known, Statements
+from rhkh_ext.data.symmetry import with_detected_symmetry
 from rhkh_ext.errors import UserError
 
 
@@ -47,6 +48,8 @@ def load_dataset(source: Any, *, seed: int = 0, **options: Unpack[ReadOptions]) 
 
 def complete(data: Dataset, seed: int) -> Dataset:
     """Keeps the splits apart, fills empty ones from train, and notes what train is blind to."""
+    if not (len(data.valid) and len(data.test)):
+        data = with_detected_symmetry(data)
     if any(data.overlap.values()):
         data = _separate(data)
     if missing := [split for split in SPLITS[1:] if not len(data.splits[split])]:
@@ -95,10 +98,17 @@ def read_dataset(source: Any, **options: Unpack[ReadOptions]) -> Dataset:
     """As `load_dataset`, but a split that the source lacks stays empty."""
     if isinstance(source, Dataset):
         return replace(source, notes=list(source.notes))
-    settings, notes = Settings.of(options), Notes()
-    sources = _locate(source)
+    sources, notes = _locate(source), Notes()
+    given: Any = {key: value for key, value in options.items() if value is not None}
+    if (
+        sources
+        and isinstance(source, str | os.PathLike)
+        and not Path(source).expanduser().is_file()
+    ):
+        given = saved_roles(sources["train"].parent) | given
+    settings = Options.of(given)
     if sources is None:
-        settings = Settings(format="relation-first")
+        settings = Options(format="relation-first")
     reader = Reader(settings, notes)
     parts: dict[str, Statements] = {}
     for split, item in (sources or {"train": demo_rows()}).items():
@@ -108,7 +118,9 @@ def read_dataset(source: Any, **options: Unpack[ReadOptions]) -> Dataset:
             # Asking for "table" would make a header of the first row of a file that has none.
             is_bare = part.format == "table" and not part.columns
             read_options = {**asdict(settings), "format": None if is_bare else part.format}
-            reader.known = Known(dict(part.shapes()[0]), part.columns, read_options)
+            reader.known = Known(
+                {name: n for name, n, _ in part.forms[0]}, part.columns, read_options
+            )
     if sources is None:
         parts["train"] = replace(parts["train"], columns=DEMO_COLUMNS)
 

@@ -13,16 +13,17 @@ import pyarrow.compute as pc
 
 from rhkh_ext.data.delimited import unquote
 from rhkh_ext.data.facts import Facts, Ids
-from rhkh_ext.data.indexing import with_arity
-from rhkh_ext.data.names import column_key, show, unknown
-from rhkh_ext.data.options import Notes, ReadOptions, Settings
-from rhkh_ext.data.reader import Reader, settle_empty_cells
-from rhkh_ext.data.rows import EMPTY, Rows, count_per_row, occurring
-from rhkh_ext.data.statements import Known, Statements
+from rhkh_ext.data.indexing import index
+from rhkh_ext.data.merging import merge_vocabularies, restate
+from rhkh_ext.data.names import column_key, unknown
+from rhkh_ext.data.options import Notes, Options, ReadOptions
+from rhkh_ext.data.reader import EMPTY_NAME, Reader, settle_empty_cells
+from rhkh_ext.data.rows import EMPTY, Mask, Rows, count_per_row, occurring
+from rhkh_ext.data.spelling import OPEN, Shape, canonical, find_shape
+from rhkh_ext.data.statements import GAP, Known, Statements
 from rhkh_ext.data.vocabulary import Vocabulary
 from rhkh_ext.errors import UserError
 
-OPEN = -1  # the id of a query's open position
 _UNKNOWN = -2
 
 
@@ -52,8 +53,39 @@ def read_numbered_facts(
     """As `read_facts`, with each fact's line in a file, or else its row, from 1."""
     reader = _reader(vocabulary, like, options)
     statements = settle_empty_cells(reader.read(source, "the data"), reader.settings, reader.notes)
-    entities = _entity_ids(statements.entities, vocabulary)[statements.entities.cells]
-    return _checked(statements, entities, vocabulary, reader.notes if skip_unknown else None)
+    return _look_up(statements, vocabulary, None, reader.notes if skip_unknown else None)
+
+
+def read_new_facts(
+    source: Any,
+    vocabulary: Vocabulary,
+    *,
+    like: Mapping[str, Any] | None = None,
+    **options: Unpack[ReadOptions],
+) -> tuple[Vocabulary, Facts]:
+    """As `read_facts`, but new names are welcome. Also returns the vocabulary with them added.
+
+    Known entities, relations and roles keep their ids; see `merge_vocabularies`.
+    """
+    reader = _reader(vocabulary, like, options)
+    statements = settle_empty_cells(reader.read(source, "the data"), reader.settings, reader.notes)
+    columns = {}
+    for name, width, own in statements.forms[0]:
+        known = reader.known.columns.get(name, []) if reader.known else []
+        is_renamed = len(known) == width and {*map(column_key, own or ())} != {
+            *map(column_key, known)
+        }
+        columns[name] = (
+            known if is_renamed and not vocabulary.qualifiers else statements.columns.get(name, [])
+        )
+    settings = replace(reader.settings, symmetric=None, separate=None, ordered=None)
+    statements = replace(statements, columns=columns)
+    own_vocabulary, (facts,) = index([statements], settings, reader.notes, vocabulary)
+    merged = merge_vocabularies(vocabulary, own_vocabulary)
+    restated, kept = restate(facts, own_vocabulary, merged)
+    if not kept.all():
+        statements.entities.refuse(np.argmin(kept), "this fact does not fit its relation's columns")
+    return merged, restated
 
 
 def read_queries(
@@ -66,49 +98,54 @@ def read_queries(
 ) -> Iterator[Facts]:
     """Queries in order, `chunk_size` at a time, each with the id -1 in its open position.
 
-    That is a `?`, or in a table an empty cell. The whole source is checked before this returns,
-    so a faulty row never leaves half a result behind.
+    That is a `?`, and any empty cells are left out. In a table, a row's only empty cell is open if
+    it has no `?`. The whole source is checked before this returns, so a faulty row never leaves
+    half a result behind.
     """
     if chunk_size < 1:
         raise UserError(f"chunk_size must be at least 1, not {chunk_size}")
-    statements = _reader(vocabulary, like, options).read(source, "the query data", open_cells=True)
+    reader = _reader(vocabulary, like, options)
+    statements = reader.read(source, "the query data", open_cells=True)
     rows = statements.entities
-    ids = _entity_ids(rows, vocabulary)
-    if (mark := pc.index(rows.names, "?").as_py()) >= 0:
-        ids[mark] = OPEN
+    is_open = rows.cells == pc.index(rows.names, "?").as_py()
     if statements.format == "table":
-        ids[EMPTY] = OPEN
-    queries, _ = _checked(statements, ids[rows.cells], vocabulary, None)
-    gaps = count_per_row(queries.entities == OPEN, queries.offsets)
-    if len(faulty := np.flatnonzero(gaps != 1)):
-        rows.refuse(
-            faulty[0],
-            f"a query has one open position, not {gaps[faulty[0]]}: put ? where the answer goes, "
-            "and a name in every other cell",
+        is_open |= (rows.cells == EMPTY) & np.repeat(
+            count_per_row(is_open, rows.offsets) == 0, rows.widths
         )
+    if reader.settings.empty_cells == "keep":
+        rows = rows.filled_with(EMPTY_NAME, rows.cells == EMPTY)
+    statements = replace(statements, entities=rows.filled_with("", is_open))
+    queries, _ = _look_up(statements, vocabulary, is_open, None)
+    counts = count_per_row(is_open, rows.offsets)
+    if len(faulty := np.flatnonzero(counts != 1)):
+        problem = f"a query has one open position, not {counts[faulty[0]]}"
+        rows.refuse(faulty[0], f"{problem}: put ? where the answer goes")
+    if len(faulty := np.flatnonzero(queries.arities < 2)):
+        rows.refuse(faulty[0], "a query needs at least one name beside its open position")
     return (queries[start : start + chunk_size] for start in range(0, len(queries), chunk_size))
 
 
-def read_entities(
+def read_names(
     path: str | os.PathLike[str], vocabulary: Vocabulary, encoding: str | None = None
-) -> Ids:
-    """The ids of a file's names, one to a line, under at most one of the table's column names."""
-    settings = Settings.of({"encoding": encoding, "separator": "tab"})
+) -> list[str]:
+    """A file's names of entities, one to a line, under at most one of the table's column names."""
+    settings = Options.of({"encoding": encoding, "separator": "tab"})
     rows = Reader(settings, Notes()).load(path, "the names")
     if not isinstance(rows, Rows) or not len(rows) or (rows.filled != 1).any():
         raise UserError(f"{path} must hold one entity's name on each line")
     rows = replace(rows, cells=rows.cells[rows.cells != EMPTY], offsets=np.arange(len(rows) + 1))
+    vocabulary = replace(vocabulary, entities=vocabulary.cells)
     ids = _entity_ids(rows, vocabulary)[rows.cells]
     headers = {column_key(name) for names in vocabulary.columns for name in names or ["entity"]}
     first = int(ids[0] == _UNKNOWN and column_key(rows.text(0)[0].strip('"')) in headers)
     for row in (np.flatnonzero(ids[first:] == _UNKNOWN) + first).tolist():
         rows.refuse(row, unknown("entity", rows.text(row)[0], vocabulary.entities))
-    return ids[first:]
+    return [vocabulary.entities[entity] for entity in ids[first:].tolist()]
 
 
 def _reader(vocabulary: Vocabulary, like: Mapping[str, Any] | None, options: ReadOptions) -> Reader:
     like = dict(like or {})
-    settings = Settings.of(options)
+    settings = Options.of(options)
     # These say what the training data's facts mean. Its encoding and layout bind no other file.
     if options.get("mixed_arity") is None and like.get("mixed_arity"):
         settings = replace(settings, mixed_arity=like["mixed_arity"])
@@ -123,7 +160,10 @@ def _reader(vocabulary: Vocabulary, like: Mapping[str, Any] | None, options: Rea
             arities[spelling] = arity
             if names:
                 columns[spelling] = names
-    known = Known(arities, columns, like, vocabulary.entity_ids.__contains__)
+    is_entity = (
+        set(vocabulary.cells) if vocabulary.separate else vocabulary.entity_ids
+    ).__contains__
+    known = Known(arities, columns, like, is_entity, vocabulary.qualifiers)
     return Reader(settings, Notes(), known)
 
 
@@ -136,35 +176,45 @@ def _entity_ids(rows: Rows, vocabulary: Vocabulary) -> Ids:
         names = spell(rows.names.take(missing)).to_pylist()
         ids[missing] = [vocabulary.entity_ids.get(name, _UNKNOWN) for name in names]
         missing = missing[ids[missing] == _UNKNOWN]
+    ids[EMPTY] = GAP
     return ids
 
 
-def _checked(
-    statements: Statements, entities: Ids, vocabulary: Vocabulary, skipped: Notes | None
+def _look_up(
+    statements: Statements, vocabulary: Vocabulary, is_open: Mask | None, skipped: Notes | None
 ) -> tuple[Facts, Ids]:
     """The facts and their lines, if all are of known names. With `skipped`, those that are."""
-    rows, known = statements.entities, vocabulary.relation_ids
-    shapes, which = statements.shapes()
-    ids = [known.get(name, known.get(with_arity(name, arity), _UNKNOWN)) for name, arity in shapes]
-    fits = [i >= 0 and vocabulary.arities[i] == n for i, (_, n) in zip(ids, shapes, strict=True)]
-    facts = Facts(np.array(ids)[which], rows.offsets, entities)
-    misfit = ~np.array(fits)[which]
-    faulty = misfit | (count_per_row(entities == _UNKNOWN, rows.offsets) > 0)
+    forms, which = statements.forms
+    shapes, problems = [], {}
+    for number, form in enumerate(forms):
+        try:
+            shapes.append(find_shape(vocabulary, *form))
+        except UserError as error:
+            shapes.append(Shape(-1, tuple(range(form[1]))))
+            problems[number] = str(error)
+    rows = statements.entity_names(vocabulary, shapes)
+    entities = _entity_ids(rows, vocabulary)[rows.cells]
+    if is_open is not None:
+        entities[is_open] = OPEN
+    if vocabulary.qualifiers:  # a subject or an object cannot be left out
+        is_predicate = np.array([r >= 0 and vocabulary.takes_qualifiers(r) for r, _ in shapes])
+        is_main = np.repeat(is_predicate[which], rows.widths) & (rows.columns() < 2)
+        entities[is_main & (entities == GAP)] = _UNKNOWN
+    facts = statements.facts(vocabulary, shapes, entities)
+    faulty = (facts.relations < 0) | (count_per_row(entities == _UNKNOWN, rows.offsets) > 0)
     if not faulty.any():
         return facts, rows.lines
     if skipped is not None and not faulty.all():
         skipped.warn(f"{rows.origin.at(rows.lines[faulty])}: skipped for an unknown name or arity")
-        return facts[~faulty], rows.lines[~faulty]
+        return canonical(facts[~faulty], vocabulary), rows.lines[~faulty]
 
     row = int(np.argmax(faulty))
-    (relation, arity), relation_id = shapes[which[row]], facts.relations[row]
-    if relation_id < 0:
-        problem = unknown("relation", relation, vocabulary.relations)
-    elif misfit[row]:
-        problem = f"{show(relation)} takes {vocabulary.arities[relation_id]} entities, not {arity}"
-    elif name := rows.text(row)[np.argmax(facts[row : row + 1].entities == _UNKNOWN)]:
+    own = entities[rows.offsets[row] : rows.offsets[row + 1]]
+    if which[row] in problems:
+        problem = problems[which[row]]
+    elif name := rows.text(row)[np.argmax(own == _UNKNOWN)]:
         problem = unknown("entity", name, vocabulary.entities)
     else:
-        problem = "an empty cell; put ? where the answer goes, and a name in every other cell"
+        problem = "the subject or the object is empty"
     others = int(faulty.sum()) - 1
     rows.refuse(row, problem + (f" ({others:,} more row(s) are at fault)" if others else ""))

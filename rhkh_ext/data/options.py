@@ -15,8 +15,9 @@ log = logging.getLogger("rhkh_ext")
 FORMATS = ("relation-first", "id-column", "triples", "table", "qualifiers", "role-value", "gran")
 TARGETS = (*FORMATS, "parquet", "reified", "clique")  # what `convert` writes
 SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|", "space": " "}
-EMPTY_CELLS = ("error", "skip", "keep")
+EMPTY_CELLS = ("shorten", "skip", "keep", "error")
 MIXED_ARITY = ("error", "split")
+_COLUMN_LISTS = ("columns", "symmetric", "separate", "ordered")
 
 
 class ReadOptions(TypedDict, total=False):
@@ -28,12 +29,15 @@ class ReadOptions(TypedDict, total=False):
     relation: str | None  # the relation of a table that has no relation column
     relation_column: str | None  # the column that holds relations, where its name is unusual
     columns: Sequence[str] | str | None  # the table's columns to use, in order
+    symmetric: Sequence[str] | str | None  # columns whose order means nothing, or "none"
+    separate: Sequence[str] | str | None  # columns whose names are entities of their own
+    ordered: Sequence[str] | str | None  # columns of numbers in which near values are alike
     empty_cells: str | None  # one of EMPTY_CELLS
     mixed_arity: str | None  # one of MIXED_ARITY
 
 
 @dataclass(frozen=True)
-class Settings:
+class Options:
     """`ReadOptions`, checked."""
 
     format: str | None = None
@@ -42,15 +46,18 @@ class Settings:
     relation: str | None = None
     relation_column: str | None = None
     columns: list[str] | None = None
-    empty_cells: str = "error"
+    symmetric: list[str] | None = None  # an empty list turns detection off
+    separate: list[str] | None = None
+    ordered: list[str] | None = None
+    empty_cells: str = "shorten"
     mixed_arity: str = "error"
 
     @classmethod
-    def of(cls, options: ReadOptions) -> Settings:
+    def of(cls, options: ReadOptions) -> Options:
         given: dict = {key: value for key, value in options.items() if value is not None}
         for key in given:
             check_choice("option", key, list(ReadOptions.__annotations__))
-            if not isinstance(given[key], Iterable if key == "columns" else str):
+            if not isinstance(given[key], Iterable if key in _COLUMN_LISTS else str):
                 raise UserError(f"{key} is {given[key]!r}: it must be text")
         for key in "format", "encoding", "separator":
             if given.get(key) == "auto":
@@ -62,10 +69,11 @@ class Settings:
             name = given["separator"].replace("\\t", "tab")
             check_choice("--separator", name, list(SEPARATORS))
             given["separator"] = SEPARATORS[name]
-        if isinstance(given.get("columns"), str):
-            given["columns"] = given["columns"].split(",")
-        if "columns" in given:
-            given["columns"] = [normalise(str(name)) for name in given["columns"]] or None
+        if given.get("symmetric") == "none":
+            given["symmetric"] = []
+        for key in given.keys() & _COLUMN_LISTS:
+            names = given[key].split(",") if isinstance(given[key], str) else given[key]
+            given[key] = [normalise(str(name)) for name in names]
         if "relation" in given:
             given["relation"] = normalise(given["relation"]) or None
         settings = cls(**given)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bz2
 import gzip
+import json
 import lzma
 import re
 from pathlib import Path
@@ -13,6 +14,8 @@ from rhkh_ext.data.names import show_all
 from rhkh_ext.errors import UserError
 
 SUFFIXES = (".txt", ".tsv", ".csv", ".json", ".jsonl", ".ndjson", ".parquet")
+ROLES_FILE = "roles.json"
+ROLE_OPTIONS = ("symmetric", "separate", "ordered")
 _COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -42,6 +45,7 @@ def data_files(folder: Path) -> list[Path]:
             path
             for path in folder.iterdir()
             if path.is_file()
+            and path.name != ROLES_FILE
             and not path.name.startswith((".", "~"))
             and (suffix_of(path) in SUFFIXES or _uncompressed(path).name.lower() in SPLIT_WORDS)
         )
@@ -59,6 +63,17 @@ def split_candidates(folder: Path) -> dict[str, list[Path]]:
         if len(splits) == 1:
             (exact if len(words) == 1 else loose).setdefault(splits.pop(), []).append(path)
     return loose | exact
+
+
+def saved_roles(folder: Path) -> dict[str, Any]:
+    """The options that `split` and `convert` leave beside their files, since a header cannot."""
+    if not (path := folder / ROLES_FILE).is_file():
+        return {}
+    try:
+        saved = json.loads(path.read_bytes())
+        return {option: saved[option] for option in ROLE_OPTIONS if option in saved}
+    except (OSError, ValueError, TypeError) as error:
+        raise UserError(f"cannot read {path}: {error}") from None
 
 
 def find_splits(folder: Path) -> dict[str, Path]:

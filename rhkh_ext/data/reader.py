@@ -20,7 +20,7 @@ from rhkh_ext.data.headers import copies_of, find_start
 from rhkh_ext.data.layouts import read_layout, without_margin
 from rhkh_ext.data.limits import MAX_ARITY, MAX_COLUMNS
 from rhkh_ext.data.names import show, show_all
-from rhkh_ext.data.options import Notes, Settings
+from rhkh_ext.data.options import Notes, Options
 from rhkh_ext.data.paths import open_text, suffix_of
 from rhkh_ext.data.rows import EMPTY, Origin, Rows, count_per_row, matching, occurring
 from rhkh_ext.data.spreadsheets import GUARDED
@@ -30,6 +30,8 @@ from rhkh_ext.errors import UserError
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".7z")
+EMPTY_NAME = "(empty)"
+QUALIFIED_FORMATS = ("qualifiers", "role-value", "gran")
 _LAYOUT_WORDS = {
     "relation-first": "the relation first",
     "id-column": "an id, then the relation",
@@ -44,7 +46,7 @@ _LAYOUT_WORDS = {
 class Reader:
     """Reads sources with one set of options, keeping notes on what it did."""
 
-    def __init__(self, settings: Settings, notes: Notes, known: Known | None = None) -> None:
+    def __init__(self, settings: Options, notes: Notes, known: Known | None = None) -> None:
         self.settings = settings
         self.notes = notes
         self.known = known
@@ -86,7 +88,7 @@ class Reader:
         )
 
     @property
-    def _for_records(self) -> Settings:
+    def _for_records(self) -> Options:
         """A run that was trained on a table takes objects as its rows."""
         was_table = self.known and self.known.options.get("relation")
         return (
@@ -173,12 +175,24 @@ class Reader:
             header = None
 
         is_lone = (rows.filled == 1) & (not (open_cells and header and len(header) == 2))
+        if header and not open_cells and settings.empty_cells == "shorten":
+            is_sparse = is_lone & (rows.written >= len(header))
+            rows, is_lone = (
+                self._skip(rows, is_sparse, "one cell is not a fact"),
+                is_lone[~is_sparse],
+            )
         facts = rows.select(~is_lone)
         _require_facts(facts)
         if header:
             statements = read_table(facts, header, settings, self.known, self.notes)
         else:
             statements = read_layout(without_margin(facts), settings, self.known)
+        if not statements.columns and (settings.symmetric or settings.separate or settings.ordered):
+            skipped = {"triples": [2], "table": [], "id-column": [1, 2]}.get(statements.format, [1])
+            numbers = [str(n) for n in range(1, facts.widths.max() + 1) if n not in skipped]
+            statements = replace(
+                statements, columns=dict.fromkeys(statements.relation_names, numbers)
+            )
         for lone in filter(None, [lone_titles, rows.select(is_lone)]):
             self._check_lone_cells(lone, statements)
         self._skip(rows, is_lone, "one cell is not a fact")
@@ -217,16 +231,26 @@ def _culprit(error: UnicodeError) -> str:
     return f" (near {error.object[max(0, error.start - 12) : error.end + 12]!r})"
 
 
-def settle_empty_cells(statements: Statements, settings: Settings, notes: Notes) -> Statements:
-    """Refuses facts with an empty cell, or skips them, or names the gap, as the user chose."""
+def settle_empty_cells(statements: Statements, settings: Options, notes: Notes) -> Statements:
+    """Does with empty cells what `empty_cells` says. By default they stay, as gaps."""
     rows = statements.entities
     nameless = np.array([not name for name in statements.relation_names])[statements.relations]
     has_gap = count_per_row(rows.cells == EMPTY, rows.offsets) > 0
     if settings.empty_cells == "keep" and has_gap.any():
         notes.warn(f"{rows.origin.at(rows.lines[has_gap])}: empty cells read as '(empty)'")
-        names = pa.concat_arrays([pa.array(["(empty)"], rows.names.type), rows.names[1:]])
-        statements = replace(statements, entities=replace(rows, names=names))
+        statements = replace(statements, entities=rows.filled_with(EMPTY_NAME, rows.cells == EMPTY))
         has_gap[:] = False
+    if settings.empty_cells == "shorten" and statements.format not in QUALIFIED_FORMATS:
+        is_sparse = has_gap & (rows.filled < 2) & ~nameless
+        if (is_shorter := has_gap & ~is_sparse).any():
+            notes.tell(f"{rows.origin.at(rows.lines[is_shorter])}: read without their empty cells")
+        if is_sparse.any():
+            notes.warn(
+                f"{rows.origin.at(rows.lines[is_sparse])}: skipped; a fact needs two entities"
+            )
+            statements, nameless = statements.select(~is_sparse), nameless[~is_sparse]
+            _require_facts(rows := statements.entities)
+        has_gap = np.zeros(len(rows), dtype=bool)
     faulty = nameless | has_gap | ((rows.widths < 2) & (settings.empty_cells == "skip"))
     if not faulty.any():
         return statements

@@ -18,7 +18,7 @@ from rhkh_ext.data.facts import offsets_of
 from rhkh_ext.data.headers import RELATION_HEADERS
 from rhkh_ext.data.limits import MAX_ARITY, MAX_COLUMNS
 from rhkh_ext.data.names import column_key, normalise, show, show_all, to_name
-from rhkh_ext.data.options import Settings
+from rhkh_ext.data.options import Options
 from rhkh_ext.data.qualifiers import Signature, qualified
 from rhkh_ext.data.rows import TEXT, Origin, Rows, encode
 from rhkh_ext.data.statements import Statements
@@ -32,7 +32,7 @@ _SPACE = re.compile(r"\s*")
 _SEQUENCES = (list, tuple, np.ndarray)
 
 
-def read_json(origin: Origin, text: str, settings: Settings) -> Rows | Statements:
+def read_json(origin: Origin, text: str, settings: Options) -> Rows | Statements:
     """JSON lines, or one array of what would be the lines."""
     values = _json_values(origin, text)
     first = next(values, None)
@@ -58,7 +58,7 @@ def _json_values(origin: Origin, text: str) -> Numbered:
 
 
 def read_records(
-    origin: Origin, records: Numbered, settings: Settings, queries: bool = False
+    origin: Origin, records: Numbered, settings: Options, queries: bool = False
 ) -> Rows | Statements:
     """Lists of names, or mappings; the first record decides which."""
     first = next(records, None)
@@ -77,7 +77,7 @@ def read_records(
     return _role_values(origin, fields, format)
 
 
-def _format_of(keys: list[str], settings: Settings) -> str:
+def _format_of(keys: list[str], settings: Options) -> str:
     if settings.wants_table:
         return "table"
     if set(_GRAN_KEYS) <= set(keys):
@@ -141,7 +141,9 @@ def _table(origin: Origin, records: Numbered) -> Rows:
 
     table = Rows.from_lists(origin, rows())
     header = [f"{key}_{i + 1}" if (key, 1) in slots else key for key, i in slots]
-    return replace(table, header=list(map(normalise, header)))
+    return replace(
+        table, header=list(map(normalise, header)), written=np.full(len(table), len(slots))
+    )
 
 
 def _role_values(origin: Origin, records: Numbered, format: str) -> Statements:
@@ -199,7 +201,7 @@ def _role_signature(roles: tuple[str, ...]) -> Signature | None:
     return Signature("+".join(sorted(roles)), sorted(roles), order)
 
 
-def read_frame(origin: Origin, frame: Any, settings: Settings) -> Rows | Statements:
+def read_frame(origin: Origin, frame: Any, settings: Options) -> Rows | Statements:
     """A pandas data frame, or any table that Arrow can import."""
     table = _from_pandas(origin, frame) if hasattr(frame, "iloc") else pa.table(frame)
     if settings.columns:  # the others may hold anything
@@ -223,7 +225,8 @@ def read_frame(origin: Origin, frame: Any, settings: Settings) -> Rows | Stateme
             ) from None
     names, codes = encode(chunks)
     cells = codes.reshape(width, height).T.ravel()
-    rows = Rows(origin, names, cells, offsets_of(np.full(height, width)), np.arange(height) + 1)
+    widths = np.full(height, width)
+    rows = Rows(origin, names, cells, offsets_of(widths), np.arange(height) + 1, widths)
     header = list(map(normalise, table.column_names))
     unnamed = header in ([f"{stem}{i}" for i in range(width)] for stem in ("", "column_", "f"))
     return replace(rows.renamed(names), header=None if unnamed else header)

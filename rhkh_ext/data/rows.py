@@ -20,11 +20,11 @@ from rhkh_ext.errors import UserError
 
 Codes = NDArray[np.int32]
 Mask = NDArray[np.bool_]
-Batch = tuple[pa.Array, NDArray[np.integer], NDArray[np.integer]]  # cells, widths, line numbers
+Chunk = tuple[pa.Array, NDArray[np.integer], NDArray[np.integer]]  # cells, widths, line numbers
 
 EMPTY = 0  # the code of an empty cell
 TEXT = pa.large_string()
-_BATCH_ROWS = 1 << 14
+_ROWS_CHUNK = 1 << 14
 _CELLS_PER_THREAD = 1 << 23
 _MAX_THREADS = 8
 
@@ -55,21 +55,23 @@ class Rows:
     cells: Codes
     offsets: Ids
     lines: Ids
+    written: Ids  # how many cells each row had, counting empty ones at its end
     header: list[str] | None = None  # where the source keeps it apart from the rows
     form: str = ""  # for notes, as in "separated by tabs"
 
     @classmethod
-    def from_batches(cls, origin: Origin, batches: Iterable[Batch]) -> Rows:
+    def from_chunks(cls, origin: Origin, chunks: Iterable[Chunk]) -> Rows:
         nothing = np.empty(0, dtype=np.int64)
-        texts, widths, lines = zip((pa.array([], TEXT), nothing, nothing), *batches, strict=True)
+        texts, widths, lines = zip((pa.array([], TEXT), nothing, nothing), *chunks, strict=True)
         names, cells = _encode_in_parallel(texts)
         del texts  # the largest thing held
-        offsets = offsets_of(np.concatenate(widths))
-        return cls(origin, names, cells, offsets, np.concatenate(lines)).renamed(names)
+        written = np.concatenate(widths)
+        rows = cls(origin, names, cells, offsets_of(written), np.concatenate(lines), written)
+        return rows.renamed(names)
 
     @classmethod
     def from_lists(cls, origin: Origin, rows: Iterable[tuple[int, Sequence[str]]]) -> Rows:
-        return cls.from_batches(origin, batches_of(origin, rows))
+        return cls.from_chunks(origin, chunks_of(origin, rows))
 
     def renamed(self, names: pa.Array) -> Rows:
         """With `names` in place of the present ones, normalised, and blank rows dropped."""
@@ -116,15 +118,23 @@ class Rows:
         if keep.all():
             return self
         cells = self.cells[np.repeat(keep, self.widths)]
-        return replace(
-            self, cells=cells, offsets=offsets_of(self.widths[keep]), lines=self.lines[keep]
+        offsets, lines, written = (
+            offsets_of(self.widths[keep]),
+            self.lines[keep],
+            self.written[keep],
         )
+        return replace(self, cells=cells, offsets=offsets, lines=lines, written=written)
 
     def without_cells(self, drop: Mask) -> Rows:
         if not drop.any():
             return self
         widths = self.widths - count_per_row(drop, self.offsets)
         return replace(self, cells=self.cells[~drop], offsets=offsets_of(widths))
+
+    def filled_with(self, name: str, where: Mask) -> Rows:
+        """The same rows with `name` in the marked cells."""
+        names, codes = encode([self.names, pa.array([name], TEXT)])
+        return replace(self, names=names, cells=np.where(where, codes[-1], self.cells))
 
     def without_column(self, index: int) -> Rows:
         """Every row must reach that column."""
@@ -137,15 +147,15 @@ class Rows:
         self.origin.refuse(self.lines[row], problem)
 
 
-def batches_of(origin: Origin, rows: Iterable[tuple[int, Sequence[str]]]) -> Iterator[Batch]:
+def chunks_of(origin: Origin, rows: Iterable[tuple[int, Sequence[str]]]) -> Iterator[Chunk]:
     """Packs numbered rows of Python strings."""
     rows = iter(rows)
-    while batch := list(islice(rows, _BATCH_ROWS)):
+    while chunk := list(islice(rows, _ROWS_CHUNK)):
         try:
-            cells = pa.array([cell for _, row in batch for cell in row], TEXT)
+            cells = pa.array([cell for _, row in chunk for cell in row], TEXT)
         except UnicodeError as error:
             raise UserError(f"{origin.name} holds a name that is not valid text: {error}") from None
-        yield cells, np.array([len(row) for _, row in batch]), np.array([n for n, _ in batch])
+        yield cells, np.array([len(row) for _, row in chunk]), np.array([n for n, _ in chunk])
 
 
 def encode(texts: Sequence[pa.Array]) -> tuple[pa.Array, Codes]:

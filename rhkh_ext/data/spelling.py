@@ -147,7 +147,7 @@ def shape_by_name(vocabulary: Vocabulary, relation: int, columns: Sequence[str])
     own = vocabulary.columns[relation] or numbered_columns(vocabulary.arities[relation])
     roles = dict(zip(unique_keys(own), vocabulary.column_roles(relation), strict=True))
     qualifiers = vocabulary.qualifiers if vocabulary.takes_qualifiers(relation) else []
-    found = []
+    found: list[int] = []
     for name, key in zip(columns, unique_keys(columns), strict=True):
         if name in qualifiers and (len(found) >= 2 or name not in MAIN_COLUMNS):
             in_columns = name in own[2:]

@@ -4,12 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from rhkh_ext.data.facts import Ids, offsets_of, ranges
-from rhkh_ext.data.rows import EMPTY, Codes, Mask, Rows, occurring
+from rhkh_ext.data.facts import Facts, Ids, offsets_of, ranges
+from rhkh_ext.data.names import show
+from rhkh_ext.data.rows import EMPTY, TEXT, Codes, Mask, Rows, count_per_row, encode, occurring
+from rhkh_ext.data.spelling import Shape, canonical, per_position
+from rhkh_ext.data.vocabulary import Vocabulary
+from rhkh_ext.errors import UserError
+
+GAP = -3  # the id of an empty cell, which its fact leaves out
+
+Form = tuple[str, int, list[str] | None]  # a relation as written, a number of cells, their columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +44,9 @@ class Statements:
     def select(self, keep: Mask) -> Statements:
         return replace(self, relations=self.relations[keep], entities=self.entities.select(keep))
 
-    def shapes(self) -> tuple[list[tuple[str, int]], Ids]:
-        """The pairs of relation and arity that occur, and each fact's index among them."""
+    @cached_property
+    def forms(self) -> tuple[list[Form], Ids]:
+        """The forms that occur, and each fact's index among them."""
         arities = self.entities.widths
         longest = np.zeros(len(self.relation_names), dtype=np.int64)
         np.maximum.at(longest, self.relations, arities)
@@ -42,7 +54,45 @@ class Statements:
         used, index = renumber(starts[self.relations] + arities, starts[-1])
         owners = np.searchsorted(starts, used, side="right") - 1
         pairs = zip(owners.tolist(), (used - starts[owners]).tolist(), strict=True)
-        return [(self.relation_names[owner], arity) for owner, arity in pairs], index
+        named = [(self.relation_names[owner], arity) for owner, arity in pairs]
+        return [(name, n, self.columns.get(name, [])[:n] or None) for name, n in named], index
+
+    def entity_names(self, vocabulary: Vocabulary, shapes: Sequence[Shape]) -> Rows:
+        """The cells under their entities' names, so that `1` in a separate column is `user=1`."""
+        rows = self.entities
+        if not vocabulary.separate:
+            return rows
+        prefixes = ["", *{vocabulary.prefix(column) for column in vocabulary.separate}]
+        kinds = [
+            [prefixes.index(vocabulary.role_prefix(r, role)) if r >= 0 else 0 for role in roles]
+            for r, roles in shapes
+        ]
+        kind = per_position(kinds, self.forms[1]) * (rows.cells != EMPTY)
+        plain = rows.names.take(np.unique(rows.cells[kind == 0]))
+        for prefix in prefixes[1:]:
+            if len(taken := plain.filter(pc.starts_with(plain, prefix))):
+                raise UserError(
+                    f"{rows.origin.name}: {show(taken[0].as_py())} would pass for a name of the "
+                    "separate column that it starts with: rename that column"
+                )
+        used, index = np.unique(kind * len(rows.names) + rows.cells, return_inverse=True)
+        starts, texts = np.divmod(used, len(rows.names))
+        nothing = pa.array([""], TEXT)
+        parts = pa.array(prefixes, TEXT).take(starts), rows.names.take(texts)
+        names, codes = encode([nothing, pc.binary_join_element_wise(*parts, nothing[0])])
+        return replace(rows, names=names, cells=codes[1:][index])
+
+    def facts(self, vocabulary: Vocabulary, shapes: Sequence[Shape], entities: Ids) -> Facts:
+        """The facts, given the shape of each form and the id of each cell."""
+        which, offsets = self.forms[1], self.entities.offsets
+        relations = np.array([shape.relation for shape in shapes], dtype=np.int64)[which]
+        is_gap = entities == GAP
+        is_fixed = all(roles == tuple(range(vocabulary.arities[r])) for r, roles in shapes)
+        if is_fixed and not is_gap.any():
+            return Facts(relations, offsets, entities)
+        roles = per_position([shape.roles for shape in shapes], which)
+        offsets = offsets_of(self.entities.widths - count_per_row(is_gap, offsets))
+        return canonical(Facts(relations, offsets, entities[~is_gap], roles[~is_gap]), vocabulary)
 
 
 @dataclass(frozen=True)
@@ -53,6 +103,7 @@ class Known:
     columns: dict[str, list[str]]
     options: dict[str, Any]  # how the training file was read
     is_entity: Callable[[str], bool] | None = None  # None where new entities are welcome
+    qualifiers: Sequence[str] = ()
 
 
 def renumber(codes: Codes | Ids, size: int) -> tuple[Ids, Ids]:

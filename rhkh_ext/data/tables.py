@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 import numpy as np
 
-from rhkh_ext.data.facts import Facts
+from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.data.hashing import distinct
 from rhkh_ext.data.headers import needs_relation, relation_column
 from rhkh_ext.data.limits import MAX_COLUMNS
-from rhkh_ext.data.names import column_key, show, show_all, unknown
-from rhkh_ext.data.options import Notes, Settings
+from rhkh_ext.data.names import column_key, show, show_all, unique_keys, unknown
+from rhkh_ext.data.options import Notes, Options
+from rhkh_ext.data.qualifiers import MAIN_COLUMNS
 from rhkh_ext.data.rows import EMPTY, Rows, matching, occurring, trailing_empties
 from rhkh_ext.data.statements import Known, Statements, group_by, pick_cells
 from rhkh_ext.errors import UserError
@@ -34,7 +33,7 @@ Slot = tuple[str, int]  # a column's key, and how many columns before it have th
 
 
 def read_table(
-    rows: Rows, header: list[str], settings: Settings, known: Known | None, notes: Notes
+    rows: Rows, header: list[str], settings: Options, known: Known | None, notes: Notes
 ) -> Statements:
     _check_width(rows, header)
     source = rows.origin.name
@@ -48,9 +47,11 @@ def read_table(
         relations = np.zeros(len(rows), dtype=np.int64)
 
     candidates = [index for index in range(len(header)) if index != column]
-    slots = dict(zip(_slots([header[index] for index in candidates]), candidates, strict=True))
-    expected = {name: _slots(known.columns[name]) for name in known.columns} if known else {}
+    slots = dict(zip(unique_keys([header[index] for index in candidates]), candidates, strict=True))
+    expected = {name: unique_keys(known.columns[name]) for name in known.columns} if known else {}
     named = {slots[slot] for wanted in expected.values() for slot in wanted if slot in slots}
+    qualifiers = [i for i in candidates if known and header[i] in known.qualifiers]
+    named |= {*qualifiers}
     if settings.columns:
         chosen = _find(source, settings.columns, slots, header)
     elif len(named) >= 2 and all(name in expected for name in names):
@@ -72,7 +73,15 @@ def read_table(
     for name, filled in zip(names, fills, strict=True):
         pick = [chosen[place] for place in np.flatnonzero(filled)]
         if known and name in expected and len(named) >= 2 and not settings.columns:
-            wanted = _find(source, known.columns[name], slots, header)
+            own = known.columns[name]
+            if known.qualifiers and own[:2] == MAIN_COLUMNS:
+                wanted = _find(source, MAIN_COLUMNS, slots, header) + qualifiers
+            elif {*candidates} <= named and settings.empty_cells == "shorten":
+                wanted = [slots.get(slot, len(header)) for slot in expected[name]]
+                if absent := [c for c, i in zip(own, wanted, strict=True) if i == len(header)]:
+                    notes.tell(f"{source} has no column {show_all(absent)}, which counts as empty")
+            else:  # an unknown heading may be a misspelt one
+                wanted = _find(source, own, slots, header)
             pick = wanted + [index for index in pick if index not in wanted]
         elif known and len(pick) < known.arities.get(name, 0):
             pick = sorted({*chosen[: known.arities[name]], *pick}, key=chosen.index)
@@ -80,10 +89,17 @@ def read_table(
     if not known and not settings.columns:
         _warn_of_unique_columns(rows, header, chosen, notes)
 
+    if settings.empty_cells == "shorten" and settings.mixed_arity != "split":
+        _check_short_rows(rows, header, relations, picks)
+
     entities = pick_cells(rows, relations, picks)
     if settings.mixed_arity == "split":
         entities = entities.without_cells(trailing_empties(entities.cells, entities.offsets))
-    columns = {name: [header[i] for i in pick] for name, pick in zip(names, picks, strict=True)}
+    columns = {
+        name: [header[i] if i < len(header) else own[n] for n, i in enumerate(pick)]
+        for name, pick in zip(names, picks, strict=True)
+        for own in [known.columns.get(name, []) if known else []]
+    }
     return Statements("table", names, relations, entities, columns)
 
 
@@ -98,27 +114,33 @@ def _check_width(rows: Rows, header: list[str]) -> None:
         )
 
 
-def _slots(names: list[str]) -> list[Slot]:
-    seen: Counter[str] = Counter()
-    slots = []
-    for key in map(column_key, names):
-        slots.append((key, seen[key]))
-        seen[key] += 1
-    return slots
+def _check_short_rows(
+    rows: Rows, header: list[str], relations: Ids, picks: list[list[int]]
+) -> None:
+    """A row that lacks a separator does not show which of its cells is the missing one."""
+    needed = np.array([1 + max((i for i in pick if i < len(header)), default=0) for pick in picks])
+    if len(short := np.flatnonzero(rows.written < needed[relations])):
+        rows.refuse(
+            short[0],
+            f"{rows.written[short[0]]} cells under a header of {len(header)}. Leave an empty cell "
+            'for the missing value, or pass `empty_cells="skip"` or `mixed_arity="split"`',
+        )
 
 
 def _find(source: str, wanted: list[str], slots: dict[Slot, int], header: list[str]) -> list[int]:
-    for name, slot in zip(wanted, _slots(wanted), strict=True):
+    for name, slot in zip(wanted, unique_keys(wanted), strict=True):
         if slot not in slots:
             raise UserError(f"{source} needs a column {show(name)}; it has {show_all(header, 20)}")
-    return [slots[slot] for slot in _slots(wanted)]
+    return [slots[slot] for slot in unique_keys(wanted)]
 
 
 def _implied_relation(source: str, header: list[str], known: Known | None) -> str:
     """The one known relation that a table with these columns can be about."""
     if known:
-        slots = set(_slots(header))
-        fitting = [name for name, columns in known.columns.items() if {*_slots(columns)} <= slots]
+        slots = set(unique_keys(header))
+        fitting = [
+            name for name, columns in known.columns.items() if {*unique_keys(columns)} <= slots
+        ]
         if len(fitting) == 1:
             return fitting[0]
         if len(known.arities) == 1:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import csv
-import graphlib
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -16,7 +15,8 @@ import pyarrow as pa
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.data.names import column_key, show
 from rhkh_ext.data.paths import open_text, suffix_of
-from rhkh_ext.data.qualifiers import numbered_qualifiers, unqualified
+from rhkh_ext.data.qualifiers import numbered_columns, numbered_qualifiers, unqualified
+from rhkh_ext.data.spelling import NamedFact, TableLayout, spell
 from rhkh_ext.data.spreadsheets import RowWriter
 from rhkh_ext.data.tables import ID_HEADERS
 from rhkh_ext.data.vocabulary import Vocabulary
@@ -32,18 +32,25 @@ SUFFIXES = {
     "role-value": (".jsonl", ".json"),
     "gran": (".jsonl", ".json"),
 }
-_BLOCK = 1 << 16
+_ROWS_CHUNK = 1 << 16
+_JSON_KEYS = {"N", "relation", "subject", "object"}
 
 
-def write_facts(path: Path, facts: Facts, vocabulary: Vocabulary, format: str) -> None:
+def write_facts(
+    path: Path, facts: Facts, vocabulary: Vocabulary, format: str, layout: TableLayout
+) -> None:
+    """`layout` covers all the splits, so that their tables have the same header."""
     suffix = suffix_of(path)
-    named = _named(facts, vocabulary)
-    if format in ("role-value", "gran"):
-        with open_text(path, "w") as file:
-            for record in _records(named, vocabulary, format):
-                file.write(json.dumps(record, ensure_ascii=False) + "\n")
-        return
-    rows = _ROWS[format](named, vocabulary)
+    if format == "table":
+        rows = _table(facts, vocabulary, layout)
+    else:
+        named = (_whole(fact, format) for fact in spell(facts, vocabulary, plain=False))
+        if format in ("role-value", "gran"):
+            with open_text(path, "w") as file:
+                for fact in named:
+                    file.write(json.dumps(_record(fact, format), ensure_ascii=False) + "\n")
+            return
+        rows = (_ROWS[format](fact, number) for number, fact in enumerate(named))
     if suffix == ".parquet":
         _write_parquet(path, rows)
         return
@@ -57,100 +64,78 @@ def write_facts(path: Path, facts: Facts, vocabulary: Vocabulary, format: str) -
             RowWriter(file, "," if commas else "\t").writerows(rows)
 
 
-Named = Iterator[tuple[int, list[str]]]  # each fact's relation id and entity names
+def keeps_column_names(layout: TableLayout) -> bool:
+    """Whether a table can have the facts' own header, and be read back with every column."""
+    keys = set(map(column_key, layout.header))
+    return layout.is_named and not keys & {*ID_HEADERS, "relation"}
 
 
-def _named(facts: Facts, vocabulary: Vocabulary) -> Named:
-    for start in range(0, len(facts), _BLOCK):
-        block = facts[start : start + _BLOCK]
-        names = [vocabulary.entities[entity] for entity in block.entities.tolist()]
-        bounds = pairwise(block.offsets.tolist())
-        yield from zip(block.relations.tolist(), (names[a:b] for a, b in bounds), strict=True)
+def _table(facts: Facts, vocabulary: Vocabulary, layout: TableLayout) -> Iterator[list[Any]]:
+    is_named, width = keeps_column_names(layout), len(layout.header)
+    names = vocabulary.cells if is_named else vocabulary.entities
+    yield ["relation", *(layout.header if is_named else numbered_columns(width))]
+    for start in range(0, len(facts), _ROWS_CHUNK):
+        chunk = facts[start : start + _ROWS_CHUNK]
+        relations, which, places = layout.of(chunk)
+        cells = zip(places.tolist(), chunk.entities.tolist(), strict=True)
+        for relation, arity in zip(which.tolist(), chunk.arities.tolist(), strict=True):
+            row = [relations[relation], *[""] * width]
+            for place, entity in islice(cells, arity):
+                row[1 + place] = names[entity]
+            yield row
 
 
-def _relation_first(named: Named, vocabulary: Vocabulary) -> Iterator[list[str]]:
-    return ([vocabulary.relations[relation], *names] for relation, names in named)
-
-
-def _id_column(named: Named, vocabulary: Vocabulary) -> Iterator[list[str]]:
-    return ([f"instance{i}", *row] for i, row in enumerate(_relation_first(named, vocabulary)))
-
-
-def _triples(named: Named, vocabulary: Vocabulary) -> Iterator[list[str]]:
-    if max(vocabulary.arities) > 2:
+def _whole(fact: NamedFact, format: str) -> NamedFact:
+    if fact.has_gaps:
+        raise UserError(f'{format} cannot hold facts with empty cells: pass `to="table"`')
+    if format == "triples" and len(fact.cells) > 2:
         raise UserError(
-            f"triples cannot hold facts of {max(vocabulary.arities)} entities: "
-            "convert --to reified or --to clique"
+            f"triples cannot hold facts of {len(fact.cells)} entities: "
+            'pass `to="reified"` or `to="clique"`'
         )
-    return ([head, vocabulary.relations[relation], tail] for relation, (head, tail) in named)
+    return fact
 
 
-def _qualifiers(named: Named, vocabulary: Vocabulary) -> Iterator[list[str]]:
-    parts = []
-    for name, arity in zip(vocabulary.relations, vocabulary.arities, strict=True):
-        predicate, qualifiers = unqualified(name, arity)
-        parts.append((predicate, qualifiers or numbered_qualifiers(name, arity - 2)))
-    for relation, (subject, target, *values) in named:
-        predicate, qualifiers = parts[relation]
-        pairs = zip(qualifiers, values, strict=True)
-        yield [subject, predicate, target, *(cell for pair in pairs for cell in pair)]
+def _statement(fact: NamedFact, number: int = 0) -> list[Any]:
+    """Subject, predicate and object, then each qualifier and its value."""
+    subject, target, *values = fact.cells
+    predicate, qualifiers = unqualified(fact.relation, len(fact.cells), fact.columns)
+    is_reserved = any(name in _JSON_KEYS or name.endswith(("_h", "_t")) for name in qualifiers)
+    if is_reserved or not qualifiers:
+        predicate, qualifiers = fact.relation, numbered_qualifiers(fact.relation, len(values))
+    pairs = zip(qualifiers, values, strict=True)
+    return [subject, predicate, target, *(cell for pair in pairs for cell in pair)]
 
 
-def _table(named: Named, vocabulary: Vocabulary) -> Iterator[list[str]]:
-    header, columns = _table_columns(vocabulary)
-    places = [[1 + header.index(name) for name in names] for names in columns]
-    yield ["relation", *header]
-    for relation, names in named:
-        row = [vocabulary.relations[relation], *[""] * len(header)]
-        for place, name in zip(places[relation], names, strict=True):
-            row[place] = name
-        yield row
-
-
-def _table_columns(vocabulary: Vocabulary) -> tuple[list[str], list[list[str]]]:
-    """A header that has every relation's columns in order, or numbered columns if none can."""
-    columns = [names for names in vocabulary.columns if names]
-    keys = {name: column_key(name) for names in columns for name in names}
-    distinct = len(set(keys.values()) - ID_HEADERS - {"relation"}) == len(keys)
-    if len(columns) == len(vocabulary.columns) and distinct:
-        sorter: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter()
-        for names in columns:
-            for before, after in pairwise(names):
-                sorter.add(after, before)
-        try:
-            return list(sorter.static_order()), columns
-        except graphlib.CycleError:
-            pass
-    header = [f"entity_{position + 1}" for position in range(max(vocabulary.arities))]
-    return header, [header[:arity] for arity in vocabulary.arities]
-
-
-_ROWS: dict[str, Callable[[Named, Vocabulary], Iterator[list[str]]]] = {
-    "relation-first": _relation_first,
-    "id-column": _id_column,
-    "triples": _triples,
-    "qualifiers": _qualifiers,
-    "table": _table,
+_ROWS: dict[str, Callable[[NamedFact, int], list[Any]]] = {
+    "relation-first": lambda fact, _: [fact.relation, *fact.cells],
+    "id-column": lambda fact, number: [f"instance{number}", fact.relation, *fact.cells],
+    "triples": lambda fact, _: [fact.cells[0], fact.relation, fact.cells[1]],
+    "qualifiers": _statement,
 }
 
 
-def _records(named: Named, vocabulary: Vocabulary, format: str) -> Iterator[dict[str, Any]]:
-    for subject, predicate, target, *pairs in _qualifiers(named, vocabulary):
-        record: dict[str, Any] = {"N": 2 + len(pairs) // 2}
-        if format == "gran":
-            record |= {"relation": predicate, "subject": subject, "object": target}
-        else:
-            record |= {f"{predicate}_h": subject, f"{predicate}_t": target}
-        for qualifier, value in zip(pairs[::2], pairs[1::2], strict=True):
-            record.setdefault(qualifier, []).append(value)
-        yield record
+def _record(fact: NamedFact, format: str) -> dict[str, Any]:
+    subject, predicate, target, *pairs = _statement(fact)
+    record: dict[str, Any] = {"N": len(fact.cells)}
+    if format == "gran":
+        record |= {"relation": predicate, "subject": subject, "object": target}
+    else:
+        record |= {f"{predicate}_h": subject, f"{predicate}_t": target}
+    for qualifier, value in zip(pairs[::2], pairs[1::2], strict=True):
+        record.setdefault(qualifier, []).append(value)
+    return record
+
+
+def _names(vocabulary: Vocabulary) -> list[str]:
+    return vocabulary.relations + vocabulary.qualifiers + vocabulary.entities
 
 
 def _refuse_breaks(vocabulary: Vocabulary) -> None:
-    for name in filter(re.compile(r"[\t\n\r]").search, vocabulary.relations + vocabulary.entities):
+    for name in filter(re.compile(r"[\t\n\r]").search, _names(vocabulary)):
         raise UserError(
             f"{show(name)} holds a tab or a line break, which a tab-separated file cannot: "
-            "write it with --to table"
+            'pass `to="table"`'
         )
 
 
@@ -159,7 +144,7 @@ def _write_plain(
 ) -> None:
     """Names exactly as they are, for other programs; quoted only if some would be misread."""
     unsafe = re.compile(r'^"' if separator == "\t" else r'[",;|\t\n\r]')
-    if any(map(unsafe.search, vocabulary.relations + vocabulary.entities)):
+    if any(map(unsafe.search, _names(vocabulary))):
         csv.writer(file, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL).writerows(
             rows
         )
@@ -172,6 +157,6 @@ def _write_parquet(path: Path, rows: Iterator[list[str]]) -> None:
 
     schema = pa.schema([(name, pa.string()) for name in next(rows)])
     with pyarrow.parquet.ParquetWriter(path, schema) as writer:
-        while block := list(islice(rows, _BLOCK)):
+        while block := list(islice(rows, _ROWS_CHUNK)):
             columns = [[cell or None for cell in column] for column in zip(*block, strict=True)]
             writer.write_table(pa.table(columns, schema=schema))

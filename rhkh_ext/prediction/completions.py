@@ -46,7 +46,7 @@ class Completions:
 
     def json_lines(self) -> Iterator[str]:
         """An object for each query. Arrow writes the predictions much faster than `json`."""
-        entities = self.vocabulary.entities
+        entities = self.vocabulary.cells
         names = pa.array(
             (f'{{"entity": {json.dumps(name)}' for name in entities), pa.large_string()
         )

@@ -55,7 +55,7 @@ class Plausibility:
     def tables(self, spell: Spelling) -> Iterator[pa.Table]:
         columns = FactColumns(self.vocabulary, self.facts, self.values, spell)
         for facts, values in self._blocks():
-            values["worst_position"] = columns.labels(facts.relations, values["worst_position"])
+            values["worst_position"] = columns.labels(facts, values["worst_position"])
             values["worst_entity"] = columns.entities(values["worst_entity"])
             values["known_in"] = pa.array([*SPLITS, None]).take(values["known_in"])
             yield pa.table(columns.of(facts) | values)
@@ -66,7 +66,7 @@ class Plausibility:
             rows = zip(*(column.tolist() for column in values.values()), strict=True)
             for record, row in zip(fact_records(self.vocabulary, facts), rows, strict=True):
                 record.update(zip(values, row, strict=True))
-                record["worst_entity"] = self.vocabulary.entities[record["worst_entity"]]
+                record["worst_entity"] = self.vocabulary.cells[record["worst_entity"]]
                 record["known_in"] = (*SPLITS, None)[record["known_in"]]
                 yield json.dumps(record)
 

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.data import Facts, Vocabulary
-from rhkh_ext.data.names import column_key, normalise, show, to_name, unknown
+from rhkh_ext.data.names import column_key, normalise, show, to_name, unique_keys
+from rhkh_ext.data.spelling import Shape, canonical, find_shape, shape_by_name, with_arity
 from rhkh_ext.errors import UserError
 
 OPEN = "?"
@@ -30,56 +31,126 @@ def check_count(option: str, value: Any) -> None:
 def named_query(
     vocabulary: Vocabulary, relation: str, entities: Iterable[Any] | Mapping[str, Any]
 ) -> Facts:
-    """The query whose open position is None or, failing that, a question mark."""
+    """The query whose open position is a question mark or, failing that, its one empty cell.
+
+    Other empty cells are left out. In a mapping from column to name, a list gives a qualifier
+    several values, and if nothing else is open, the one column that is missing is. In a list, the
+    last cells may name their columns, as in `P7=Q5`.
+    """
     if isinstance(entities, str) or not isinstance(entities, Iterable):
         raise UserError("give the entities as a list, with None where the answer goes")
-    is_mapping = hasattr(entities, "keys")
-    given: Any = dict(entities) if is_mapping else list(entities)
-    relation_id = _relation_id(vocabulary, normalise(to_name(relation)), len(given))
-    name, columns = vocabulary.relations[relation_id], vocabulary.columns[relation_id]
-    cells = _in_order(given, name, columns) if is_mapping else given
+    name = normalise(to_name(relation))
+    if hasattr(entities, "keys"):
+        pairs = [
+            (normalise(str(column)), _text(item))
+            for column, value in dict(entities).items()
+            for item in (value if isinstance(value, list | tuple) else [value])
+        ]
+        shape, cells = _by_name(vocabulary, name, pairs)
+    else:
+        cells = list(map(_text, entities))
+        if pairs := _labelled(vocabulary, name, cells):
+            shape, cells = _by_name(vocabulary, name, pairs)
+        else:
+            shape = find_shape(vocabulary, name, len(cells))
 
-    arity = vocabulary.arities[relation_id]
-    if len(cells) != arity:
-        which = f" ({', '.join(columns)})" if columns else ""
+    marks = [place for place, cell in enumerate(cells) if cell == OPEN]
+    empties = [place for place, cell in enumerate(cells) if not cell]
+    if not marks or (len(empties) == 1 and OPEN in vocabulary.entity_ids):
+        marks = empties
+    if len(marks) != 1:
         raise UserError(
-            f"{show(name)} takes {arity} entities{which}, not {len(cells)}: "
-            "give each one, with '?' where the answer goes"
-        )
-    gaps = [place for place, cell in enumerate(cells) if not to_name(cell)]
-    gaps = gaps or [place for place, cell in enumerate(cells) if normalise(str(cell)) == OPEN]
-    if len(gaps) != 1:
-        raise UserError(
-            f"a query has one open position, not {len(gaps)}: put '?' where the answer goes "
+            f"a query has one open position, not {len(marks)}: put '?' where the answer goes "
             "(in quotes, or a shell may take it for a file name)"
         )
-    ids = [-1 if place in gaps else vocabulary.entity_id(cell) for place, cell in enumerate(cells)]
-    return Facts(np.array([relation_id]), np.array([0, arity]), np.array(ids))
+    places = [place for place, cell in enumerate(cells) if cell or place in marks]
+    roles = [shape.roles[place] for place in places]
+    if len(places) < 2:
+        raise UserError("a query needs at least one name beside its open position")
+    if vocabulary.takes_qualifiers(shape.relation) and not {0, 1} <= set(roles):
+        raise UserError(f"{show(name)} needs a subject and an object, one of which may be '?'")
+    prefixes = [vocabulary.role_prefix(shape.relation, role) for role in roles]
+    ids = [
+        -1 if place in marks else vocabulary.entity_id(cells[place], prefix)
+        for place, prefix in zip(places, prefixes, strict=True)
+    ]
+    arrays = [shape.relation], [0, len(ids)], ids, roles
+    return canonical(Facts(*map(np.array, arrays)), vocabulary)
 
 
-def candidate_ids(vocabulary: Vocabulary, candidates: Iterable[str]) -> Tensor:
+def open_prefixes(vocabulary: Vocabulary, queries: Facts) -> list[str]:
+    """What the names of answers to these queries start with; see `Vocabulary.prefix`."""
+    if not vocabulary.separate:
+        return [""]
+    slots = zip(
+        queries.relations.tolist(), queries.roles[queries.entities < 0].tolist(), strict=True
+    )
+    return sorted({vocabulary.role_prefix(*slot) for slot in set(slots)})
+
+
+def candidate_ids(
+    vocabulary: Vocabulary, candidates: Iterable[str] | None, queries: Facts
+) -> Tensor | None:
+    """The entities that may answer the queries, or None if all may.
+
+    An entity of a separate column is a candidate only if a query leaves that column open.
+    """
+    prefixes = open_prefixes(vocabulary, queries)
+    if candidates is None:
+        if not vocabulary.separate:
+            return None
+        pairs = enumerate(zip(vocabulary.entities, vocabulary.cells, strict=True))
+        return torch.tensor([i for i, (name, cell) in pairs if name.removesuffix(cell) in prefixes])
     if isinstance(candidates, str) or not isinstance(candidates, Iterable):
         raise UserError("give the candidates as a list of names")
-    return torch.tensor([vocabulary.entity_id(name) for name in candidates], dtype=torch.int64)
+    ids = []
+    for name in map(_text, candidates):
+        fitting = [p for p in prefixes if len(prefixes) > 1 and p + name in vocabulary.entity_ids]
+        ids += [vocabulary.entity_id(name, prefix) for prefix in fitting or prefixes[:1]]
+    return torch.tensor(ids, dtype=torch.int64)
 
 
-def _relation_id(vocabulary: Vocabulary, name: str, arity: int) -> int:
-    if name not in vocabulary.relation_ids:
-        from rhkh_ext.data.indexing import with_arity  # imports pyarrow
-
-        if with_arity(name, arity) in vocabulary.relation_ids:  # --mixed-arity split renamed it
-            name = with_arity(name, arity)
-    return vocabulary.relation_id(name)
+def _text(value: Any) -> str:
+    return normalise(to_name(value))
 
 
-def _in_order(given: dict[str, Any], relation: str, columns: list[str] | None) -> list[Any]:
-    """The values by column; one that is not given is open."""
-    if not columns:
-        raise UserError(f"{show(relation)} has no column names: give its entities as a list")
-    places = {column_key(column): place for place, column in enumerate(columns)}
-    cells: list[Any] = [None] * len(columns)
-    for column, value in given.items():
-        if (key := column_key(normalise(str(column)))) not in places:
-            raise UserError(unknown("column", str(column), columns))
-        cells[places[key]] = value
-    return cells
+def _labelled(vocabulary: Vocabulary, name: str, cells: list[str]) -> list[tuple[str, str]]:
+    """Pairs of column and cell if the last cells are like `P7=Q5`, and otherwise none."""
+    relation = vocabulary.relation_ids.get(name)
+    if relation is None or not (columns := vocabulary.columns[relation]):
+        return []
+    has_qualifiers = vocabulary.takes_qualifiers(relation)
+    keys = set(map(column_key, columns))
+    pairs: list[tuple[str, str]] = []
+    for place in reversed(range(len(cells))):
+        column, equals, value = map(normalise, cells[place].partition("="))
+        is_column = column_key(column) in keys or (has_qualifiers and place >= 2)
+        if not (equals and is_column):
+            break
+        if cells[place] in vocabulary.entity_ids and not vocabulary.prefix(column):
+            break  # it is an entity's whole name
+        pairs.insert(0, (column, value))
+    leading = cells[: len(cells) - len(pairs)]
+    if not pairs or len(leading) > (2 if has_qualifiers else len(columns)):
+        return []
+    return [*zip(columns, leading, strict=False), *pairs]
+
+
+def _by_name(
+    vocabulary: Vocabulary, name: str, pairs: list[tuple[str, str]]
+) -> tuple[Shape, list[str]]:
+    """The shape and the cells. The missing columns are added as empty if no cell is open."""
+    for spelling in with_arity(name, len(pairs)), name.partition("+")[0]:
+        if name not in vocabulary.relation_ids and spelling in vocabulary.relation_ids:
+            name = spelling
+    relation = vocabulary.relation_id(name)
+    if not (columns := vocabulary.columns[relation]):
+        raise UserError(f"{show(name)} has no column names: give its entities as a list")
+    if vocabulary.takes_qualifiers(relation):
+        columns = columns[:2]
+    if all(cell not in ("", OPEN) for _, cell in pairs):
+        given = set(unique_keys([column for column, _ in pairs]))
+        keys = zip(columns, unique_keys(columns), strict=True)
+        pairs = pairs + [(column, "") for column, key in keys if key not in given]
+    shape = shape_by_name(vocabulary, relation, [column for column, _ in pairs])
+    return shape, [cell for _, cell in pairs]

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from rhkh_ext.data import Dataset, ReadOptions
+from rhkh_ext.data.merging import same_data
 from rhkh_ext.errors import UserError
 from rhkh_ext.models import Model
 from rhkh_ext.presets import changed_settings, choose_settings, model_defaults, overridden
@@ -91,7 +92,7 @@ class Request:
         if self.source is not None:
             self.options = self.options or data.read_options
             given = self._read(before.settings.seed, None if before.warm_start is None else data)
-            if given.fingerprint != data.fingerprint:
+            if not same_data(data, given):
                 raise UserError(
                     "these are not the facts that the run was started on: leave the data out to "
                     "resume it, or train a new run on them with `warm_start`"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,8 +17,7 @@ from rhkh_ext import data as datasets
 from rhkh_ext import outputs
 from rhkh_ext.data import SPLITS, Dataset, Facts, ReadOptions
 from rhkh_ext.data.facts import Ids
-from rhkh_ext.data.options import Settings as ReadSettings
-from rhkh_ext.data.options import check_choice
+from rhkh_ext.data.options import Options, check_choice
 from rhkh_ext.distributed import ONE_PROCESS, ProcessGroup
 from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
@@ -27,7 +26,7 @@ from rhkh_ext.evidence.explanations import Explanation, explain
 from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.hardware import on_backend
 from rhkh_ext.models import Model
-from rhkh_ext.prediction import Prediction, candidate_ids, check_count, named_query
+from rhkh_ext.prediction import Prediction, candidate_ids, check_count, named_query, open_prefixes
 from rhkh_ext.report import render
 from rhkh_ext.runs.embeddings import KINDS, Embeddings, export, parameter_rows
 from rhkh_ext.runs.folder import RunFolder
@@ -116,7 +115,7 @@ class Run:
         if limit is not None:
             check_count("--limit", limit)
         if facts is None:
-            ReadSettings.of(options)  # a misspelt keyword must not pass unnoticed
+            Options.of(options)  # a misspelt keyword must not pass unnoticed
             check_choice("split", split or "test", SPLITS)
             chosen, known = self.data.splits[split or "test"], self.known
         else:
@@ -158,7 +157,7 @@ class Run:
             query
         )
         best = zip(ids[0].tolist(), scores[0].tolist(), strict=True)
-        return [Prediction(self.data.vocabulary.entities[i], score) for i, score in best if i >= 0]
+        return [Prediction(self.data.vocabulary.cells[i], score) for i, score in best if i >= 0]
 
     def explain(
         self,
@@ -177,7 +176,7 @@ class Run:
             raise UserError("give the candidates as a list of names")
         vocabulary = self.data.vocabulary
         query = named_query(vocabulary, relation, entities)
-        ids = [vocabulary.entity_id(name) for name in candidates]
+        ids = [vocabulary.entity_id(name, *open_prefixes(vocabulary, query)) for name in candidates]
         used = self.ranker(scoring, rerank, evidence).evidence or Evidence.blank(self.graph)
         with on_backend(self.backend):
             return list(explain(used, vocabulary, query, ids, most))
@@ -220,10 +219,12 @@ class Run:
         self, ranker: Ranker, top: int, candidates: Iterable[str] | None, known: KnownAnswers | None
     ) -> Callable[[Facts], tuple[Tensor, ...]]:
         check_count("--top", top)
-        ids = None if candidates is None else candidate_ids(self.data.vocabulary, candidates)
+        if isinstance(candidates, Iterator):
+            candidates = list(candidates)
         top = min(int(top), self.data.num_entities)
 
         def topk(queries: Facts) -> tuple[Tensor, ...]:
+            ids = candidate_ids(self.data.vocabulary, candidates, queries)
             with on_backend(self.backend):
                 return ranker.topk(queries, top, known, candidates=ids)
 
