@@ -9,12 +9,14 @@ from typing import Any
 
 from rhkh_ext.data import Dataset
 from rhkh_ext.errors import UserError
+from rhkh_ext.graph.neighbours import is_large
 from rhkh_ext.models import Model
 from rhkh_ext.settings import Settings, settings_class
 
 log = logging.getLogger("rhkh_ext")
 
 PRESETS = ("default", "paper", "best")
+_SAMPLING = ("negatives", "fanout", "gradient_fanout", "chunk_size")
 
 
 def choose_settings(
@@ -53,7 +55,7 @@ def overridden(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[st
     """
     before, after = values.get("loss"), changes.get("loss")
     if before and after and (before == "sampled") != (after == "sampled"):
-        values = {k: v for k, v in values.items() if k not in ("negatives", "fanout")}
+        values = {k: v for k, v in values.items() if k not in _SAMPLING}
     return {**values, **changes}
 
 
@@ -90,5 +92,4 @@ def _sized_for(data: Dataset) -> dict[str, Any]:
 
 
 def _is_large(data: Dataset) -> bool:
-    """Whether aggregating the whole graph would cost more than the rest of a step."""
-    return data.num_entities > 200_000 or len(data.train.entities) > 5_000_000
+    return is_large(data.num_entities, len(data.train.entities))

@@ -79,6 +79,8 @@ class Settings:
     label_smoothing: float = setting(0.05, 0, 1)
     norm_penalty: float = setting(0.04, 0, off=0.0, since=2)
     fanout: int = setting(0, 0)  # sized; the facts sampled for each entity, where 0 is all
+    gradient_fanout: int = setting(0, 0, off=0, since=3)  # sized; of those, the ones that learn
+    chunk_size: int = setting(0, 0, off=0, since=3)  # sized; the facts that share their negatives
 
     # The optimiser. The entities' and roles' rates are multiples of `learning_rate`.
     optimizer: str = setting("adam", choices=("adam", "adagrad"))

@@ -24,7 +24,8 @@ class Call {
   Call(std::string op, int device, std::uintptr_t stream, int threads, py::function allocate)
       : op_(std::move(op)),
         device_(device),
-        launch_{std::max(threads, 1), reinterpret_cast<void*>(stream), &Call::scratch, nullptr},
+        launch_{std::max(threads, 1), reinterpret_cast<void*>(stream), &Call::scratch, nullptr,
+                &Call::result},
         allocate_(std::move(allocate)) {}
 
   void require(bool condition, std::string_view problem) const {
@@ -60,6 +61,9 @@ class Call {
     dispatch(op, launch_, device_);
   }
 
+  // What the kernel allocated with Launch::result, as tensors of bytes.
+  const std::vector<py::object>& results() const { return results_; }
+
  private:
   template <class T>
   T* strided(const char* name, const Tensor& tensor, Shape shape) const {
@@ -92,12 +96,21 @@ class Call {
     if (call.device_ < 0 && bytes <= kSmallScratch) {
       return call.small_buffers_.emplace_back(new Line[bytes / sizeof(Line) + 1]).get();
     }
+    return call.allocate_tensor(call.buffers_, bytes);
+  }
+
+  static void* result(void* owner, int64_t bytes) {
+    auto& call = *static_cast<Call*>(owner);
+    return call.allocate_tensor(call.results_, bytes);
+  }
+
+  void* allocate_tensor(std::vector<py::object>& tensors, int64_t bytes) {
     const py::gil_scoped_acquire locked;
-    const py::object& buffer = call.buffers_.emplace_back(call.allocate_(bytes));
+    const py::object& buffer = tensors.emplace_back(allocate_(bytes));
     return reinterpret_cast<void*>(buffer.attr("data_ptr")().cast<std::uintptr_t>());
   }
 
-  // Asking torch for so little would cost more than the kernel that needs it.
+  // Smaller CPU scratch comes from `new`, since calling into torch would outlast the kernel.
   static constexpr int64_t kSmallScratch = 1 << 18;
   struct alignas(64) Line {
     char bytes[64];
@@ -107,7 +120,7 @@ class Call {
   int device_;
   Launch launch_;
   py::function allocate_;
-  std::vector<py::object> buffers_;
+  std::vector<py::object> buffers_, results_;
   std::vector<std::unique_ptr<Line[]>> small_buffers_;
 };
 

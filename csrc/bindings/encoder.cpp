@@ -1,8 +1,12 @@
-// Bindings of the ops that pass messages in the Fourier domain.
+// Bindings of the ops that sample messages, and pass them in the Fourier domain.
 #include "bindings/call.h"
+#include "bindings/fact_index.h"
 #include "ops/circular_correlation.h"
+#include "ops/distinct_ids.h"
 #include "ops/fourier.h"
 #include "ops/rhnn_aggregate.h"
+#include "ops/sample_messages.h"
+#include "ops/transpose_plan.h"
 
 namespace rhkh {
 
@@ -31,6 +35,39 @@ void bind_encoder(py::module_& module) {
                            call.dense<int32_t>("indices", indices, {entries, 2}),
                            call.dense("weights", weights, {entries}), conjugate,
                            call.dense("out", out, {rows, d})});
+  });
+
+  module.def("sample_messages", [](Call& call, Tensor fact_offsets, Tensor entities, Tensor slots,
+                                   Tensor member_offsets, Tensor members, Tensor receivers,
+                                   Tensor draws, int64_t fanout, Tensor hidden, Tensor offsets) {
+    const int64_t count = receivers.size(0);
+    call.require(fanout > 0, "the fanout must be positive");
+    call.run(SampleMessages{
+        fact_index(call, fact_offsets, entities, slots, member_offsets, members), count, fanout,
+        hidden.size(0), id_list(call, "receivers", receivers),
+        call.dense<int64_t>("draws", draws, {count}), id_list(call, "hidden", hidden),
+        call.dense<int64_t>("offsets", offsets, {count + 1})});
+  });
+
+  module.def(
+      "transpose_plan", [](Call& call, Tensor offsets, Tensor keys, Tensor others, Tensor weights,
+                           Tensor out_offsets, Tensor out_indices, Tensor out_weights) {
+        const int64_t rows = offsets.size(0) - 1, entries = keys.size(0);
+        const int64_t num_keys = out_offsets.size(0) - 1;
+        call.require(rows >= 0 && num_keys >= 0, "offsets is empty");
+        call.run(TransposePlan{rows, entries, num_keys, id_list(call, "offsets", offsets),
+                               call.dense<int32_t>("keys", keys, {entries}),
+                               call.dense<int32_t>("others", others, {entries}),
+                               call.dense("weights", weights, {entries}),
+                               call.dense<int64_t>("out_offsets", out_offsets, {num_keys + 1}),
+                               call.dense<int32_t>("out_indices", out_indices, {entries, 2}),
+                               call.dense("out_weights", out_weights, {entries})});
+      });
+
+  module.def("distinct_ids", [](Call& call, Tensor ids, int64_t total, Tensor places) {
+    call.require(total >= 0, "the total is negative");
+    call.run(DistinctIds{ids.size(0), total, id_list(call, "ids", ids),
+                         call.dense<int64_t>("places", places, {ids.size(0)})});
   });
 }
 

@@ -1,5 +1,6 @@
 // Bindings of the ops that gather evidence from the training facts.
 #include "bindings/call.h"
+#include "bindings/fact_index.h"
 #include "ops/merge_lists.h"
 #include "ops/overlap_evidence.h"
 #include "ops/path_evidence.h"
@@ -7,17 +8,6 @@
 
 namespace rhkh {
 namespace {
-
-const int64_t* id_list(Call& call, const char* name, const Tensor& tensor) {
-  return call.dense<int64_t>(name, tensor, {tensor.size(0)});
-}
-
-FactIndex fact_index(Call& call, Tensor offsets, Tensor entities, Tensor slots,
-                     Tensor member_offsets, Tensor members) {
-  return {id_list(call, "fact offsets", offsets), id_list(call, "entities", entities),
-          call.dense<int64_t>("slots", slots, {entities.size(0)}),
-          id_list(call, "member offsets", member_offsets), id_list(call, "members", members)};
-}
 
 Queries queries_of(Call& call, Tensor entities, Tensor roles, Tensor slots, Tensor list) {
   const int64_t count = list.size(0), pairs = entities.size(0);

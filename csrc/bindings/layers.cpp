@@ -89,7 +89,7 @@ void bind_layers(py::module_& module) {
                          call.dense("grad_x", grad_x, {rows, d})});
   });
 
-  module.def("adaptive_step", [](Call& call, Tensor parameter, Tensor grad, Tensor mean,
+  module.def("adaptive_step", [](Call& call, Tensor parameter, Tensor grad, OptionalTensor mean,
                                  Tensor square, Tensor coefficients, OptionalTensor ids) {
     const int64_t total = parameter.size(0), width = parameter.size(1);
     const int64_t rows = ids ? ids->size(0) : total;

@@ -38,7 +38,8 @@ PYBIND11_MODULE(_rhkh_native, module) {
   module.def("active_isa", [] { return available_isas()[static_cast<size_t>(active_isa)]; });
   module.def("select_isa", &select_isa);
   py::class_<Call>(module, "Call")
-      .def(py::init<std::string, int, std::uintptr_t, int, py::function>());
+      .def(py::init<std::string, int, std::uintptr_t, int, py::function>())
+      .def("results", &Call::results);
   bind_encoder(module);
   bind_layers(module);
   bind_nconve_scores(module);

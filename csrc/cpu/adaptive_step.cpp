@@ -5,15 +5,15 @@
 namespace rhkh::RHKH_ISA {
 namespace {
 
-// `count` values: from `from` in the gradient, and from `at` in the parameter.
+// Updates `count` values, which start at `from` in the gradient and at `at` in the parameter.
 void update(const AdaptiveStep op, int64_t from, int64_t at, int64_t count) {
   const StepCoefficients coefficients = *op.coefficients;
   for (int64_t left = count; left > 0; left -= kLanes, from += kLanes, at += kLanes) {
     Vec parameter = load(op.parameter + at, left);
-    Vec mean = load(op.mean + at, left), square = load(op.square + at, left);
+    Vec mean = op.mean ? load(op.mean + at, left) : Vec{}, square = load(op.square + at, left);
     adaptive_step(coefficients, load(op.grad + from, left), parameter, mean, square);
     store(op.parameter + at, parameter, left);
-    store(op.mean + at, mean, left);
+    if (op.mean) store(op.mean + at, mean, left);
     store(op.square + at, square, left);
   }
 }
@@ -21,7 +21,7 @@ void update(const AdaptiveStep op, int64_t from, int64_t at, int64_t count) {
 void prefetch_row(const AdaptiveStep& op, int64_t id) {
   for (int64_t at = id * op.width; at < (id + 1) * op.width; at += 16) {
     __builtin_prefetch(op.parameter + at, 1);
-    __builtin_prefetch(op.mean + at, 1);
+    if (op.mean) __builtin_prefetch(op.mean + at, 1);
     __builtin_prefetch(op.square + at, 1);
   }
 }

@@ -8,10 +8,10 @@ __global__ void step_parameters(AdaptiveStep op) {
   const int64_t item = thread_in_grid();
   if (item >= op.rows * op.width) return;
   const int64_t i = op.ids ? op.ids[item / op.width] * op.width + item % op.width : item;
-  float parameter = op.parameter[i], mean = op.mean[i], square = op.square[i];
+  float parameter = op.parameter[i], mean = op.mean ? op.mean[i] : 0, square = op.square[i];
   adaptive_step(*op.coefficients, op.grad[item], parameter, mean, square);
   op.parameter[i] = parameter;
-  op.mean[i] = mean;
+  if (op.mean) op.mean[i] = mean;
   op.square[i] = square;
 }
 

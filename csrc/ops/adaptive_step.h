@@ -15,7 +15,7 @@ struct AdaptiveStep {
   const float* grad;
   const int64_t* ids;  // (rows), distinct, checked by Python: the rows to update; else all of them
   const StepCoefficients* coefficients;
-  float *parameter, *mean, *square;
+  float *parameter, *mean, *square;  // `mean` may be null if mean_decay is 0
 };
 RHKH_KERNEL(AdaptiveStep)
 

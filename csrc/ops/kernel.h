@@ -30,12 +30,19 @@ struct Launch {
   void* stream;  // CUDA
   void* (*allocate)(void* owner, int64_t bytes);
   void* owner;
+  void* (*allocate_result)(void* owner, int64_t bytes) = nullptr;
 
   // Uninitialised, 64-byte aligned memory on the op's device, valid for all work that the call
   // starts. It may call into Python and may throw: call it outside parallel regions.
   template <class T>
   RHKH_INLINE T* scratch(int64_t count) const {
     return static_cast<T*>(allocate(owner, count * int64_t{sizeof(T)}));
+  }
+
+  // Like scratch, but the caller gets it back: for an output whose size the kernel finds out.
+  template <class T>
+  RHKH_INLINE T* result(int64_t count) const {
+    return static_cast<T*>(allocate_result(owner, count * int64_t{sizeof(T)}));
   }
 };
 

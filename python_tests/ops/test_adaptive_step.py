@@ -32,3 +32,24 @@ def test_ids_confine_the_step_to_their_rows(device, backend, shape):
         ops.adaptive_step(some[0], grad[ids], *some[1:], values, ids)
     torch.testing.assert_close([x[ids] for x in some], [x[ids] for x in whole])
     assert torch.equal(some[0][rest], start[rest])
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_without_momentum_the_mean_can_be_left_out(device, backend):
+    start, grad = normal(9, 21, device=device), normal(2, 21, device=device)
+    values = torch.tensor([0.1, 0, 0.999, 0.001, 1, 1e-8, 0.95], device=device)
+    ids, found = torch.tensor([7, 0], device=device), []
+    for mean in start * 2, None:
+        found.append([start.clone(), start**2])
+        with ops.use_backend(backend):
+            ops.adaptive_step(found[-1][0], grad, mean, found[-1][1], values, ids)
+    torch.testing.assert_close(*found)
+
+
+def test_strided_tensors_are_updated_in_place(device):
+    values = torch.tensor([0.1, 0.9, 0.999, 0.001, 1, 1e-8, 0.95], device=device)
+    strided = [normal(4, 3, seed=i, device=device).abs().T for i in range(4)]
+    plain = [x.contiguous() for x in strided]
+    for tensors in strided, plain:
+        ops.adaptive_step(*tensors, values)
+    torch.testing.assert_close(strided, plain, rtol=0, atol=0)

@@ -10,7 +10,9 @@ from python_tests.training.worlds import NO_DROPOUT, dense, fitted, small_world,
 from rhkh_ext import ops
 from rhkh_ext.distributed import ProcessGroup
 from rhkh_ext.errors import UserError
+from rhkh_ext.graph.batch import Batch
 from rhkh_ext.models import RHKH
+from rhkh_ext.models.base import Targets
 from rhkh_ext.ops import checks
 from rhkh_ext.presets import choose_settings
 from rhkh_ext.settings import Settings
@@ -186,19 +188,57 @@ def test_a_subgraph_that_holds_everything_gives_the_full_gradients(hardware, lay
 @pytest.mark.parametrize("padded", [False, True])
 def test_the_candidates_hold_the_batch_and_others_at_the_stated_chance(padded):
     torch.manual_seed(0)
-    subgraph, present = trainer(loss="sampled", negatives=60).step.subgraph, torch.tensor([3, 9, 3])
-    draws = [
-        (subgraph._draw_fixed_count if padded else subgraph._draw)(present) for _ in range(300)
-    ]
-    seen = torch.cat([ids for ids, _ in draws]).bincount(minlength=256) / 300
-    assert seen[present].tolist() == [1, 1, 1]
-    assert seen[10:].mean().item() == pytest.approx(1 - float(draws[0][1]), abs=0.005)
+    run = trainer(loss="sampled", negatives=60, batch_size=1)
+    batch, subgraph = Batch.of(run.graph.facts[:1], run.graph), run.step.subgraph
+    subgraph._in_batch = 0  # the batch is fixed here, so only the draw is left to chance
+    draws = [(subgraph._draw_fixed_count if padded else subgraph._draw)(batch) for _ in range(300)]
+    seen = torch.cat([ids for ids, *_ in draws]).bincount(minlength=256) / 300
+    assert (seen[batch.entities] == 1).all()
+    seen[batch.entities] = torch.nan
+    stated = (-draws[0][2].correction).exp().mean()
+    assert seen.nanmean().item() == pytest.approx(stated.item(), abs=0.005)
+
+
+@pytest.mark.parametrize("chunk_size", [0, 10])
+def test_the_log_q_correction_is_the_chance_of_being_in_a_chunk(chunk_size):
+    torch.manual_seed(0)
+    run = trainer(loss="sampled", negatives=40, batch_size=40, chunk_size=chunk_size)
+    seen, stated, chunks = torch.zeros(256), torch.zeros(256), 0
+    for seed in range(8):
+        for work in list(run.batches(np.random.default_rng(seed)))[:-1]:
+            batch = run.step.facts.batch(work.ids, work.size, padded=False)
+            candidates, _, (correction, parts) = run.step.subgraph._draw(batch)
+            stated[candidates] = (-correction).exp()
+            seen += (candidates[parts.members] if parts else candidates).bincount(minlength=256)
+            chunks += len(parts.sizes) if parts else 1
+    torch.testing.assert_close(seen / chunks, stated, rtol=0, atol=0.1)
+    torch.testing.assert_close((seen / chunks).mean(), stated.mean(), rtol=0.03, atol=0)
+
+
+@pytest.mark.parametrize("rows", [slice(None), torch.tensor([9, 0, 5, 1])])
+def test_a_query_meets_only_its_own_chunks_candidates(rows):
+    run = trainer(loss="sampled", negatives=6, batch_size=9, chunk_size=3)
+    batch = Batch.of(run.graph.facts[:9], run.graph)
+    candidates, local, chunks = run.step.subgraph._draw(batch)
+    positions = torch.arange(len(local))[rows]
+    targets = Targets(rows, positions.float()[:, None], candidates.float()[:, None], None)
+    met = []
+    for (_, queries, table, _), answers in chunks.split(targets, local[rows]):
+        own, ids = queries[:, 0].long(), table[:, 0].long()
+        assert torch.equal(ids[answers], batch.entities[own])
+        in_chunk = set(batch.entities[batch.owners // 3 == batch.owners[own[0]] // 3].tolist())
+        assert in_chunk <= set(ids.tolist())
+        assert len(ids) <= len(in_chunk) + 2
+        met += own.tolist()
+    assert sorted(met) == sorted(positions.tolist())
 
 
 def test_the_log_q_correction_counts_one_process_share_of_the_batch():
     shared = trainer(loss="sampled", batch_size=200, group=ProcessGroup(0, 2)).step.subgraph
     alone = trainer(loss="sampled", batch_size=100).step.subgraph
-    torch.testing.assert_close(shared._not_in_batch, alone._not_in_batch)
+    torch.testing.assert_close(
+        *(each._log_q(torch.arange(256), 0.5, 1) for each in (shared, alone))
+    )
 
 
 def test_a_valid_split_that_is_too_small_chooses_no_epoch(monkeypatch):

@@ -10,10 +10,18 @@ from torch import Tensor
 
 from rhkh_ext.graph.batch import Batch
 from rhkh_ext.graph.hypergraph import Hypergraph
-from rhkh_ext.graph.lists import expand_ranges
-from rhkh_ext.ops.messages import Block
+from rhkh_ext.graph.sample_messages import sample_messages
+from rhkh_ext.ops.aggregate_block import Block
+from rhkh_ext.ops.distinct_ids import distinct_ids
+from rhkh_ext.ops.transpose_plan import Plan
 
 MESSAGES_CHUNK = 1 << 20
+MAX_MEAN_ARITY = 16  # for blocks, which list every pair of a fact's positions
+
+
+def is_large(num_entities: int, num_positions: int) -> bool:
+    """Whether a graph is too large to aggregate whole in every step, even on a GPU."""
+    return num_entities > 200_000 or num_positions > 5_000_000
 
 
 class Selection(NamedTuple):
@@ -34,7 +42,7 @@ class RemovedFacts(NamedTuple):
     # The rest have one value for each position of the batch.
     degrees: Tensor  # the entity's degree in the whole graph
     shares: Tensor  # what the position adds to that degree; repeats within a fact share one unit
-    rows: Tensor  # the entity's row in the result of a `Selection` or a `Block`
+    rows: Tensor  # the entity's row in the result of a `Selection`
 
     @classmethod
     def of(cls, batch: Batch, graph: Hypergraph) -> RemovedFacts:
@@ -53,60 +61,55 @@ class GraphView(NamedTuple):
     removed: RemovedFacts | None = None
 
 
-def sample_neighbours(
-    graph: Hypergraph, entities: Tensor, layers: int, fanout: int
-) -> tuple[Tensor, list[Block]]:
-    """Gives the table rows that encoding the distinct `entities` reads, and each layer's block.
+def sample_blocks(
+    graph: Hypergraph,
+    entities: Tensor,
+    layers: int,
+    fanout: int,
+    gradient_fanout: int = 0,
+    hidden: Tensor | None = None,
+) -> list[Block]:
+    """Gives each layer's block for encoding the distinct `entities`, without the `hidden` facts.
 
-    The rows start with `entities`. An entity in more than `fanout` facts hears from that many,
-    which are weighted so that the sum is unbiased.
+    An entity hears from up to `fanout` of its facts. The gradient flows through up to
+    `gradient_fanout` of those, or all if that is 0. Both samples are weighted to be unbiased.
     """
     blocks: list[Block] = []
-    for _ in range(layers):
-        receivers = len(entities)
-        rows, senders, slots, weights = _messages(graph, entities, fanout)
-        distinct, places = torch.cat([entities, senders]).unique(return_inverse=True)
-        is_new = torch.ones_like(distinct, dtype=torch.bool).index_fill_(0, places[:receivers], 0)
-        local = receivers + is_new.cumsum(0) - 1
-        local[places[:receivers]] = torch.arange(receivers, device=graph.device)
-        entities = torch.cat([entities, distinct[is_new]])
-        messages = rows, local[places[receivers:]], slots, weights
-        blocks.insert(0, Block(slice(0, receivers), *messages, len(entities), graph.num_slots))
-    return entities, blocks
+    for depth in reversed(range(layers)):
+        draws = torch.randint(2**62, entities.shape, device=entities.device)
+        messages = fewer = sample_messages(graph.index, entities, fanout, draws, hidden)
+        if depth == 0 and 0 < gradient_fanout < fanout:
+            fewer = sample_messages(graph.index, entities, gradient_fanout, draws, hidden)
+        block = Block(entities, messages, fewer, graph.num_entities, graph.num_slots)
+        if depth > 0:
+            entities, block = _renumbered(block)
+        blocks.insert(0, block)
+    return blocks
+
+
+def _renumbered(block: Block) -> tuple[Tensor, Block]:
+    """Gives the entities that a block reads, and the block for a table of those alone."""
+    senders, slots = block.messages.indices.unbind(1)
+    entities, rows = distinct_ids(torch.cat([block.receivers, senders]), block.num_entities)
+    receivers, senders = rows.split([len(block.receivers), len(senders)])
+    offsets, _, weights = block.messages
+    messages = Plan(offsets, torch.stack([senders.int(), slots], 1), weights)
+    return entities, Block(receivers, messages, messages, len(entities), block.num_slots)
+
+
+def suits_blocks(graph: Hypergraph) -> bool:
+    """Whether `exact_blocks` is cheaper than the graph's plans, which stay linear in the arity."""
+    arities = graph.facts.arities
+    return int(arities @ arities) <= MAX_MEAN_ARITY * len(graph.entities)
 
 
 def exact_blocks(graph: Hypergraph) -> Iterator[Block]:
-    """Yields every message of the graph, for a stretch of entities at a time."""
-    lengths = graph.index.offsets.diff()[graph.owners]
-    costs = torch.zeros_like(graph.degrees).index_add_(0, graph.entities, lengths)
-    stretch = (costs + 16).cumsum(0) // MESSAGES_CHUNK  # a row itself costs about 16 messages
-    first = 0
-    for count in stretch.unique_consecutive(return_counts=True)[1].tolist():
-        messages = _messages(graph, torch.arange(first, first + count, device=graph.device), None)
-        yield Block(slice(first, first + count), *messages, graph.num_entities, graph.num_slots)
-        first += count
-
-
-def _messages(
-    graph: Hypergraph, entities: Tensor, fanout: int | None
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Gives each message's receiver (an index into `entities`), sender, slot and weight."""
-    index, degrees = graph.index, graph.degrees[entities]
-    taken = degrees if fanout is None else degrees.clamp(max=fanout)
-    draws, rows = expand_ranges(torch.zeros_like(taken), taken)
-    if fanout is not None:  # the draws are evenly spaced from a random start
-        chances = torch.rand(len(entities), dtype=torch.float32, device=graph.device)
-        start = (chances * degrees).long().minimum(degrees - 1)
-        draws = (draws * degrees[rows] + start[rows]) // taken[rows]
-    facts = index.members[index.member_offsets[entities][rows] + draws]
-
-    # A fact sends a message from each position to each of the receiver's other positions.
-    places, which = expand_ranges(index.offsets[facts], index.lengths(facts))
-    rows, senders = rows[which], index.entities[places]
-    is_own = (senders == entities[rows]).long()
-    repeats = torch.zeros_like(facts).index_add_(0, which, is_own)[which] - is_own
-    kept = torch.nonzero(repeats)[:, 0]
-    rows, senders = rows[kept], senders[kept]
-    scales = degrees.float().sqrt() / taken
-    weights = repeats[kept] * scales[rows] * graph.degrees[senders].float().rsqrt()
-    return rows, senders, index.slots[places[kept]], weights
+    """Yields every message of the graph, for a range of entities at a time and in their order."""
+    arities = graph.facts.arities
+    mean_arity = int(arities @ arities) // max(len(graph.entities), 1)
+    costs = graph.degrees * mean_arity + 64  # an entity's own row takes the room of some messages
+    ranges = costs.cumsum(0) // MESSAGES_CHUNK
+    sizes = ranges.unique_consecutive(return_counts=True)[1].tolist()
+    for entities in torch.arange(graph.num_entities, device=graph.device).split(sizes):
+        messages = sample_messages(graph.index, entities, len(graph.facts) + 1, entities)
+        yield Block(entities, messages, messages, graph.num_entities, graph.num_slots)

@@ -12,7 +12,7 @@ from rhkh_ext import ops
 from rhkh_ext.errors import UserError
 from rhkh_ext.graph.batch import Batch
 from rhkh_ext.graph.hypergraph import Hypergraph
-from rhkh_ext.graph.neighbours import GraphView, exact_blocks
+from rhkh_ext.graph.neighbours import GraphView, exact_blocks, suits_blocks
 from rhkh_ext.nn import OpenFacts, RHNNLayer, role_table, xavier_table
 from rhkh_ext.settings import Settings
 
@@ -116,7 +116,7 @@ class Model(nn.Module):
             roles = self.role_vectors()
             if isinstance(graph, GraphView):
                 table = layer(table, roles, graph.layers[depth], graph.removed)
-            elif self.settings.fanout and not torch.is_grad_enabled():
+            elif self.settings.fanout and not torch.is_grad_enabled() and suits_blocks(graph):
                 table = layer.in_blocks(table, roles, exact_blocks(graph))  # type: ignore[operator]
             else:
                 table = layer(table, roles, graph)

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from rhkh_ext import ops
-from rhkh_ext.graph.neighbours import Block, Neighbourhood, RemovedFacts, Selection
+from rhkh_ext.graph.neighbours import Neighbourhood, RemovedFacts, Selection
 from rhkh_ext.nn.parameters import xavier_table
+from rhkh_ext.ops.aggregate_block import Block, aggregate_block
 from rhkh_ext.ops.gather import add_rows
 
 
@@ -46,12 +47,12 @@ class RHNNLayer(nn.Module):
         entities: Tensor,  # (N, in_dim)
         roles: Tensor,  # (graph.num_slots, in_dim)
         graph: Neighbourhood,
-        removed: RemovedFacts | None = None,
+        removed: RemovedFacts | None = None,  # not for a block, which is sampled without them
     ) -> Tensor:  # (N, out_dim), or the rows that a selection or block names
         spectra = entities if self.spectral else ops.fourier(entities)
         own, aggregated = _receive(spectra, roles, graph)
         if removed is not None:
-            rows = removed.rows if isinstance(graph, Selection | Block) else removed.batch.entities
+            rows = removed.rows if isinstance(graph, Selection) else removed.batch.entities
             aggregated = _without(removed, rows, own, aggregated, roles)
         return self.combine(own, aggregated)
 
@@ -61,7 +62,7 @@ class RHNNLayer(nn.Module):
         spectra = entities if self.spectral else ops.fourier(entities)
         out = spectra.new_empty(len(spectra), len(self.gain))
         for block in blocks:
-            out[block.receivers] = self.combine(*_receive(spectra, roles, block))
+            out.index_copy_(0, block.receivers, self.combine(*_receive(spectra, roles, block)))
         return out
 
     def combine(self, own: Tensor, aggregated: Tensor) -> Tensor:
@@ -83,8 +84,9 @@ def _receive(spectra: Tensor, roles: Tensor, graph: Neighbourhood) -> tuple[Tens
     if isinstance(graph, Selection):
         aggregated = ops.rhnn_aggregate(spectra, roles, graph.graph, spectral=True)
         return ops.gather(spectra, graph.ids), ops.gather(aggregated, graph.ids)
-    own = spectra[graph.receivers] if isinstance(graph, Block) else spectra
-    return own, ops.rhnn_aggregate(spectra, roles, graph, spectral=True)
+    if isinstance(graph, Block):
+        return aggregate_block(spectra, roles, graph)
+    return spectra, ops.rhnn_aggregate(spectra, roles, graph, spectral=True)
 
 
 def _without(

@@ -14,7 +14,7 @@ from rhkh_ext.ops.checks import as_ids, check_range
 def adaptive_step(
     parameter: Tensor,
     grad: Tensor,
-    mean: Tensor,
+    mean: Tensor | None,
     square: Tensor,
     coefficients: Tensor,
     ids: Tensor | None = None,
@@ -23,39 +23,41 @@ def adaptive_step(
 
     `coefficients` holds the seven numbers that `reference` names. It is a tensor so that a recorded
     CUDA graph follows the schedule. With `ids`, which must be distinct, `grad` has just those rows
-    and the other rows are left alone.
+    and the other rows are left alone. Without momentum, `mean` may be None.
     """
-    state = (parameter, mean, square)
+    op, state = "adaptive_step", [x for x in (parameter, mean, square) if x is not None]
     if ids is not None:
-        ids = as_ids("adaptive_step", "ids", ids, parameter.device, len(grad))
-    if not use_kernel("adaptive_step", grad, coefficients, *state) or grad.numel() == 0:
+        ids = as_ids(op, "ids", ids, parameter.device, len(grad))
+    if not use_kernel(op, grad, coefficients, *state) or grad.numel() == 0:
         return reference(parameter, grad, mean, square, coefficients, ids)
-    if not all(tensor.is_contiguous() for tensor in state):
-        copies = [tensor.contiguous() for tensor in state]
-        adaptive_step(copies[0], grad, copies[1], copies[2], coefficients, ids)
-        for tensor, updated in zip(state, copies, strict=True):
-            tensor.copy_(updated)
-        return
     width = parameter.shape[1:].numel()
-    _step(*(x.reshape(-1, width) for x in (parameter, grad, mean, square)), coefficients, ids)
+    rows = [x.contiguous().view(-1, width) for x in state]
+    means = None if mean is None else rows[1]
+    _step(rows[0], grad.reshape(-1, width), means, rows[-1], coefficients, ids)
+    for tensor, updated in zip(state, rows, strict=True):
+        if not tensor.is_contiguous():
+            tensor.copy_(updated.view_as(tensor))
     torch.autograd.graph.increment_version(state)  # so that autograd notices a stale graph
 
 
 def reference(
     parameter: Tensor,
     grad: Tensor,
-    mean: Tensor,
+    mean: Tensor | None,
     square: Tensor,
     coefficients: Tensor,
     ids: Tensor | None = None,
 ) -> None:
     if ids is not None:
-        rows = [table.index_select(0, ids) for table in (parameter, mean, square)]
-        reference(rows[0], grad, rows[1], rows[2], coefficients)
-        parameter[ids], mean[ids], square[ids] = rows
+        rows, squares = parameter.index_select(0, ids), square.index_select(0, ids)
+        means = None if mean is None else mean.index_select(0, ids)
+        reference(rows, grad, means, squares, coefficients)
+        parameter[ids], square[ids] = rows, squares
+        if mean is not None and means is not None:
+            mean[ids] = means
         return
     rate, mean_decay, square_decay, square_weight, square_correction, epsilon, shrink = coefficients
-    mean.lerp_(grad, 1 - mean_decay)
+    mean = grad if mean is None else mean.lerp_(grad, 1 - mean_decay)
     square.mul_(square_decay).addcmul_(grad, grad * square_weight)
     spread = (square * square_correction).sqrt_().add_(epsilon)
     parameter.mul_(shrink).addcdiv_(mean * -rate, spread)
@@ -68,7 +70,7 @@ def _run(parameter: Tensor, *rest: Tensor | None) -> None:
 
 
 @operator(
-    "adaptive_step(Tensor(a!) parameter, Tensor grad, Tensor(b!) mean, Tensor(c!) square, "
+    "adaptive_step(Tensor(a!) parameter, Tensor grad, Tensor(b!)? mean, Tensor(c!) square, "
     "Tensor coefficients, Tensor? ids) -> ()",
     _run,
 )

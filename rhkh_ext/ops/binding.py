@@ -16,10 +16,11 @@ Operator = Callable[..., Any]  # `torch.ops.rhkh.NAME.default`
 _Keep = Callable[[tuple[Any, ...], Any], tuple[Any, ...]]
 
 
-def launch(kernel: str, *arguments: Any, strided: bool = False) -> None:
+def launch(kernel: str, *arguments: Any, strided: bool = False) -> list[Tensor]:
     """Runs a kernel, which fills the outputs among `arguments`, on the first argument's device.
 
-    Unless the kernel takes `strided` inputs, those that are not contiguous are copied.
+    Unless the kernel takes `strided` inputs, those that are not contiguous are copied. The result
+    lists any outputs that the kernel allocated itself, as tensors of bytes.
     """
     first = arguments[0]
     stream = torch.cuda.current_stream(first.device).cuda_stream if first.is_cuda else 0
@@ -35,6 +36,7 @@ def launch(kernel: str, *arguments: Any, strided: bool = False) -> None:
         for item in arguments
     ]
     getattr(native, kernel)(call, *views)
+    return call.results()
 
 
 def operator(

@@ -8,42 +8,31 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from rhkh_ext.ops.transpose_plan import Plan, transpose_plan
+
 
 class Plans(NamedTuple):
-    """`out[row] = Σ weight · left[i] · right[j]`, with the transposes that give its gradients.
+    """A plan, and the two transposes of it that give the gradients of its left and right sides."""
 
-    Each plan is three tensors: row offsets, `(i, j)` pairs sorted by `j` within a row, and weights.
-    """
-
-    forward: list[Tensor]
-    left_gradient: list[Tensor]
-    right_gradient: list[Tensor]
+    forward: Plan
+    left_gradient: Plan
+    right_gradient: Plan
 
     @classmethod
     def build(
-        cls,
-        rows: Tensor,
-        left: Tensor,
-        right: Tensor,
-        weights: Tensor,
-        sizes: tuple[int, int, int],
-        gradients: bool = True,
+        cls, rows: Tensor, left: Tensor, right: Tensor, weights: Tensor, sizes: tuple[int, int, int]
     ) -> Plans:
-        """`sizes` are the numbers of output, left and right rows."""
-
-        def plan(row: Tensor, i: Tensor, j: Tensor, num_rows: int, num_j: int) -> list[Tensor]:
-            order = torch.argsort(row * num_j + j, stable=True)
-            offsets = torch.bincount(row + 1, minlength=num_rows + 1).cumsum(0)
-            return [offsets, torch.stack([i.int()[order], j.int()[order]], 1), weights[order]]
-
-        return cls(
-            plan(rows, left, right, sizes[0], sizes[2]),
-            plan(left, rows, right, sizes[1], sizes[2]) if gradients else [],
-            plan(right, rows, left, sizes[2], sizes[1]) if gradients else [],
-        )
+        """`sizes` are the numbers of output, left and right rows. The entries are in any order."""
+        order = torch.argsort(rows * sizes[2] + right, stable=True)
+        forward = Plan.of(rows[order], left[order], right[order], weights[order], sizes[0])
+        by_right = transpose_plan(forward, 1, sizes[2])
+        return cls(forward, transpose_plan(by_right, 0, sizes[1]), by_right)
 
     def to(self, device: torch.device) -> Plans:
-        return Plans(*([tensor.to(device) for tensor in plan] for plan in self))
+        return Plans._make(plan.to(device) for plan in self)
+
+    def tensors(self) -> list[Tensor]:
+        return [tensor for plan in self for tensor in plan]
 
 
 class Graph(Protocol):
@@ -63,28 +52,3 @@ class Graph(Protocol):
     @property
     def plans(self) -> list[Plans]: ...
     def degree_scale(self, dtype: torch.dtype = ...) -> Tensor: ...
-
-
-class Block(NamedTuple):
-    """The messages that some rows of a table receive from its other rows.
-
-    It stands in for a `Hypergraph` in `ops.rhnn_aggregate`, whose result then has those rows only.
-    """
-
-    receivers: slice  # of the table
-    rows: Tensor  # (messages,), rising, counted from the first receiver
-    senders: Tensor  # (messages,): rows of the table
-    slots: Tensor  # (messages,)
-    weights: Tensor  # (messages,)
-    num_entities: int  # rows of the table
-    num_slots: int
-
-    @property
-    def device(self) -> torch.device:
-        return self.rows.device
-
-    @property
-    def plans(self) -> list[Plans]:
-        sizes = (self.receivers.stop - self.receivers.start, self.num_entities, self.num_slots)
-        entries = (self.rows, self.senders, self.slots, self.weights)
-        return [Plans.build(*entries, sizes, gradients=torch.is_grad_enabled())]

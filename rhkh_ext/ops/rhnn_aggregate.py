@@ -1,4 +1,4 @@
-"""RHNN's message passing, eq. 2-5: correlation, role gather and scatter in one kernel."""
+"""RHNN's message passing, eq. 2-5. One kernel gathers the messages, correlates and sums them."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from rhkh_ext.ops.binding import gradient_of, keep_inputs, launch, operator
 from rhkh_ext.ops.checks import check_shape
 from rhkh_ext.ops.circular_correlation import reference as correlation_reference
 from rhkh_ext.ops.fourier import fourier, spectrum_scale
-from rhkh_ext.ops.messages import Block, Graph, Plans
+from rhkh_ext.ops.messages import Graph
 
 
 def rhnn_aggregate(
     entities: Tensor,  # (N, d)
     roles: Tensor,  # (num_slots, d)
-    graph: Graph | Block,
+    graph: Graph,
     *,
     spectral: bool = False,
 ) -> Tensor:  # (N, d)
@@ -41,20 +41,17 @@ def rhnn_aggregate(
 
     spectra = entities if spectral else fourier(entities)
     role_spectra = fourier(roles) * spectrum_scale(roles)
-    plans = graph.plans
-    out = sum_products(spectra, role_spectra, plans[0])
+    plans = [each.tensors() for each in graph.plans]
+    out = sum_products(spectra, role_spectra, plans[0], True)
     if len(plans) > 1:
         d = entities.shape[1]
         one = (torch.arange(d, device=entities.device) <= d // 2).to(entities.dtype)
-        out = out + sum_products(one[None], sum_products(spectra, role_spectra, plans[1]), plans[2])
+        fact_sums = sum_products(spectra, role_spectra, plans[1], True)
+        out = out + sum_products(one[None], fact_sums, plans[2], True)
     return out if spectral else fourier(out, inverse=True)
 
 
-def reference(entities: Tensor, roles: Tensor, graph: Graph | Block) -> Tensor:
-    if isinstance(graph, Block):  # its weights hold the degrees
-        senders = entities.index_select(0, graph.senders) * graph.weights[:, None]
-        messages = correlation_reference(senders, roles.index_select(0, graph.slots))
-        return torch.zeros_like(entities[graph.receivers]).index_add(0, graph.rows, messages)
+def reference(entities: Tensor, roles: Tensor, graph: Graph) -> Tensor:
     scale = graph.degree_scale(entities.dtype)[:, None]
     senders = (entities * scale).index_select(0, graph.entities)
     messages = correlation_reference(senders, roles.index_select(0, graph.slots))
@@ -64,11 +61,6 @@ def reference(entities: Tensor, roles: Tensor, graph: Graph | Block) -> Tensor:
     return torch.zeros_like(entities).index_add(0, graph.entities, from_others) * scale
 
 
-def sum_products(left: Tensor, right: Tensor, plans: Plans) -> Tensor:
-    """`Σ weight · conj(left[i]) · right[j]` for each row of `plans`, on spectra."""
-    return _aggregate(left, right, plans.forward + plans.left_gradient + plans.right_gradient, True)
-
-
 def _run(left: Tensor, right: Tensor, plans: list[Tensor], conjugate: bool, out: Tensor) -> None:
     launch("rhnn_aggregate", left, right, *plans[:3], conjugate, out)
 
@@ -76,11 +68,12 @@ def _run(left: Tensor, right: Tensor, plans: list[Tensor], conjugate: bool, out:
 @operator(
     "rhnn_aggregate(Tensor left, Tensor right, Tensor[] plans, bool conjugate) -> Tensor", _run
 )
-def _aggregate(left: Tensor, right: Tensor, plans: list[Tensor], conjugate: bool) -> Tensor:
+def sum_products(left: Tensor, right: Tensor, plans: list[Tensor], conjugate: bool) -> Tensor:
+    """Sums a `Plan` over spectra. `plans` holds its tensors or, for gradients, those of `Plans`."""
     return left.new_empty(plans[0].shape[0] - 1, left.shape[1])
 
 
-@gradient_of(_aggregate, keep_inputs)
+@gradient_of(sum_products, keep_inputs)
 def _(
     needed: tuple[bool, ...],
     grad: Tensor,
@@ -91,6 +84,6 @@ def _(
 ) -> Any:
     grad = grad.contiguous()
     return (
-        _aggregate(grad, right, plans[3:6], True) if needed[0] else None,
-        _aggregate(grad, left, plans[6:], False) if needed[1] else None,
+        sum_products(grad, right, plans[3:6], True) if needed[0] else None,
+        sum_products(left, grad, plans[6:], False) if needed[1] else None,
     )

@@ -12,24 +12,25 @@ from rhkh_ext import ops
 from rhkh_ext.graph.batch import Batch
 from rhkh_ext.models import Model
 from rhkh_ext.training import negatives
+from rhkh_ext.training.negatives import Chunks
 
 
-def softmax(model: Model, table: Tensor, batch: Batch, shift: Tensor | None = None) -> Tensor:
-    """Cross-entropy of the target scores over all entities, for every position of every fact.
+def softmax(model: Model, table: Tensor, batch: Batch, chunks: Chunks | None = None) -> Tensor:
+    """Cross-entropy of the target scores, for every position of every fact.
 
-    `shift` is added to each entity's score.
+    The softmax covers every row of `table` or, with `chunks`, those of the query's chunk.
     """
     smoothing, penalty = model.settings.label_smoothing, model.settings.norm_penalty
-    total, terms = (batch.answers >= 0).sum(), []
-    for rows, queries, candidates, bias in model.targets(table, batch):
-        answers = batch.answers[rows]
-        if shift is not None:
-            bias = shift if bias is None else bias + shift
-        loss = ops.softmax_loss(queries, candidates, answers, bias=bias, label_smoothing=smoothing)
-        terms.append(loss * ((answers >= 0).sum() / total))
+    terms = []
+    for targets in model.targets(table, batch):
+        answers = batch.answers[targets.rows]
+        parts = chunks.split(targets, answers) if chunks else [(targets, answers)]
+        for (_, queries, candidates, bias), own in parts:
+            loss = ops.softmax_loss(queries, candidates, own, bias=bias, label_smoothing=smoothing)
+            terms.append(loss * (own >= 0).sum())
         if penalty:
-            terms.append(penalty * _trace_norm(queries, candidates, answers) / total)
-    return torch.stack(terms).sum()
+            terms.append(penalty * _trace_norm(targets.queries, targets.candidates, answers))
+    return torch.stack(terms).sum() / (batch.answers >= 0).sum()
 
 
 def _trace_norm(queries: Tensor, candidates: Tensor, answers: Tensor) -> Tensor:

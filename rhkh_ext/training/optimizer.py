@@ -49,16 +49,22 @@ class SparseRows(NamedTuple):
 
 
 class Optimizer:
-    def __init__(self, model: nn.Module, rows: Mapping[str, str]) -> None:
+    def __init__(
+        self, model: nn.Module, rows: Mapping[str, str], entity_momentum: bool = True
+    ) -> None:
         """`rows` is `Model.rows`, which tells the roles and relations from the rest."""
         self.parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        self.means = {name: torch.zeros_like(p) for name, p in self.parameters.items()}
+        self.means = {
+            name: torch.zeros_like(p)
+            for name, p in self.parameters.items()
+            if entity_momentum or name != "entities"  # without momentum, the mean is the gradient
+        }
         self.squares = {name: torch.zeros_like(p) for name, p in self.parameters.items()}
         self._groups = {name: 1 for name, row in rows.items() if row != "entity"}
         self._groups["entities"] = 0
 
     def step(self, gradients: Mapping[str, SparseRows], coefficients: Tensor) -> None:
         for name, (grad, ids) in gradients.items():
-            state = self.means[name], self.squares[name]
+            state = self.means.get(name), self.squares[name]
             row = coefficients[self._groups.get(name, 2)]
             ops.adaptive_step(self.parameters[name], grad, *state, row, ids)

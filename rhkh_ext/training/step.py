@@ -14,7 +14,7 @@ from torch import Tensor
 from rhkh_ext.distributed import ProcessGroup
 from rhkh_ext.graph.batch import FactTable
 from rhkh_ext.graph.hypergraph import Hypergraph
-from rhkh_ext.graph.neighbours import GraphView, RemovedFacts
+from rhkh_ext.graph.neighbours import GraphView, RemovedFacts, is_large
 from rhkh_ext.models import Model
 from rhkh_ext.ops.backend import has_fast_bf16, has_kernels
 from rhkh_ext.training.losses import LOSSES
@@ -45,7 +45,9 @@ class Step:
         self.subgraph = (
             Subgraph(model, graph, group.size) if model.settings.loss == "sampled" else None
         )
-        is_static = model.static_shapes and not model.settings.fanout and self.group.size == 1
+        # A GPU aggregates a whole graph sooner than it samples one, unless the graph is large.
+        must_sample = model.settings.fanout and is_large(graph.num_entities, len(graph.entities))
+        is_static = model.static_shapes and not must_sample and self.group.size == 1
         # A CUDA graph needs fixed shapes, so its batches are padded.
         self.padded = is_static and device.type == "cuda" and has_kernels(device)
         self._recordings: dict[int, Recording] = {}
@@ -69,23 +71,25 @@ class Step:
         model, parameters = self.model, self.optimizer.parameters
         batch = self.facts.batch(work.ids, work.size, padded=self.padded)
         read: dict[str, SparseRows] = {}
-        removed = RemovedFacts.of(batch, self.graph) if model.settings.withhold else None
         with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
             if self.subgraph is None:
+                removed = RemovedFacts.of(batch, self.graph) if model.settings.withhold else None
                 table = model.encode(GraphView([self.graph] * len(model.layers), removed))
                 loss = LOSSES[model.settings.loss](model, table, batch)
             else:
-                loss, read = self.subgraph.loss(batch, removed, parameters, self.padded)
+                loss, read = self.subgraph.loss(batch, parameters, self.padded)
         loss = loss * work.weight
         leaves = [read[name].values if name in read else p for name, p in parameters.items()]
         found = torch.autograd.grad(loss, leaves, materialize_grads=True)
         grads = dict(zip(parameters, found, strict=True))
 
-        sparse = {
-            name: SparseRows(*self.group.sum_rows(grads.pop(name), ids))
-            for name, (_, ids) in read.items()
-            if ids is not None
-        }
+        sparse = {}
+        for name, grad in zip(parameters, found, strict=True):
+            if name in read:
+                sparse[name] = SparseRows(*self.group.sum_rows(grads.pop(name), read[name].ids))
+            elif grad.is_sparse:
+                rows = grads.pop(name).coalesce()
+                sparse[name] = SparseRows(*self.group.sum_rows(rows.values(), rows.indices()[0]))
         loss, *dense = self.group.sum([loss.detach(), *grads.values()])
         return loss, sparse | dict(zip(grads, map(SparseRows, dense), strict=True))
 

@@ -7,22 +7,20 @@ the rows that it read, so that its cost follows the batch and not the graph.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
 from rhkh_ext.graph.batch import Batch
 from rhkh_ext.graph.hypergraph import Hypergraph
-from rhkh_ext.graph.neighbours import (
-    GraphView,
-    Neighbourhood,
-    RemovedFacts,
-    Selection,
-    sample_neighbours,
-)
+from rhkh_ext.graph.lists import offsets_by
+from rhkh_ext.graph.neighbours import GraphView, RemovedFacts, Selection, sample_blocks
 from rhkh_ext.models import Model
+from rhkh_ext.ops.distinct_ids import distinct_ids
 from rhkh_ext.training import losses, negatives
+from rhkh_ext.training.negatives import ChunkParts, Chunks
 from rhkh_ext.training.optimizer import SparseRows
 
 
@@ -35,59 +33,75 @@ class Subgraph(nn.Module):
         settings = model.settings
         self._negatives = settings.negatives or negatives.PER_BATCH
         # Each process draws its candidates from its own share of the batch.
-        in_batch = min(settings.batch_size / len(graph.facts), 1.0) / processes
-        self._not_in_batch = (1 - in_batch) ** graph.degrees.double()  # each entity's chance
+        share = min(settings.batch_size, len(graph.facts)) / processes
+        self._in_batch = share / len(graph.facts)  # a fact's chance
+        self._chunks = math.ceil(share / settings.chunk_size) if settings.chunk_size else 1
 
     def loss(
-        self,
-        batch: Batch,
-        removed: RemovedFacts | None,
-        parameters: Mapping[str, Tensor],
-        padded: bool,
+        self, batch: Batch, parameters: Mapping[str, Tensor], padded: bool
     ) -> tuple[Tensor, dict[str, SparseRows]]:
-        """Gives the batch's loss, and the rows of each entity table that the loss read."""
+        """Gives the batch's loss, and the rows that stood in for each entity table."""
         draw = self._draw_fixed_count if padded else self._draw
-        candidates, not_drawn = draw(batch.entities)
-        local = torch.searchsorted(candidates, batch.entities)
-        if removed is not None:
-            removed = removed._replace(rows=torch.searchsorted(candidates, removed.batch.entities))
+        candidates, local, chunks = draw(batch)
+        view = self._view(batch, candidates, local, padded)
         batch = batch._replace(entities=local, answers=torch.where(batch.answers < 0, -1, local))
-        # An entity in many facts is a candidate more often than the rest. The log-Q correction
-        # subtracts the log of that chance, so the small softmax learns what the full one would.
-        correction = -torch.log1p(-self._not_in_batch[candidates] * not_drawn).float()
-        sources, layers = self._neighbourhoods(candidates)
 
         read = {}
         for name, table in parameters.items():
-            ids = sources if name == "entities" else candidates
-            if self.model.rows.get(name) == "entity" and ids is not None:
-                read[name] = SparseRows(table.detach().index_select(0, ids).requires_grad_(), ids)
+            is_encoded = name == "entities" and len(view.layers) > 0  # layers read the whole table
+            if self.model.rows.get(name) == "entity" and not is_encoded:
+                rows = table.detach().index_select(0, candidates).requires_grad_()
+                read[name] = SparseRows(rows, candidates)
+        if not read:
+            return self(batch, view, chunks), read
         swapped = {f"model.{name}": rows.values for name, rows in read.items()}
-        arguments = batch, GraphView(layers, removed), correction
-        return torch.func.functional_call(self, swapped, arguments), read
+        return torch.func.functional_call(self, swapped, (batch, view, chunks)), read
 
-    def forward(self, batch: Batch, view: GraphView, correction: Tensor) -> Tensor:
-        return losses.softmax(self.model, self.model.encode(view), batch, correction)
+    def forward(self, batch: Batch, view: GraphView, chunks: Chunks) -> Tensor:
+        return losses.softmax(self.model, self.model.encode(view), batch, chunks)
 
-    def _draw(self, present: Tensor) -> tuple[Tensor, float]:
-        """Gives the sorted candidates, and the chance that an entity is not drawn as a negative."""
-        total = self.graph.num_entities
-        drawn = torch.randint(total, (self._negatives,), device=present.device)
-        return torch.cat([present, drawn]).unique(), (1 - 1 / total) ** self._negatives
+    def _draw(self, batch: Batch) -> tuple[Tensor, Tensor, Chunks]:
+        """Gives the sorted candidates, each position's entity among them, and their chunks."""
+        total, count, size = self.graph.num_entities, self._chunks, len(batch.entities)
+        drawn = torch.randint(total, (self._negatives,), device=batch.entities.device)
+        candidates, local = distinct_ids(torch.cat([batch.entities, drawn]), total)
+        correction = self._log_q(candidates, (1 - 1 / total) ** (len(drawn) / count), count)
+        if count == 1:
+            return candidates, local[:size], Chunks(correction)
+        # Each chunk takes an equal share of the facts and of the negatives.
+        of_position = batch.owners * count // (len(batch.offsets) - 1)
+        of_negative = torch.arange(len(drawn), device=drawn.device) % count
+        keys = torch.cat([of_position, of_negative]) * len(candidates) + local
+        keys, places = distinct_ids(keys, count * len(candidates))
+        offsets = offsets_by(keys // len(candidates), count)
+        answers = places[:size] - offsets[of_position]
+        parts = ChunkParts(keys % len(candidates), offsets.diff().tolist(), of_position, answers)
+        return candidates, local[:size], Chunks(correction, parts)
 
-    def _draw_fixed_count(self, present: Tensor) -> tuple[Tensor, Tensor]:
+    def _draw_fixed_count(self, batch: Batch) -> tuple[Tensor, Tensor, Chunks]:
         """A CUDA graph needs fixed shapes, so more negatives take the places of repeats."""
-        total = self.graph.num_entities
+        total, present = self.graph.num_entities, batch.entities
         size = min(len(present) + self._negatives, total)
         lots = torch.rand(total, device=present.device).index_fill_(0, present, 2.0)
         candidates = lots.topk(size).indices.sort().values
-        return candidates, (total - size) / (lots < 2).sum().clamp(min=1)
+        correction = self._log_q(candidates, (total - size) / (lots < 2).sum().clamp(min=1), 1)
+        return candidates, torch.searchsorted(candidates, present), Chunks(correction)
 
-    def _neighbourhoods(self, candidates: Tensor) -> tuple[Tensor | None, Sequence[Neighbourhood]]:
-        """Gives the entity rows that the encoder reads (None for all), and each layer's input."""
-        graph, layers, fanout = self.graph, len(self.model.layers), self.model.settings.fanout
+    def _log_q(self, candidates: Tensor, not_drawn: Tensor | float, chunks: int) -> Tensor:
+        """The log-Q correction, which makes the small softmax learn what the full one would.
+
+        It is minus the log of each entity's chance of being one of a chunk's candidates.
+        """
+        not_in_chunk = (1 - self._in_batch / chunks) ** self.graph.degrees[candidates].double()
+        return -torch.log1p(-not_in_chunk * not_drawn).float()
+
+    def _view(self, batch: Batch, candidates: Tensor, local: Tensor, padded: bool) -> GraphView:
+        graph, settings, layers = self.graph, self.model.settings, len(self.model.layers)
         if layers == 0:
-            return candidates, []
-        if fanout:
-            return sample_neighbours(graph, candidates, layers, fanout)
-        return None, [*[graph] * (layers - 1), Selection(graph, candidates)]
+            return GraphView([])
+        if settings.fanout and not padded:
+            hidden = batch.ids if settings.withhold else None
+            fanouts = settings.fanout, settings.gradient_fanout
+            return GraphView(sample_blocks(graph, candidates, layers, *fanouts, hidden))
+        removed = RemovedFacts.of(batch, graph)._replace(rows=local) if settings.withhold else None
+        return GraphView([*[graph] * (layers - 1), Selection(graph, candidates)], removed)

@@ -55,7 +55,7 @@ class Trainer:
             order = random.permutation(len(data.valid))
         self.graph, self.train_facts = graph.to(device), graph.facts
         self.valid_facts = data.valid[order[: settings.valid_facts]]
-        self.optimizer = Optimizer(self.model, self.model.rows)
+        self.optimizer = Optimizer(self.model, self.model.rows, settings.entity_momentum > 0)
         self.step = Step(self.model, self.graph, self.optimizer, group)
         self.steps_per_epoch = math.ceil(len(data.train) / settings.batch_size)
         self.average = Average(self.model, settings.averaging, self.steps_per_epoch)
