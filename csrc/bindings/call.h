@@ -1,4 +1,4 @@
-// One call from Python: checks each tensor against the op's contract, then runs the kernel.
+// One call from Python. It checks each tensor against the op's contract, then runs the kernel.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// Eq. 1 as written: two transforms, a product and an inverse, all within L1.
+// Computes eq. 1 by two transforms, a product and an inverse transform, all within the L1 cache.
 #include "ops/circular_correlation.h"
 
 #include "cpu/fft.h"
@@ -6,7 +6,7 @@
 namespace rhkh::RHKH_ISA {
 namespace {
 
-// The spectra are orthonormal, so each product also takes the scale of a plain DFT.
+// The spectra are orthonormal, so each product is rescaled to that of unscaled DFTs.
 void multiply_spectra(Vec* a, const Vec* b, int64_t d, bool conjugate) {
   const int64_t half = d / 2;
   const float real_scale = __builtin_sqrt(d), scale = __builtin_sqrt(d / 2.0);

@@ -13,7 +13,7 @@ constexpr int kRun = 6;  // neighbouring outputs held in registers
 using Pixel = Vec __attribute__((may_alias));
 
 // Calls emit(place, sum) with the filter's sum over `image` at each of rows x cols places. It reads
-// up to kRun pixels past the image, and drops what they give.
+// up to kRun pixels past the image, and discards those sums.
 template <class Emit>
 RHKH_INLINE void slide(const float* filter, int64_t size, const Pixel* image, int64_t width,
                        int64_t rows, int64_t cols, const Emit& emit) {
@@ -66,7 +66,7 @@ void run(Tag, const ConvFeaturesBackward& op, const Launch& launch) {
   const ConvInputs in = op.in;
   const int64_t area = in.height * in.width, out_area = in.out_area(), size = in.size;
   const int64_t rows = in.out_height(), cols = in.out_width(), taps = size * size;
-  // A map's gradient, framed in zeros, slides under the flipped filter to give the image's.
+  // The image's gradient is the zero-padded gradient of the map, convolved with the flipped filter.
   const int64_t frame_width = in.width + size - 1,
                 frame_area = (in.height + size - 1) * frame_width;
   const int64_t tasks = divide_up(in.count, kLanes), filter_size = in.channels * taps;

@@ -1,4 +1,5 @@
-// Scores a few queries, which would leave most lanes idle, with the candidates across the lanes.
+// Scores a few queries with one candidate to a lane. One query to a lane would leave most lanes
+// idle.
 #pragma once
 
 #include "cpu/gemm.h"
@@ -27,7 +28,7 @@ RHKH_INLINE void add_terms(const float* queries, int64_t count, const float* row
   }
 }
 
-// Gives each of `height` rows a vector of its scores, each the sum that `multiply` would form.
+// Writes a vector of scores for each of `height` rows. They equal `multiply`'s, bit for bit.
 inline void score_few(const float* queries, int64_t count, const float* rows, int64_t height,
                       int64_t d, float* scores, int64_t stride) {
   for (int64_t row = 0; row < height; row += kLanes, rows += kLanes * d) {

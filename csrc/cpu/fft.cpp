@@ -28,7 +28,7 @@ struct Stage {
   int64_t root_step;  // from one (radix * done)-th root of unity to the next
 };
 
-// The DFT of `x`, written `stride` apart. `turn` finds the radix-th roots of unity.
+// Writes the DFT of `x` at intervals of `stride`. `turn` looks up the radix-th roots of unity.
 template <int kRadix, class Turn>
 RHKH_INLINE void butterfly(Point* x, int64_t radix, const Turn& turn, Point* out, int64_t stride) {
   if constexpr (kRadix == 2) {
@@ -41,7 +41,7 @@ RHKH_INLINE void butterfly(Point* x, int64_t radix, const Turn& turn, Point* out
     out[stride] = near - far;
     out[2 * stride] = even - odd;
     out[3 * stride] = near + far;
-  } else {  // odd: cosines see the sums of mirrored inputs, and sines their differences
+  } else {  // an odd radix multiplies sums of mirrored inputs by cosines, differences by sines
     Point total = x[0];
     for (int64_t r = 1; 2 * r < radix; ++r) {
       const Point sum = x[r] + x[radix - r];
@@ -63,7 +63,7 @@ RHKH_INLINE void butterfly(Point* x, int64_t radix, const Turn& turn, Point* out
   }
 }
 
-// kRadix is 0 for a prime that has no copy of its own.
+// kRadix is 0 for a prime that has no specialised code.
 template <int kRadix>
 void run_stage(const Stage stage, Prefetcher (&ahead)[2]) {
   const int64_t radix = kRadix ? kRadix : stage.radix, rest = stage.rest;
@@ -165,7 +165,7 @@ void Fft::forward(Signal& signal, Upcoming input, Upcoming output) const {
   if (is_even) out[half] = (z[0].re - z[0].im) * real_scale;
   for (int64_t k = 1; 2 * k < d; ++k) {
     Point bin = z[k] * scale;
-    if (is_even) {  // parts the transforms of the even and the odd samples, and joins them
+    if (is_even) {  // separates the transforms of the even and odd samples, then combines them
       const Point mirror = conjugate(z[half - k]);
       bin = (z[k] + mirror - times_i(z[k] - mirror) * roots_[k]) * (scale / 2);
     }

@@ -22,7 +22,7 @@ class Fft {
   Signal load(int worker, int signal, const float* rows, int64_t count) const;
   void store(const Signal& signal, int64_t count, float* rows) const;
 
-  // Both fetch the next input and the output while they work.
+  // Both prefetch `input` and `output`, which the caller will touch next.
   void forward(Signal& signal, Upcoming input, Upcoming output) const;
   void inverse(Signal& signal, Upcoming input, Upcoming output) const;
 

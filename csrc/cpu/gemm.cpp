@@ -11,7 +11,7 @@ RHKH_INLINE Vec multiply_add(Vec sum, Vec a, Vec b) {
   return sum + a * b;
 }
 
-// kRows rows by kVectors vectors of the output, held in registers.
+// Computes kRows rows by kVectors vectors of the output, in registers.
 template <bool kBf16, int kRows, int kVectors>
 RHKH_INLINE void tile(const Left& left, const Right& right, const Output& out, int64_t row,
                       int64_t col) {
@@ -72,7 +72,7 @@ void panel(const Left left, const Right right, const Output out, int64_t col, in
   if (row < left.rows) tile<kBf16, 1, kVectors>(left, right, out, row, col);
 }
 
-// Up to kLanes elements of a row, from `col`; zeros past the matrix's edge.
+// Loads kLanes elements of a row from `col`, with zeros past the matrix's edge.
 RHKH_INLINE Vec load_row(const Matrix& matrix, int64_t row, int64_t col) {
   if (row >= matrix.rows || col >= matrix.cols) return Vec{};
   const float* from = matrix.data + row * matrix.row_stride + col * matrix.col_stride;
@@ -84,7 +84,7 @@ RHKH_INLINE Vec load_row(const Matrix& matrix, int64_t row, int64_t col) {
   return x;
 }
 
-// kLanes words along a row.
+// Loads kLanes consecutive words of a row.
 RHKH_INLINE Vec words_along([[maybe_unused]] bool bf16, const Matrix& matrix, int64_t row,
                             int64_t word) {
 #ifdef __AVX512BF16__
@@ -94,7 +94,7 @@ RHKH_INLINE Vec words_along([[maybe_unused]] bool bf16, const Matrix& matrix, in
   return load_row(matrix, row, word);
 }
 
-// One word down each of kLanes columns.
+// Loads one word from each of kLanes columns.
 RHKH_INLINE Vec words_down([[maybe_unused]] bool bf16, const Matrix& matrix, int64_t word,
                            int64_t col) {
 #ifdef __AVX512BF16__
@@ -183,7 +183,7 @@ Left pack_left(Precision precision, const Matrix& given, Word* buffer) {
 
 void multiply(const Left& left, const Right& right, const Output& out, Upcoming first,
               Upcoming second) {
-  // Panels of nearly equal width: a last one of a single vector would leave the units idle.
+  // Panels have nearly equal widths, because a narrow last panel would leave the FMA units idle.
   int64_t vectors = divide_up(right.cols, kLanes);
   const int64_t tiles = greater(1, left.rows / kTileRows * divide_up(vectors, kTileVectors));
   Prefetcher ahead[2] = {{first, tiles}, {second, tiles}};

@@ -11,9 +11,9 @@ namespace rhkh::RHKH_ISA {
 using Word = float;
 
 constexpr int kTileRows = 6;
-constexpr int kTileVectors = kLanes == 16 ? 4 : 2;  // what the registers hold
+constexpr int kTileVectors = kLanes == 16 ? 4 : 2;  // as many as fit in the registers
 
-// Without the instruction, bf16 would only lose accuracy.
+// Without a bf16 instruction, rounding would lose accuracy and gain no speed.
 RHKH_INLINE bool uses_bf16([[maybe_unused]] Precision precision) {
 #ifdef __AVX512BF16__
   return precision == Precision::kBfloat16;
@@ -26,16 +26,16 @@ RHKH_INLINE int64_t words_for(Precision precision, int64_t depth) {
   return uses_bf16(precision) ? divide_up(depth, 2) : depth;
 }
 
-// A row length of an odd number of cache lines, so that a column spreads over all cache sets.
+// Pads a row to an odd number of cache lines, so that a column spreads over all cache sets.
 RHKH_INLINE int64_t padded(int64_t length) { return (divide_up(length, 16) | 1) * 16; }
 
-// Its words are broadcast one by one, so any strides will do.
+// The left operand. Its words are broadcast one by one, so it may have any strides.
 struct Left {
   const Word* data;
   int64_t rows, words, row_stride, word_stride;
 };
 
-// (words, cols), each row readable up to a whole number of vectors.
+// The right operand, (words, cols). Each row must be readable up to a whole number of vectors.
 struct Right {
   const Word* data;
   int64_t cols, stride;
@@ -53,20 +53,20 @@ RHKH_INLINE Output accumulating(float* data, int64_t stride, bool accumulate) {
   return {data, stride, accumulate ? data : nullptr, stride};
 }
 
-// Words of buffer that hold a matrix as either operand, transposed or not.
+// Gives the words of buffer that packing a matrix needs, as either operand and in either layout.
 RHKH_INLINE int64_t packed_size(Precision precision, int64_t rows, int64_t cols) {
   return greater(padded(rows) * round_up(words_for(precision, cols), kLanes),
                  padded(cols) * round_up(words_for(precision, rows), kLanes));
 }
 
-// Float32 rows are used where they lie; anything else is copied into `buffer`.
+// A left operand with contiguous float32 rows is used in place. All others are copied to `buffer`.
 Left pack_left(Precision precision, const Matrix& matrix, Word* buffer);
 Right pack_right(Precision precision, const Matrix& matrix, Word* buffer);
 
 // Writes the transpose of `matrix` as rows that lie `stride` apart.
 void transpose(const Matrix& matrix, float* out, int64_t stride);
 
-// Up to kLanes rows as `length` vectors, one row to a lane, with zeros in the lanes left over.
+// Transposes up to kLanes rows into `length` vectors, one row to a lane. Spare lanes get zeros.
 inline void rows_to_lanes(const float* rows, int64_t count, int64_t length, int64_t stride,
                           float* vectors) {
   if (count < kLanes) fill(vectors, length * kLanes, 0);
@@ -78,8 +78,8 @@ inline void lanes_to_rows(const float* vectors, int64_t count, int64_t length, f
   transpose({vectors, length, count, kLanes, 1}, rows, stride);
 }
 
-// Memory that the caller will read next. A product leaves the memory bus idle, so it fetches this
-// a few lines for each tile.
+// Memory that the caller will read next. A matrix product leaves the memory bus idle, so it
+// prefetches a few lines of this memory with each tile.
 struct Upcoming {
   const float* data = nullptr;
   int64_t count = 0;
@@ -101,7 +101,7 @@ class Prefetcher {
   int64_t share_;
 };
 
-// The span of a matrix, unless most of that span belongs to other blocks.
+// Gives the memory that a matrix spans, or nothing if most of that memory is not the matrix's own.
 RHKH_INLINE Upcoming upcoming(const Matrix& m) {
   const int64_t span = (m.rows - 1) * m.row_stride + (m.cols - 1) * m.col_stride + 1;
   return m.rows > 0 && m.cols > 0 && span <= 2 * m.rows * m.cols ? Upcoming{m.data, span}
@@ -113,10 +113,10 @@ void multiply(const Left& left, const Right& right, const Output& out, Upcoming 
               Upcoming second = {});
 
 #ifdef __AVX512BF16__
-// 32 floats, rounded to bf16 in order.
+// Rounds 32 floats to bf16, and keeps their order.
 RHKH_INLINE Vec narrow(Vec low, Vec high) { return (Vec)_mm512_cvtne2ps_pbh(high, low); }
 
-// Each lane holds that lane of `first` and of `second`.
+// Rounds two vectors to bf16 and interleaves them, so that each lane holds a pair.
 RHKH_INLINE Vec pair_up(Vec first, Vec second) {
   return narrow(zip_low(first, second), zip_high(first, second));
 }

@@ -21,7 +21,7 @@ struct VectorColumn {
 void run(Tag, const LeaveOneOut& given, const Launch& launch) {
   const int64_t grain = rows_per_task(given.d);
   parallel_ranges(given.segments, grain, launch.threads, [&](int64_t begin, int64_t end, int) {
-    const LeaveOneOut op = given;  // a copy that no store can change stays in registers
+    const LeaveOneOut op = given;  // no store can alias a copy, so it stays in registers
     for (int64_t segment = begin; segment < end; ++segment) {
       for (int64_t k = 0; k < op.d; k += kLanes)
         leave_one_out<Vec>(op, segment, VectorColumn{k, op.d});

@@ -17,17 +17,17 @@ struct Buffers {
               packed_size(op.precision, kDepthBlock, lesser(op.weight.cols, kColBlock))) {}
 };
 
-// What follows `size` items from `start`, up to the same number again.
+// Gives the size of the block after the one that has `size` items from `start`.
 int64_t next_size(int64_t start, int64_t size, int64_t total) {
   return greater(0, lesser(size, total - start - size));
 }
 
-// The piece of `whole` that the product of `rows` rows from `row`, out of `total`, should fetch.
+// Gives the part of `whole` to prefetch while multiplying `rows` of the `total` rows, from `row`.
 Upcoming share_of(Upcoming whole, int64_t row, int64_t rows, int64_t total) {
   return {whole.data + whole.count * row / total, whole.count * rows / total};
 }
 
-// Packing the weights would take longer than multiplying so few rows by them.
+// With very few rows, packing the weights would take longer than the product.
 bool reads_in_place(Precision precision, const Matrix& x, const Matrix& weights) {
   return x.rows <= 2 * kTileRows && !uses_bf16(precision) && weights.col_stride == 1 &&
          weights.cols % kLanes == 0;
@@ -35,7 +35,7 @@ bool reads_in_place(Precision precision, const Matrix& x, const Matrix& weights)
 
 void multiply_blocks(Precision precision, const Matrix& x, const Matrix& weight, const Output& out,
                      Word* left_buffer, Word* right_buffer) {
-  // Blocks of equal depth. An empty sum takes one round too, which writes the addend.
+  // The blocks have equal depths. An empty sum still takes one round, to write the addend.
   const int64_t total = greater(x.cols, 1);
   const int64_t step = round_up(divide_up(total, divide_up(total, kDepthBlock)), 2);
   for (int64_t col = 0, cols; col < weight.cols; col += cols) {

@@ -1,5 +1,6 @@
 // Each term's features are written as one row of a tile, already in the product's format. A full
-// tile is multiplied by the projection, and its rows are normalised and read on the spot.
+// tile is multiplied by the projection, and its rows are at once normalised and multiplied by the
+// readers.
 #include "cpu/nconve_scores.h"
 
 namespace rhkh::RHKH_ISA {
@@ -103,7 +104,8 @@ class Scorer {
                          d_ * sizeof(float));
       }
     } else {
-      // A row's steps wait on each other, so each step passes over all the rows.
+      // Each step on a row depends on the one before. Looping over rows within a step hides that
+      // latency.
       float scales[kTileTerms];
       for (int64_t row = 0; row < rows_; ++row) scales[row] = centre(projected_ + row * stride_);
       for (int64_t row = 0; row < rows_; ++row) finish(projected_ + row * stride_, scales[row]);
@@ -116,7 +118,7 @@ class Scorer {
     return terms_[row].context * op_.terms.candidates + terms_[row].candidate;
   }
 
-  // Takes away the mean, and gives the layer norm's factor.
+  // Subtracts the mean, and returns the layer norm's scale factor.
   RHKH_INLINE float centre(float* x) const {
     const int64_t d = d_;
     Vec sum{}, squares{};
@@ -185,7 +187,7 @@ void run(Tag, const NConvEScores& op, const Launch& launch) {
 
   const PackedProjection projection(in, launch);
   const Slices<> memory(launch, launch.threads, Arena::size_for<Scorer>(op, projection));
-  // A task convolves its first candidates anew, so it takes many tiles where there are enough.
+  // Each task must convolve its first candidates again, so tasks are large when there is much work.
   const int64_t items = contexts * divide_up(in.candidates, block);
   const int64_t tiles = lesser(32, 1 + items * block / (kTileTerms * 16 * launch.threads));
   parallel_ranges(items, tiles * kTileTerms / block, launch.threads,

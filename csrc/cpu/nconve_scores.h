@@ -9,8 +9,8 @@ namespace rhkh::RHKH_ISA {
 
 constexpr int64_t kCandidateBlock = 24;  // convolved shifts that stay in L2 while contexts pass
 
-// With e^2a and e^2b at hand, tanh(a + b) needs no transcendental. Both must be normal numbers,
-// which they are up to this size of a and b; their product may overflow.
+// With e^2a and e^2b at hand, tanh(a + b) needs no transcendental. Both powers must be normal
+// floats, which holds while |a| and |b| are within this limit. Their product may safely overflow.
 constexpr float kLargestHalfExponent = 40;
 
 RHKH_INLINE Vec tanh_of_sum(Vec exp_2a, Vec exp_2b) {
@@ -22,7 +22,7 @@ class Arena {
  public:
   explicit Arena(float* memory = nullptr) : memory_(memory) {}
 
-  // A vector may be read past the end.
+  // The piece is padded, so one vector may be read past its end.
   float* take(int64_t count) {
     const int64_t start = used_;
     used_ += padded(count + kLanes);
@@ -41,7 +41,7 @@ class Arena {
   int64_t used_ = 0;
 };
 
-// The convolution as a product: each filter, then its bias, times the image's patches.
+// Convolves by a matrix product (im2col). A row of weights is a filter followed by its bias.
 class Convolution {
  public:
   Convolution(Arena& arena, const NConvETerms& terms)
@@ -68,7 +68,7 @@ class Convolution {
   void unfold(const float* pixels, int64_t count) const {
     __builtin_memcpy(image_, pixels, count * sizeof(float));
     fill(image_ + count, in_.height * in_.width - count, 0);
-    // What runs over the end of a row is overwritten by the next, or lies past the area.
+    // A store may overrun its row. The next row overwrites the excess, or it lies in the padding.
     each_run([](float* patch, float* image, int64_t) { store(patch, load(image)); });
   }
 
@@ -128,7 +128,7 @@ class FeatureMaker {
     if (scales_) fill(scales_, length_, 0);
   }
 
-  // Gets ready for `count` of the context's candidates, from `first`.
+  // Convolves a context, and `count` of its candidates from `first` unless they are cached.
   void select(int64_t context, int64_t list, int64_t first, int64_t count) {
     const int64_t row = list * in_.candidates + first, area = convolution.area;
     if (row != first_shift_) {
@@ -200,7 +200,7 @@ class FeatureMaker {
   int64_t first_shift_ = -1;
 };
 
-// The size of the nearly equal blocks that a list is cut into.
+// Gives a block size that cuts a list into nearly equal blocks.
 inline int64_t candidate_block(const NConvETerms& terms) {
   return divide_up(terms.candidates, divide_up(terms.candidates, kCandidateBlock));
 }

@@ -1,6 +1,6 @@
-// A tile of features is made again and takes part in two products. The pre-activations' gradients
-// are summed by context and by candidate before they go back through the convolution. Threads
-// share out whole lists, so only the weights' gradients need merging.
+// Each tile of features is recomputed, and takes part in two matrix products. The pre-activations'
+// gradients are summed by context and by candidate before they go back through the convolution.
+// Threads share out whole lists, so only the weights' gradients need merging.
 #include "cpu/nconve_scores.h"
 
 namespace rhkh::RHKH_ISA {
@@ -168,7 +168,7 @@ class Differentiator {
   float *const features_, *const grad_features_, *const grads_;
   float *const grad_rows_, *const grad_columns_, *const packed_features_;
   float *const by_context_, *const by_candidate_;
-  float* const grad_weights_;  // a vector of partial sums for each
+  float* const grad_weights_;  // a vector of partial sums for each weight
   float* grad_projection_ = nullptr;
   int64_t first_ = 0, count_ = 0;  // the current block of candidates
 };

@@ -1,4 +1,5 @@
-// Threads. Results may depend on how many were asked for, but never on how they were scheduled.
+// Parallel loops. Results may depend on the number of threads, but never on how they were
+// scheduled.
 #pragma once
 
 #ifdef _OPENMP
@@ -30,7 +31,8 @@ void parallel_ranges(int64_t count, int64_t grain, int threads, const Body& body
   });
 }
 
-// Calls body(begin, end, part) for `parts` fixed, nearly equal ranges: for sums across items.
+// Calls body(begin, end, part) for `parts` fixed, nearly equal ranges. Use it for sums across
+// items, whose order must not vary.
 template <class Body>
 void parallel_parts(int64_t count, int64_t parts, int threads, const Body& body) {
   parallel_for(parts, threads, [&](int64_t part, int) {
@@ -38,12 +40,13 @@ void parallel_parts(int64_t count, int64_t parts, int threads, const Body& body)
   });
 }
 
-// How many parts `count` items are worth, if each part should have at least `grain`.
+// Gives the number of parts for `count` items: at most one a thread, each of at least `grain`
+// items.
 inline int64_t parts_for(int64_t count, int64_t grain, int threads) {
   return greater(1, lesser(threads, count / grain));
 }
 
-// A number of rows that makes a task worth handing out.
+// Gives enough rows for a task to outweigh the cost of scheduling it.
 inline int64_t rows_per_task(int64_t width) { return divide_up(16384, greater(width, 1)); }
 
 // Scratch with a slice for each worker or part, on cache lines of its own.
@@ -59,7 +62,7 @@ class Slices {
   T* data_;
 };
 
-// out = the sum of the first `parts` slices from `offset`, in order.
+// Sums `count` values from `offset` over the first `parts` slices, in order, into `out`.
 inline void sum_slices(const Slices<>& slices, int64_t parts, int64_t offset, int64_t count,
                        float* out) {
   fill(out, count, 0);

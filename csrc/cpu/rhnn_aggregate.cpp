@@ -5,7 +5,7 @@
 namespace rhkh::RHKH_ISA {
 namespace {
 
-constexpr int kMaxVectors = kLanes == 16 ? 7 : 4;  // of frequencies; two registers each
+constexpr int kMaxVectors = kLanes == 16 ? 7 : 4;  // a vector of frequencies takes two registers
 constexpr int64_t kLookAhead = 6;                  // entries
 
 // Sums entries [begin, end) for `count` frequencies from `first`, into `out`.
@@ -58,7 +58,8 @@ void sum_entries(const RhnnAggregate& op, int64_t begin, int64_t end, int64_t fi
       total[v].im += term.im;
     }
   }
-  // Imaginary parts first: for odd d, pair 0's falls on the last real part, which must win.
+  // Imaginary parts are stored first. For odd d, that of pair 0 lands on the last real part, which
+  // must then overwrite it.
   RHKH_UNROLL
   for (int v = 0; v < kVectors; ++v) {
     store(out + first + half + v * kLanes, total[v].im, v == kVectors - 1 ? last : kLanes);
@@ -80,7 +81,7 @@ void sum_piece(const RhnnAggregate& op, int64_t begin, int64_t end, float* out) 
 }  // namespace
 
 void run(Tag, const RhnnAggregate& op, const Launch& launch) {
-  // First the later pieces of long rows, so that a hub is shared among the threads.
+  // The later pieces of long rows are summed first, so that all threads share a hub's work.
   const int64_t cuts = divide_up(op.entries, kRowPiece), d = op.d;
   float* pieces = launch.scratch<float>(cuts * d);
   parallel_ranges(cuts, 8, launch.threads, [&](int64_t begin, int64_t end, int) {

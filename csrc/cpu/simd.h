@@ -57,7 +57,7 @@ RHKH_INLINE Vec load(const float* from) {
 
 RHKH_INLINE void store(float* to, Vec x) { __builtin_memcpy(to, &x, sizeof x); }
 
-// These touch only the first `count` lanes, which may be more than there are. The rest load as 0.
+// These touch only the first `count` lanes, and `count` may exceed kLanes. Other lanes load as 0.
 RHKH_INLINE Vec load(const float* from, int64_t count) {
   if (__builtin_expect(count >= kLanes, 1)) return load(from);
 #if defined(__AVX512F__)
@@ -118,7 +118,7 @@ RHKH_INLINE bool any(Ints mask) {
 #endif
 }
 
-// Zipping the two halves of a square, log2(kLanes) times over, transposes it.
+// Transposes a square by interleaving its two halves log2(kLanes) times.
 RHKH_INLINE void transpose(Vec (&square)[kLanes]) {
   RHKH_UNROLL
   for (int left = kLanes; left > 1; left /= 2) {
@@ -133,7 +133,7 @@ RHKH_INLINE void transpose(Vec (&square)[kLanes]) {
   }
 }
 
-// e^x as power * (1 + rest), where power is a power of two. For x in [-87, 88].
+// Holds e^x as power * (1 + rest), where power is a power of two. x must lie in [-87, 88].
 struct SplitExp {
   Vec power, rest;
 };
@@ -147,7 +147,7 @@ RHKH_INLINE SplitExp split_exp(Vec x) {
   return {(Vec)((Bits)shifted << 23), series * (r * r) + r};
 }
 
-// For x <= 88. It gives 0 rather than a denormal, and keeps a NaN.
+// x must be at most 88. The result is 0 instead of a denormal, and a NaN stays a NaN.
 RHKH_INLINE Vec exp(Vec x) {
   const SplitExp e = split_exp(x);
   return x < -87.0f ? Vec{} : e.power * e.rest + e.power;
@@ -159,7 +159,7 @@ template <>
 struct rhkh::Math<rhkh::RHKH_ISA::Vec> {
   using Vec = RHKH_ISA::Vec;
 
-  // Through e^2x - 1, which keeps its relative accuracy near 0.
+  // Computed from e^2x - 1, so that the relative error stays small near 0.
   RHKH_INLINE static Vec tanh(Vec x) {
     const Vec limit = RHKH_ISA::splat(10.0f);  // tanh rounds to 1 well before
     x = limit < x ? limit : x;

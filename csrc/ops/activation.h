@@ -14,10 +14,10 @@ enum class Activation { kTanh, kRelu };
 template <class T>
 RHKH_INLINE T activate(Activation activation, T x) {
   if (activation == Activation::kTanh) return Math<T>::tanh(x);
-  return x < 0.0f ? T{} : x;  // this way round keeps a NaN
+  return x < 0.0f ? T{} : x;  // a NaN fails the comparison, so it passes through
 }
 
-// The derivative, from the activation's output.
+// Computes the activation's derivative from its output.
 template <class T>
 RHKH_INLINE T slope(Activation activation, T y) {
   if (activation == Activation::kTanh) return 1.0f - y * y;

@@ -35,7 +35,7 @@ struct ConvFeaturesBackward {
 };
 RHKH_KERNEL(ConvFeaturesBackward)
 
-// The gradient before the activation, from the scaled feature and its gradient.
+// Computes the gradient of the activation's input from the scaled feature and its gradient.
 template <class T>
 RHKH_INLINE T grad_preactivation(Activation activation, T feature, T grad, float scale) {
   const float unscale = scale == 0.0f ? 0.0f : 1.0f / scale;

@@ -1,11 +1,12 @@
-// What every kernel is given. Each header in this folder is one op's contract: a struct of raw
+// Types that every kernel uses. Each header in this folder is one op's contract: a struct of raw
 // pointers and sizes, and the maths that its CPU and CUDA kernels share. Arrays are dense and
 // row-major unless they are a Matrix; any size may be zero; outputs start uninitialised.
 #pragma once
 
 #include <cstdint>
 
-// Always inlined, so that the linker cannot hand one instruction set's copy to another's caller.
+// Shared functions are always inlined. Otherwise the linker could keep only the AVX-512 copy of
+// one, and call it from code that must run on any CPU.
 #ifdef __CUDACC__
 #define RHKH_INLINE __host__ __device__ __forceinline__
 #else
@@ -60,7 +61,7 @@ struct Matrix {
   }
 };
 
-// An op is run by overloading on a tag, one for each build of its kernel.
+// Each build of a kernel is an overload of `run`, which these tags select.
 namespace baseline {
 struct Tag {};
 }  // namespace baseline

@@ -4,10 +4,11 @@
 
 namespace rhkh {
 
-// out[p] = the sum or product of the other rows of p's segment. It joins what comes before p with
-// what comes after, so x[p] does not reach out[p] even through rounding.
+// out[p] = the sum or product of the other rows of p's segment. It combines the rows before p with
+// the rows after p, so x[p] does not reach out[p] even through rounding.
 //
-// Given `grad`, `grad_x` receives the gradient of the product. The sum is its own gradient.
+// Given `grad`, `grad_x` receives the gradient of the product. The sum needs no such mode, because
+// its gradient is the same op applied to `grad`.
 struct LeaveOneOut {
   int64_t rows, segments, d;
   const float* x;
@@ -18,10 +19,11 @@ struct LeaveOneOut {
 };
 RHKH_KERNEL(LeaveOneOut)
 
-// One column of one segment. `Column` loads and stores a float, or a vector of them, by row.
+// Computes one column of one segment. `Column` loads and stores a float, or a vector of them, by
+// row.
 template <class T, class Column>
 RHKH_INLINE void leave_one_out(const LeaveOneOut& op, int64_t segment, Column column) {
-  // Clamped, since nobody checks the offsets inside a CUDA graph.
+  // The offsets are clamped, because Python cannot check them inside a CUDA graph.
   const int64_t begin = greater(op.offsets[segment], 0);
   const int64_t end = lesser(op.offsets[segment + 1], op.rows);
   const T identity = T{} + (op.product ? 1.0f : 0.0f);

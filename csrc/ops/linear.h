@@ -8,10 +8,10 @@ namespace rhkh {
 struct Linear {
   Matrix x, weight;
   const float* bias;    // optional
-  int64_t bias_stride;  // between its rows; 0 if one row serves them all
+  int64_t bias_stride;  // between the bias's rows; 0 adds one row to every output row
   Precision precision;
-  // Lets threads share the sum, as a weight's gradient needs. Without it a row of `out` does not
-  // depend on the other rows or on the thread count, even in its rounding.
+  // Lets threads divide the inner sum among them, which suits a weight's gradient. Without it a row
+  // of `out` does not depend on the other rows or on the thread count, even in its rounding.
   bool split_sum;
   float* out;
 };

@@ -10,8 +10,8 @@ namespace rhkh {
 //   features  = conv_features(images[c] + shifts[list, k])
 //   projected = features projection + base[c]
 //
-// The convolution is affine, so each image and each shift is convolved once, not once a term.
-// A term's result does not depend on the other terms of the call.
+// The convolution is affine, so each image and each shift is convolved once, not once for each
+// term. A term's result does not depend on the other terms of the call.
 struct NConvETerms {
   ConvInputs contexts;
   const float* filter_bias;  // (channels)
@@ -26,7 +26,7 @@ struct NConvETerms {
   RHKH_INLINE int64_t features() const { return contexts.channels * contexts.out_area(); }
   RHKH_INLINE int64_t pixels() const { return contexts.height * contexts.width; }
 
-  // `lists` for padding.
+  // Finds a context's list. A padding context gets `lists`.
   RHKH_INLINE int64_t list_of(int64_t context) const {
     int64_t low = 0, high = lists;
     while (low < high) {
@@ -58,7 +58,7 @@ struct NConvEScores {
 };
 RHKH_KERNEL(NConvEScores)
 
-// Recomputes the features.
+// The backward kernel recomputes the features instead of storing them.
 struct NConvEScoresBackward {
   NConvETerms terms;
   const float* grad_projected;

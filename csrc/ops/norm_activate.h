@@ -50,7 +50,7 @@ struct RowDropout {
     scale = 1.0f / (1.0f - in.dropout);
   }
 
-  // What a column is multiplied by: 0 or `scale`.
+  // Gives a column's multiplier, which is 0 or `scale`.
   template <class T, class Bits>
   RHKH_INLINE T factor(Bits column) const {
     return hash32(key + column * 0x9e3779b9u) >= threshold ? T{} + scale : T{};

@@ -6,9 +6,9 @@ namespace rhkh {
 
 // out[row] = sum over the row's entries of weight * left[i] * right[j], as complex spectra.
 //
-// With entities on the left, conjugated, and roles on the right this is the RHNN aggregation;
-// over the two transposed plans it is its gradients. Within a row, entries are sorted by j, so a
-// run of equal j needs one complex product. A row may be empty or hold millions of entries.
+// With conjugated entities on the left and roles on the right, this is RHNN's aggregation. The same
+// sum over the two transposed plans gives its gradients. Consecutive entries with the same j share
+// one complex product. A row may be empty or hold millions of entries.
 //
 // In the layout of ops/fourier.h, frequency k < (d + 1) / 2 is the pair (x[k], x[d / 2 + k]).
 // Pair 0 is two real numbers, the constant and the highest frequency; odd d has only the first.
@@ -39,7 +39,7 @@ RHKH_INLINE Complex<T> spectral_product(Complex<T> a, Complex<T> b, bool conjuga
 // Longer rows are cut at multiples of this many entries, and the pieces summed in order.
 constexpr int64_t kRowPiece = 256;
 
-// The row that holds an entry.
+// Finds the row that holds an entry.
 RHKH_INLINE int64_t row_of(const int64_t* offsets, int64_t rows, int64_t entry) {
   int64_t low = 0, high = rows;
   while (high - low > 1) {
@@ -49,7 +49,7 @@ RHKH_INLINE int64_t row_of(const int64_t* offsets, int64_t rows, int64_t entry) 
   return low;
 }
 
-// Where the first piece of the row [begin, end) stops.
+// Gives the end of the first piece of the row [begin, end).
 RHKH_INLINE int64_t first_piece_end(int64_t begin, int64_t end) {
   return end - begin <= kRowPiece ? end : round_up(begin + 1, kRowPiece);
 }
