@@ -30,9 +30,9 @@ class Pairs(rhkh_ext.Model):
 
 
 def main(source: str = "demo", epochs: int = 20) -> float:
-    run = rhkh_ext.train(source, model=Pairs, epochs=epochs)
-    mrr = run.evaluate()["mrr"]
-    print(f"test MRR {mrr:.3f}")
+    run = rhkh_ext.train(source, model=Pairs, epochs=epochs, evidence="auto")
+    mrr = run.evaluate(evidence=False)["mrr"]
+    print(f"test MRR {mrr:.3f} for the model alone, {run.evaluate()['mrr']:.3f} with evidence")
     return mrr
 
 
