@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import json
 import os
@@ -197,6 +198,11 @@ def test_a_saved_and_moved_run_needs_nothing_else(hardware, tmp_path):
     assert loaded.evaluate()["mrr"] == pytest.approx(run.metrics["test"]["mrr"], abs=0.01)
     assert (loaded.settings, loaded.data.fingerprint) == (run.settings, DATA.fingerprint)
     assert len({path.stat().st_mode for path in moved.iterdir()}) == 1
+
+
+def test_auxiliary_facts_are_saved(tmp_path):
+    data = dataclasses.replace(DATA, aux=DATA.test[:5])
+    assert load_run(train(data, out=tmp_path, **TINY).path).data.fingerprint == data.fingerprint
 
 
 def edit_manifest(folder, change):

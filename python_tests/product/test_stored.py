@@ -10,6 +10,7 @@ import pytest
 
 import rhkh_ext
 from python_tests.product.small import DATA, TINY
+from rhkh_ext.data.merging import restate
 from rhkh_ext.models import RHKH
 
 STORED = Path(__file__).with_name("stored")
@@ -84,3 +85,17 @@ def test_a_config_is_migrated_by_the_version_in_its_header(tmp_path):
     assert (averaging(1), averaging(2)) == (0, 0.2)
     with pytest.raises(rhkh_ext.UserError, match="format version 99"):
         averaging(99)
+
+
+@pytest.mark.parametrize("stored", [STORED / "version-2-qualifiers"], indirect=True)
+def test_a_run_with_a_relation_for_each_mix_of_qualifiers_knows_its_file(stored, tmp_path):
+    file, before = stored / "statements.txt", rhkh_ext.load_run(stored).data
+    assert len(rhkh_ext.train(file, out=stored, resume=True, epochs=3).history) == 3
+    assert rhkh_ext.train(file, warm_start=stored).data.fingerprint == before.fingerprint
+    folded = rhkh_ext.train(file, warm_start=stored, forget=True).data
+    assert "P1+P7" not in folded.vocabulary.relations
+    trained, _ = restate(before.train, before.vocabulary, folded.vocabulary)
+    assert len(trained) == len(before.train) and not folded.split_of(trained).any()
+    (tmp_path / "fewer.txt").write_text(file.read_text().split("\n", 1)[1])
+    with pytest.raises(rhkh_ext.UserError, match="not the facts"):
+        rhkh_ext.train(tmp_path / "fewer.txt", out=stored, resume=True)

@@ -31,8 +31,11 @@ def train(
     resume: Annotated[bool, Option("--resume", help="Continue RUN; DATA may be left out.")] = False,
     overwrite: options.Overwrite = False,
     warm_start: Annotated[
-        str | None, Option(metavar="RUN", help="Start from an older run's weights and settings.")
+        str | None, Option(metavar="RUN", help="Start from an older run's weights and facts.")
     ] = None,
+    forget: Annotated[
+        bool, Option("--forget", help="Drop the older run's facts that DATA lacks.")
+    ] = False,
     tensorboard: Annotated[bool, Option("--tensorboard", help="Log to RUN/tensorboard.")] = False,
     device: options.Device = "auto",
     backend: options.Backend = "auto",
@@ -55,6 +58,7 @@ def train(
             resume=resume,
             overwrite=overwrite,
             warm_start=warm_start,
+            forget=forget,
             on_step=on_step,
             tensorboard=tensorboard,
             **settings,

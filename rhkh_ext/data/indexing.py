@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
@@ -32,7 +32,8 @@ def index(
 
     `like` decides which columns are symmetric and separate, in place of the options.
     """
-    vocabulary = _with_column_options(_name_relations(parts, options, notes), options)
+    whole = like.relation_ids if like else ()
+    vocabulary = _with_column_options(_name_relations(parts, options, notes, whole), options)
     if like:
         vocabulary = replace(vocabulary, symmetric=like.symmetric, separate=like.separate)
     shapes = [[_shape(vocabulary, *form) for form in part.forms[0]] for part in parts]
@@ -55,8 +56,10 @@ def _shape(vocabulary: Vocabulary, name: str, width: int, columns: list[str] | N
     return find_shape(vocabulary, name, width, columns)
 
 
-def _name_relations(parts: Sequence[Statements], options: Options, notes: Notes) -> Vocabulary:
-    """A vocabulary without entities."""
+def _name_relations(
+    parts: Sequence[Statements], options: Options, notes: Notes, whole: Container[str]
+) -> Vocabulary:
+    """A vocabulary without entities. A name in `whole` is one relation, even if it holds a `+`."""
     counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
     headers: defaultdict[str, dict[int, list[str] | None]] = defaultdict(dict)
     qualifiers: defaultdict[str, set[str]] = defaultdict(set)
@@ -64,7 +67,7 @@ def _name_relations(parts: Sequence[Statements], options: Options, notes: Notes)
         forms, which = part.forms
         for (name, width, columns), count in zip(forms, np.bincount(which).tolist(), strict=True):
             predicate, own = unqualified(name, width, columns)
-            if own:
+            if own and name not in whole:
                 qualifiers[predicate].update(own)
                 name, width, columns = predicate, 2, None
             counts[name][width] += count

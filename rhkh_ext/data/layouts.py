@@ -81,7 +81,7 @@ def _fit(cells: list[str], format: str, known: Known) -> int:
     if format == "qualifiers":
         relation, arity = qualified(cells[1], tuple(cells[3::2])).relation, (len(cells) + 1) // 2
     if relation not in known.arities and unqualified(relation, arity)[0] in known.arities:
-        return 2 * all(name in known.qualifiers for name in unqualified(relation, arity)[1]) or 1
+        return 2 if known.qualifiers else 1
     if known.qualifiers and arity == 2:
         return 2 * (relation in known.arities)
     return (relation in known.arities) + (known.arities.get(relation) == arity)

@@ -51,7 +51,7 @@ def complete(data: Dataset, seed: int) -> Dataset:
     if not (len(data.valid) and len(data.test)):
         data = with_detected_symmetry(data)
     if any(data.overlap.values()):
-        data = _separate(data)
+        data = separate_splits(data)
     if missing := [split for split in SPLITS[1:] if not len(data.splits[split])]:
         data = carve(data, dict.fromkeys(missing, HELD_OUT_SHARE), seed)
     for split, count in unseen_in_train(data)["facts"].items():
@@ -61,7 +61,7 @@ def complete(data: Dataset, seed: int) -> Dataset:
     return data
 
 
-def _separate(data: Dataset) -> Dataset:
+def separate_splits(data: Dataset) -> Dataset:
     """A fact that is in several splits stays in the last, so that what is held out is unseen."""
     notes = Notes(data.notes)
     if data.benchmark:
@@ -98,7 +98,7 @@ def read_dataset(source: Any, **options: Unpack[ReadOptions]) -> Dataset:
     """As `load_dataset`, but a split that the source lacks stays empty."""
     if isinstance(source, Dataset):
         return replace(source, notes=list(source.notes))
-    sources, notes = _locate(source), Notes()
+    sources, notes = locate(source), Notes()
     given: Any = {key: value for key, value in options.items() if value is not None}
     if (
         sources
@@ -130,7 +130,7 @@ def read_dataset(source: Any, **options: Unpack[ReadOptions]) -> Dataset:
     return Dataset(vocabulary, train, valid, test, notes.lines, read_options, duplicates, overlap)
 
 
-def _locate(source: Any) -> dict[str, Any] | None:
+def locate(source: Any) -> dict[str, Any] | None:
     """Each split's own source, train first; None for the demo."""
     if isinstance(source, Mapping):
         for key in source:

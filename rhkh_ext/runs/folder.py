@@ -132,15 +132,11 @@ class RunFolder:
                 raise ValueError("its checksum is wrong")
         arrays, _ = files.read_arrays(self.file(FACTS), manifest["id"])
         with files.reading(self.file(FACTS)):
-            train, valid, test = (
-                Facts(
-                    **{p: arrays[f"{s}/{p}"] for p in _PARTS},
-                    explicit_roles=arrays.get(f"{s}/roles"),
-                )
-                for s in SPLITS
-            )
-        vocabulary = Vocabulary.from_json(names)
-        return Dataset(vocabulary, train, valid, test, about["notes"], about["read_options"])
+            parts: Any = {name: _facts_in(arrays, name) for name in SPLITS}
+            if "aux/relations" in arrays:
+                parts["aux"] = _facts_in(arrays, "aux")
+        vocabulary, notes = Vocabulary.from_json(names), about["notes"]
+        return Dataset(vocabulary, notes=notes, read_options=about["read_options"], **parts)
 
     def tensors(self, name: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """The tensors of `WEIGHTS` or `CHECKPOINT`, and the notes that were written with them."""
@@ -163,7 +159,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Makes the folder and keeps other writers out. A new folder that stays empty is removed."""
+        """Makes the folder and keeps other writers out. If it stays empty, it is removed."""
         with writing_to(self.path):
             if self.path.exists() and not self.path.is_dir():
                 raise UserError(f"{self.path} is a file: a run needs a folder")
@@ -217,10 +213,9 @@ class RunFolder:
         # The id ties the tensor files to this run. It is a hash, so that a seed repeats the files.
         identity = json.dumps([manifest["model"], manifest["settings"], data.fingerprint])
         run_id = hashlib.sha256(identity.encode()).hexdigest()[:16]
-        facts = {f"{s}/{p}": getattr(data.splits[s], p) for s in SPLITS for p in _PARTS}
-        facts |= {
-            f"{s}/roles": f.roles for s, f in data.splits.items() if f.explicit_roles is not None
-        }
+        parts = data.splits | ({"aux": data.aux} if len(data.aux) else {})
+        facts = {f"{s}/{p}": getattr(f, p) for s, f in parts.items() for p in _PARTS}
+        facts |= {f"{s}/roles": f.roles for s, f in parts.items() if f.explicit_roles is not None}
         with writing_to(self.path):
             (draft.path / MANIFEST).unlink(missing_ok=True)
             shutil.rmtree(draft.path, ignore_errors=True)
@@ -285,6 +280,11 @@ class RunFolder:
         if evidence is not None:
             self.write_tensors(EVIDENCE, evidence.state())
         self.write_tensors(WEIGHTS, model.state_dict(), evidence=evidence is not None)
+
+
+def _facts_in(arrays: files.Arrays, name: str) -> Facts:
+    relations, offsets, entities = (arrays[f"{name}/{part}"] for part in _PARTS)
+    return Facts(relations, offsets, entities, arrays.get(f"{name}/roles"))
 
 
 def _checksum(names: Any) -> int:

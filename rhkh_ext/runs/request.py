@@ -18,7 +18,7 @@ from rhkh_ext.runs.loading import load_run
 from rhkh_ext.runs.recipe import Config, Recipe, model_class, read_config
 from rhkh_ext.runs.run import PathLike, Run
 from rhkh_ext.runs.versions import migrated
-from rhkh_ext.runs.warm_start import keep_splits_honest
+from rhkh_ext.runs.warm_start import has_nothing_new, with_added_facts, with_only_given_facts
 from rhkh_ext.settings import settings_class
 
 log = logging.getLogger("rhkh_ext")
@@ -27,7 +27,8 @@ EXTENDABLE = ("epochs", "patience", "evidence")  # what may change when a run is
 
 
 class Request:
-    """What the user asked for, from which a new run or a stored one gets its recipe and facts."""
+    """The user's arguments. `fresh` makes a new run's recipe and data from them, and `resumed`
+    applies them to a stored run."""
 
     def __init__(
         self,
@@ -37,13 +38,16 @@ class Request:
         config: Config | None,
         keywords: Mapping[str, Any],
         warm_start: PathLike | Run | None = None,
+        forget: bool = False,
     ) -> None:
+        if forget and warm_start is None:
+            raise UserError("`forget` needs `warm_start`, the run whose facts it drops")
         values, self._config_version = read_config(config)
         self._given = overridden(values, keywords)
         configured = self._given.pop("model", None), self._given.pop("preset", None)
         model, self.preset = model or configured[0], preset or configured[1]
         self.source, self.model = source, None if model is None else model_class(model)
-        self.warm_start = warm_start
+        self.warm_start, self.forget = warm_start, forget
         self.options: Any = {}  # the reader's
         self.changes: dict[str, Any] = {}  # to the settings
 
@@ -62,7 +66,7 @@ class Request:
         if self.warm_start is None:
             model, preset = self.model or model_class("rhkh"), self.preset or "default"
             self._check_for(model)  # before the data, which may take long to read
-            data = self._read(self.changes.get("seed", settings_class(model).seed))
+            data = self._read(self.changes.get("seed", settings_class(model).seed), self.options)
             return Recipe(model, choose_settings(model, data, preset, self.changes), preset), data
         if not isinstance(self.warm_start, Run):
             self.warm_start = load_run(self.warm_start, model=self.model, device="cpu")
@@ -73,7 +77,8 @@ class Request:
             kind = settings_class(model)
             shared = {k: v for k, v in settings.to_json().items() if k in kind.fields()}
             settings = kind(**shared | model_defaults(model))
-        data = self._read(self.changes.get("seed", settings.seed), old.data)
+        combine = with_only_given_facts if self.forget else with_added_facts
+        data = combine(old.data, self.source, self.options, self.changes.get("seed", settings.seed))
         recipe = Recipe(model, settings, old.recipe.preset, os.fspath(old.path or ""))
         return self._changed(recipe, data), data
 
@@ -89,14 +94,11 @@ class Request:
                     "leave that out to resume it, or pass `overwrite=True` to start again"
                 )
             log.warning("%s goes from %s to %s", name, old[name], new[name])
-        if self.source is not None:
-            self.options = self.options or data.read_options
-            given = self._read(before.settings.seed, None if before.warm_start is None else data)
-            if not same_data(data, given):
-                raise UserError(
-                    "these are not the facts that the run was started on: leave the data out to "
-                    "resume it, or train a new run on them with `warm_start`"
-                )
+        if self.source is not None and not self._gives_facts_of(before, data):
+            raise UserError(
+                "these are not the facts that the run was started on: leave the data out to "
+                "resume it, or train a new run on them with `warm_start`"
+            )
         return recipe, data
 
     def older_run(self, recipe: Recipe) -> Run:
@@ -112,11 +114,13 @@ class Request:
         settings = choose_settings(recipe.model, data, self.preset, self.changes)
         return replace(recipe, settings=settings, preset=self.preset)
 
-    def _read(self, seed: int, older: Dataset | None = None) -> Dataset:
-        from rhkh_ext.data.loading import complete, load_dataset, read_dataset  # imports pyarrow
+    def _read(self, seed: int, options: ReadOptions) -> Dataset:
+        from rhkh_ext.data.loading import load_dataset  # imports pyarrow
 
-        if older is None:
-            return load_dataset(self.source, seed=seed, **self.options)
-        data = read_dataset(self.source, **self.options)
-        carved = [split for split, facts in data.splits.items() if not len(facts)]
-        return keep_splits_honest(complete(data, seed), older, carved)
+        return load_dataset(self.source, seed=seed, **options)
+
+    def _gives_facts_of(self, recipe: Recipe, data: Dataset) -> bool:
+        if recipe.warm_start is not None:  # its source may have held only some of its facts
+            return has_nothing_new(data, self.source, self.options)
+        options: Any = self.options or data.read_options
+        return same_data(data, self._read(recipe.settings.seed, options))

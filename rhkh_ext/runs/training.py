@@ -44,6 +44,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     warm_start: PathLike | Run | None = None,
+    forget: bool = False,
     callback: Callable[[Record], object] | None = None,
     on_step: Callable[[int, int], object] | None = None,
     tensorboard: bool | PathLike = False,
@@ -54,10 +55,11 @@ def train(
     `data` is anything that `load_dataset` takes, and the reader's options may be among the
     keywords. The other keywords are `Settings`; they override `config`, which overrides `preset`.
     With `out` the run is kept in that folder as it goes, and `resume` continues it.
+    `warm_start` takes an older run's weights and facts; `forget` drops those that `data` lacks.
     `callback` gets each epoch's record and may return True to stop. `on_step` gets the number of
     steps done and planned. Under `torchrun` every process makes this call, and they share the work.
     """
-    request = Request(data, model, preset, config, settings, warm_start)
+    request = Request(data, model, preset, config, settings, warm_start, forget)
     if resume and overwrite:
         raise UserError("pass `resume=True` or `overwrite=True`, not both")
     if out is None and (resume or tensorboard is True):

@@ -1,18 +1,20 @@
-"""Starting from an older run's weights, when facts, entities or relations have been added."""
+"""Starts a run from an older run's facts and weights."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from rhkh_ext.data import SPLITS, Dataset, Facts, Vocabulary
-from rhkh_ext.data.facts import Ids, offsets_of
-from rhkh_ext.data.hashing import first_occurrences
+from rhkh_ext.data import SPLITS, Dataset, Facts, ReadOptions, Vocabulary
+from rhkh_ext.data.hashing import absent_from, distinct, first_occurrences
+from rhkh_ext.data.merging import id_maps, merge_vocabularies, restate, restate_dataset
 from rhkh_ext.data.names import column_key
-from rhkh_ext.data.options import Notes
+from rhkh_ext.data.options import Notes, Options
+from rhkh_ext.data.splitting import HELD_OUT_SHARE, hold_out
 from rhkh_ext.errors import UserError
 from rhkh_ext.models import Model
 from rhkh_ext.runs.loading import first_misfit
@@ -21,12 +23,12 @@ from rhkh_ext.training.seeding import seeded
 
 log = logging.getLogger("rhkh_ext")
 
+MIN_FACTS_TO_SPLIT = 100  # a user who adds fewer wants them learnt, and they would measure little
+
 
 def copy_weights(old: Run, model: Model, vocabulary: Vocabulary) -> None:
-    """Rows that `Model.rows` lists are matched by name; new ones keep their random start."""
-    matches = _matches(old.data.vocabulary, vocabulary)
-    if not (matches["entity"] >= 0).any():
-        raise UserError("the run to start from has no entity in common with this data")
+    """The rows that `Model.rows` lists are matched by name. New rows keep their random start."""
+    matches = id_maps(vocabulary, old.data.vocabulary)
     weights = old.model.state_dict()
     with seeded(0):
         if misfit := first_misfit(type(model)(old.graph, model.settings), weights):
@@ -35,8 +37,10 @@ def copy_weights(old: Run, model: Model, vocabulary: Vocabulary) -> None:
                 "the settings that size it, such as dim, layers and filters"
             )
     for name, ours in model.state_dict().items():
-        theirs = weights[name].to(ours.device)
-        # What has a part for each position grows or shrinks with the largest arity.
+        if name not in weights:  # such as the qualifiers' vectors, if the older facts had none
+            continue
+        theirs = weights[name].to(ours)
+        # A tensor with a part for each position grows or shrinks with the largest arity.
         corner = [slice(min(sizes)) for sizes in zip(ours.shape, theirs.shape, strict=True)]
         if name in model.rows:
             rows = matches[model.rows[name]]
@@ -47,65 +51,120 @@ def copy_weights(old: Run, model: Model, vocabulary: Vocabulary) -> None:
     log.info("warm start: took %s entities and %s relations", found["entity"], found["relation"])
 
 
-def keep_splits_honest(data: Dataset, old: Dataset, carved: Collection[str]) -> Dataset:
-    """What the old weights were trained on cannot be held out now, and so goes to train.
+def with_added_facts(old: Dataset, source: Any, options: ReadOptions, seed: int) -> Dataset:
+    """Every fact of `old`, and those of `source` too."""
+    from rhkh_ext.data.loading import separate_splits  # imports pyarrow
 
-    The `carved` splits, which were drawn from train and not given, take back what they held before.
+    given = read_beside(old, source, options)
+    offered = _all_facts(given)
+    _check_related(old.vocabulary, offered)
+    old = restate_dataset(old, given.vocabulary)
+    added = len(absent_from(_all_facts(old), distinct(offered)))
+    splits = {
+        split: Facts.concatenate([absent_from(offered, old.splits[split]), facts])
+        for split, facts in given.splits.items()
+    }
+    drawn = _empty_splits(given)
+    if drawn and added >= MIN_FACTS_TO_SPLIT:
+        # The draw is over all of train, so that it keeps every entity there. The older facts that
+        # it takes are put back below.
+        splits["train"], *parts = hold_out(splits["train"], [HELD_OUT_SHARE] * len(drawn), seed)
+        for split, part in zip(drawn, parts, strict=True):
+            splits[split] = Facts.concatenate([splits[split], part])
+    aux = distinct(Facts.concatenate([old.aux, given.aux]))
+    train, valid, test = splits.values()
+    data = replace(old, train=train, valid=valid, test=test, aux=aux, notes=list(old.notes))
+    if any(given.count_overlap().values()):
+        data = separate_splits(data)
+    data = _keep_older_splits(data, old, drawn)
+    Notes(data.notes).tell(f"warm start: added {added:,} new fact(s) to the older run's")
+    return data
+
+
+def with_only_given_facts(old: Dataset, source: Any, options: ReadOptions, seed: int) -> Dataset:
+    """The facts of `source` alone, split so that nothing that `old` trained on is held out."""
+    from rhkh_ext.data.loading import complete, read_dataset
+
+    given = read_dataset(source, **options)
+    data = complete(given, seed)
+    if not (id_maps(data.vocabulary, old.vocabulary)["entity"] >= 0).any():
+        raise UserError("the run to start from has no entity in common with this data")
+    count = len(_all_facts(old))
+    old = restate_dataset(old, data.vocabulary)  # which leaves out the facts with unknown names
+    dropped = count - int((data.split_of(_all_facts(old)) < len(SPLITS)).sum())
+    Notes(data.notes).tell(f"warm start: dropped {dropped:,} of the older run's {count:,} facts")
+    return _keep_older_splits(data, old, _empty_splits(given))
+
+
+def read_beside(old: Dataset, source: Any, options: ReadOptions) -> Dataset:
+    """Reads `source` the way that `old` was read, into a vocabulary that extends the old one."""
+    from rhkh_ext.data.loading import locate, read_dataset
+    from rhkh_ext.data.lookup import read_new_facts
+
+    _check_same_columns(old.vocabulary, options)
+    if isinstance(source, Dataset) or (sources := locate(source)) is None:
+        data = read_dataset(source, **options)
+        data = restate_dataset(data, merge_vocabularies(old.vocabulary, data.vocabulary))
+        return data.with_facts(distinct)
+    vocabulary, parts = old.vocabulary, {}
+    for split, item in sources.items():
+        vocabulary, facts = read_new_facts(item, vocabulary, like=old.read_options, **options)
+        parts[split] = facts, vocabulary
+    found = {split: distinct(restate(*part, vocabulary)[0]) for split, part in parts.items()}
+    train, valid, test, aux = (found.get(split, Facts.empty()) for split in (*SPLITS, "aux"))
+    return Dataset(vocabulary, train, valid, test, aux=aux)
+
+
+def has_nothing_new(old: Dataset, source: Any, options: ReadOptions) -> bool:
+    given = read_beside(old, source, options)
+    known = _all_facts(restate_dataset(old, given.vocabulary))
+    return not len(absent_from(known, _all_facts(given)))
+
+
+def _check_same_columns(old: Vocabulary, options: ReadOptions) -> None:
+    checked = Options.of(options)
+    for option in "symmetric", "separate", "ordered":
+        asked, before = getattr(checked, option), {*map(column_key, getattr(old, option))}
+        if asked is not None and (
+            not {*map(column_key, asked)} <= before or (before and not asked)
+        ):
+            raise UserError(
+                f"the run to start from has other `{option}` columns: leave that out, or give all "
+                "the facts and pass `forget=True`"
+            )
+
+
+def _check_related(old: Vocabulary, facts: Facts) -> None:
+    """One known entity or relation is enough. The facts' vocabulary extends `old`."""
+    if facts.entities.min() >= len(old.entities) and facts.relations.min() >= len(old.relations):
+        raise UserError("the run to start from has no entity in common with this data")
+
+
+def _keep_older_splits(data: Dataset, old: Dataset, drawn: Collection[str]) -> Dataset:
+    """Moves the facts that `old` trained on to train. Both data sets have the same vocabulary.
+
+    The `drawn` splits, which the user did not give, also take back the facts that they held before.
     """
-    facts = Facts.concatenate(list(data.splits.values()))
-    renamed = _in_old_terms(facts, old.vocabulary, data.vocabulary)
-    earlier, given = _labels(old), _labels(data)
-    first = first_occurrences(Facts.concatenate([*old.splits.values(), renamed]))[len(earlier) :]
-    before = np.append(earlier, -1)[np.minimum(first, len(earlier))]
+    facts = _all_facts(data)
+    now = np.repeat(np.arange(len(SPLITS)), [len(part) for part in data.splits.values()])
+    before, free = old.split_of(facts), [0, *map(SPLITS.index, drawn)]
 
     # A fact that a benchmark has in two splits stays in both, as it does without a warm start.
-    is_free = first_occurrences(facts) == np.arange(len(facts))
-    labels = np.where(is_free & (before == 0), 0, given)
-    drawn = [SPLITS.index(split) for split in carved]
-    labels = np.where(np.isin(before, drawn) & np.isin(given, [0, *drawn]), before, labels)
-    if (labels == given).all():
-        return data
-    notes = list(data.notes)
-    Notes(notes).warn(
-        f"{(labels != given).sum():,} fact(s) went back to the split that they had in the older "
-        "run, so that nothing it was trained on is held out"
-    )
+    is_first = first_occurrences(facts) == np.arange(len(facts))
+    labels = np.where(is_first & (before == 0), 0, now)
+    if moved := int(((labels != now) & ~np.isin(now, free)).sum()):
+        Notes(data.notes).warn(
+            f"{moved:,} valid or test fact(s) moved to train, since the older run trained on them"
+        )
+    returns = np.isin(before, free[1:]) & np.isin(now, free) & is_first
+    labels = np.where(returns, before, labels)
     train, valid, test = (facts[labels == label] for label in range(len(SPLITS)))
-    return replace(data, train=train, valid=valid, test=test, notes=notes)
+    return replace(data, train=train, valid=valid, test=test)
 
 
-def _labels(data: Dataset) -> Ids:
-    return np.repeat(np.arange(len(SPLITS)), [len(part) for part in data.splits.values()])
+def _all_facts(data: Dataset) -> Facts:
+    return Facts.concatenate(list(data.splits.values()))
 
 
-def _matches(old: Vocabulary, new: Vocabulary) -> dict[str, Ids]:
-    """For each new entity, relation and slot, its old id or -1."""
-    relations, slots, starts = [], [], offsets_of(old.arities)
-    for name, arity, columns in zip(new.relations, new.arities, new.columns, strict=True):
-        relation = old.relation_ids.get(name, -1)
-        if relation < 0 or old.arities[relation] != arity:
-            relations.append(-1)
-            slots += [-1] * arity
-            continue
-        relations.append(relation)
-        before, now = (list(map(column_key, c or [])) for c in (old.columns[relation], columns))
-        is_reordered = len(set(now)) == arity and set(before) == set(now)
-        places = map(before.index, now) if is_reordered else range(arity)
-        slots += [starts[relation] + place for place in places]
-    entities = [old.entity_ids.get(name, -1) for name in new.entities]
-    found = {"entity": entities, "relation": relations, "slot": slots}
-    return {kind: np.array(ids, dtype=np.int64) for kind, ids in found.items()}
-
-
-def _in_old_terms(facts: Facts, old: Vocabulary, new: Vocabulary) -> Facts:
-    """The facts with the old ids and order of columns. A new name gets an id that is not in use."""
-    matches = _matches(old, new)
-    relations, entities = matches["relation"][facts.relations], matches["entity"][facts.entities]
-    slots = matches["slot"][
-        offsets_of(new.arities)[facts.relations][facts.owners] + facts.positions
-    ]
-    return Facts(
-        np.where(relations < 0, len(old.relations), relations),
-        facts.offsets,
-        np.where(entities < 0, len(old.entities), entities)[np.lexsort((slots, facts.owners))],
-    )
+def _empty_splits(data: Dataset) -> list[str]:
+    return [split for split, facts in data.splits.items() if not len(facts)]
