@@ -6,6 +6,7 @@ import torch
 
 from python_tests.product.small import DATA, TINY, interrupt_after, named, same_weights, write_rows
 from rhkh_ext import UserError, load_dataset, load_run, train
+from rhkh_ext.runs.warm_start import with_added_facts
 
 ROWS = named(DATA.train, DATA.vocabulary)
 # These names sort first, so with `forget` every old id moves. The largest arity grows too.
@@ -96,6 +97,14 @@ def test_only_the_new_rows_lose_nothing(old, count):
     for split in "valid", "test":
         assert 20 < len(added[split]) < 60 if count == 400 else not added[split]
     assert torch.equal(new.model.entities[: len(names)], old.model.entities)
+
+
+def test_a_tenth_of_many_new_rows_goes_to_each_held_out_split():
+    rows = [["r", f"a{i % 61}", f"b{i % 67}"] for i in range(4000)]
+    old = load_dataset(rows[:3500])
+    new = with_added_facts(old, rows[3500:], {}, seed=0)
+    assert 30 < len(new.valid) - len(old.valid) < 70
+    assert 30 < len(new.test) - len(old.test) < 70
 
 
 def test_given_splits_join_the_older_ones(old):

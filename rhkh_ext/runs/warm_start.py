@@ -67,8 +67,10 @@ def with_added_facts(old: Dataset, source: Any, options: ReadOptions, seed: int)
     drawn = _empty_splits(given)
     if drawn and added >= MIN_FACTS_TO_SPLIT:
         # The draw is over all of train, so that it keeps every entity there. The older facts that
-        # it takes are put back below.
-        splits["train"], *parts = hold_out(splits["train"], [HELD_OUT_SHARE] * len(drawn), seed)
+        # it takes are put back below. The older draw's seed would take mostly new facts, since the
+        # older facts that it favours have left train.
+        shares = [HELD_OUT_SHARE] * len(drawn)
+        splits["train"], *parts = hold_out(splits["train"], shares, seed + len(old.train))
         for split, part in zip(drawn, parts, strict=True):
             splits[split] = Facts.concatenate([splits[split], part])
     aux = distinct(Facts.concatenate([old.aux, given.aux]))
