@@ -51,7 +51,7 @@ def overridden(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[st
     """`values | changes`, without the values that only suit the loss that is being replaced.
 
     `sampled` counts `negatives` for each batch and the other losses for each position, so one
-    number cannot serve both. Only `sampled` has a `fanout`.
+    number cannot serve both. The other sampling settings mean nothing to the other losses.
     """
     before, after = values.get("loss"), changes.get("loss")
     if before and after and (before == "sampled") != (after == "sampled"):

@@ -77,6 +77,21 @@ def test_a_study_of_version_2_resumes_after_the_defaults_have_changed(tmp_path, 
     assert {"model": "rhkh", **settings.to_json()} == result.config
 
 
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([[f"a{i % 9}", "P1", f"b{i % 11}", "P7", f"c{i % 4}"] for i in range(90)], "qualifiers"),
+        ([["r", f"a{i}", f"a{j}"] for i in range(12) for j in range(12)], "symmetric="),
+    ],
+)
+def test_an_older_study_says_when_its_data_is_now_read_differently(tmp_path, rows, message):
+    pytest.importorskip("optuna")
+    source = STORED.with_name("stored_studies") / "version-2" / "study.db.gz"
+    (tmp_path / "study.db").write_bytes(gzip.decompress(source.read_bytes()))
+    with pytest.raises(rhkh_ext.UserError, match=message):
+        rhkh_ext.tune(rows, out=tmp_path, resume=True)
+
+
 def test_a_config_is_migrated_by_the_version_in_its_header(tmp_path):
     def averaging(version):
         (tmp_path / "best.toml").write_text(f"# rhkh_ext settings, format version {version}\n")

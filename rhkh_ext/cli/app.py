@@ -68,7 +68,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
         configure_process()
         if int(os.environ.get("RANK", 0)) > 0 and "WORLD_SIZE" in os.environ:
-            logging.disable(logging.INFO)  # under torchrun the first process speaks for all
+            logging.disable(logging.INFO)  # under torchrun only rank 0 prints
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     try:
         with messages(_reworded):

@@ -13,13 +13,13 @@ from typing import Any, TextIO
 
 from rich.cells import cell_len
 
-# Control characters, and those that break a line or turn the direction of the text round.
+# Control characters, and those that break a line or reverse the direction of the text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _WIDEST_PADDING = 60  # so that one long name does not widen every row
 
 
 def printable(text: str, keep: str = "") -> str:
-    """`text` with what a terminal would act on written as an escape, such as `\\x1b`."""
+    """Escapes the characters that a terminal would act on, as in `\\x1b`."""
     return _UNPRINTABLE.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], text)
 
 
@@ -46,7 +46,7 @@ class _Terminal(io.TextIOWrapper):
 
 @contextmanager
 def rows_stream() -> Iterator[TextIO]:
-    """Standard output, for rows. A pipe or a file gets names as they are, and a terminal safely."""
+    """Standard output. Control characters are escaped for a terminal but not for a pipe."""
     if not sys.stdout.isatty():
         yield sys.stdout
         return
@@ -64,7 +64,7 @@ class _Handler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        with suppress(OSError):  # a closed pipe for messages is no reason to lose a training
+        with suppress(OSError):  # a closed standard error must not end a training
             # The stream is looked up now, since a progress bar stands in for it while it is shown.
             print(prefix + printable(self.reword(record.getMessage())), file=sys.stderr)
 
@@ -88,7 +88,7 @@ def messages(reword: Callable[[str], str]) -> Iterator[None]:
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
-    """A function of the steps done and planned, or None where no one is watching."""
+    """Yields a callback for the steps done and planned, or None without a terminal."""
     if not sys.stderr.isatty():
         yield None
         return

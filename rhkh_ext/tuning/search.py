@@ -111,6 +111,16 @@ def tune(
 
 def _resumed(stored: Terms, data: Dataset, request: Request, searched: dict[str, Values]) -> Terms:
     """A study keeps the settings that it began with, whatever today's defaults are."""
+    if stored.version < 3 and stored.fingerprint != data.fingerprint:
+        if data.vocabulary.qualifiers:
+            raise UserError(
+                "an older release began this study, and it read qualifiers differently, so new "
+                f"trials would not compare: start a new study, or train with its {BEST}"
+            )
+        if data.vocabulary.symmetric:
+            raise UserError(
+                'this study began without symmetric columns: pass `symmetric="none"` to resume it'
+            )
     before = stored.recipe.settings.to_json() | {
         "data set": stored.fingerprint,
         "preset": stored.recipe.preset,

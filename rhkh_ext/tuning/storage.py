@@ -71,6 +71,7 @@ class Terms:
     fingerprint: str
     recipe: Recipe
     space: dict[str, Values]
+    version: int = VERSION
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -90,7 +91,8 @@ class Terms:
         """The terms of a study that has begun. `asked` supplies the model's class."""
         if "terms" not in (notes := study.user_attrs):
             return None
-        check_version(notes.get("version", 2), folder)  # versions 1 and 2 did not record theirs
+        version = notes.get("version", 2)  # versions 1 and 2 did not record theirs
+        check_version(version, folder)
         with files.reading(folder / STUDY):
             saved = dict(notes["terms"])
             fingerprint, model = saved.pop("data set"), saved.pop("model")
@@ -98,9 +100,8 @@ class Terms:
         if model != name_of(asked.model):
             raise different("model")
         settings = stored_settings(type(asked.settings), saved)
-        return cls(
-            fingerprint, Recipe(asked.model, settings, notes.get("preset", asked.preset)), space
-        )
+        recipe = Recipe(asked.model, settings, notes.get("preset", asked.preset))
+        return cls(fingerprint, recipe, space, version)
 
 
 def different(term: str) -> UserError:
