@@ -228,7 +228,7 @@ def test_a_query_meets_only_its_own_chunks_candidates(rows):
         assert torch.equal(ids[answers], batch.entities[own])
         in_chunk = set(batch.entities[batch.owners // 3 == batch.owners[own[0]] // 3].tolist())
         assert in_chunk <= set(ids.tolist())
-        assert len(ids) <= len(in_chunk) + 2
+        assert len(ids) <= len(in_chunk) + 6
         met += own.tolist()
     assert sorted(met) == sorted(positions.tolist())
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.data.facts import Facts
-from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.hypergraph import Hypergraph, as_tensor
 from rhkh_ext.graph.lists import offsets_from
 from rhkh_ext.ops import gather, leave_one_out
 
@@ -59,29 +59,32 @@ class FactTable:
     """Keeps facts on the graph's device, and cuts batches from them without waiting for it."""
 
     def __init__(self, facts: Facts, graph: Hypergraph) -> None:
-        def on_device(array: np.ndarray, last: int) -> Tensor:
-            return torch.tensor(np.append(array, last), device=graph.device)
-
-        # Each array gets one more item, for an empty fact that stands in for padding.
-        self.padding = len(facts)
-        self._arities = on_device(facts.arities, 0)
-        self._starts = on_device(facts.offsets[:-1], len(facts.entities))
-        self._relations = on_device(facts.relations, 0)
-        self._entities = on_device(facts.entities, -1)
-        self._slots = on_device(graph.slots_of(facts), 0)
+        # The arrays by fact get one more item, for an empty fact that stands in for padding.
+        self.padding, device = len(facts), graph.device
+        self._offsets = as_tensor(np.append(facts.offsets, len(facts.entities)), device)
+        self._relations = as_tensor(np.append(facts.relations, 0), device)
+        self._entities, self._slots = graph.entities, graph.slots
+        if facts is not graph.facts:
+            self._entities = as_tensor(facts.entities, device)
+            self._slots = as_tensor(graph.slots_of(facts), device)
         self._slot_positions = graph.slot_positions
 
     def batch(self, ids: Tensor, size: int, *, padded: bool) -> Batch:
         """Gives the facts `ids`. They have `size` positions or, if `padded`, at most that many."""
-        offsets = offsets_from(self._arities[ids])
+        offsets = offsets_from(self._offsets[ids + 1] - self._offsets[ids])
         index = torch.arange(size, device=ids.device)
         if padded:
             ids = torch.nn.functional.pad(ids, (0, size), value=self.padding)
             offsets = with_single_rows(offsets, size)
         owners = torch.searchsorted(offsets, index, right=True) - 1
         facts = ids[owners]
-        places = self._starts[facts] + index - offsets[owners]
-        answers, slots = self._entities[places], self._slots[places]
+        places = self._offsets[facts] + index - offsets[owners]
+        if padded:
+            is_real, places = facts != self.padding, places.clamp(max=len(self._slots) - 1)
+            answers = torch.where(is_real, self._entities[places], -1)
+            slots = self._slots[places] * is_real
+        else:
+            answers, slots = self._entities[places], self._slots[places]
         relations, positions = self._relations[facts], self._slot_positions[slots]
         entities = answers.clamp(min=0)
         return Batch(offsets, entities, answers, relations, positions, slots, owners, ids=ids)

@@ -68,9 +68,9 @@ class Hypergraph:
         self.slot_qualifiers = torch.tensor([*shared, *range(self.num_qualifiers)], device=device)
 
         # These have one value for each position of each fact.
-        self.entities = torch.tensor(facts.entities, device=device)
-        self.owners = torch.tensor(facts.owners, device=device)
-        self.slots = torch.tensor(self.slots_of(facts), device=device)
+        self.entities = as_tensor(facts.entities, device)
+        self.owners = as_tensor(facts.owners, device)
+        self.slots = as_tensor(self.slots_of(facts), device)
 
         memberships = torch.unique(self.owners * num_entities + self.entities)
         self.degrees = torch.bincount(memberships % max(num_entities, 1), minlength=num_entities)
@@ -117,7 +117,7 @@ class Hypergraph:
     @property
     def index(self) -> FactIndex:
         if self._index is None:
-            offsets = torch.tensor(self.facts.offsets, device=self.device)
+            offsets = as_tensor(self.facts.offsets, self.device)
             self._index = FactIndex.build(offsets, self.entities, self.slots, self.degrees)
         return self._index
 
@@ -172,6 +172,11 @@ class Hypergraph:
         weights = count * (1 - key % 2 * 2) * scale[rows] * scale[sources]
         sizes = (self.num_entities, self.num_entities, self.num_slots)
         return Plans.build(rows, sources, sent // total, weights, sizes)
+
+
+def as_tensor(ids: np.ndarray, device: torch.device) -> Tensor:
+    """On the CPU the tensor shares the array's memory if it can, so nothing may write to it."""
+    return torch.as_tensor(np.require(ids, np.int64, ["C", "W"]), device=device)
 
 
 def _check_range(kind: str, ids: np.ndarray, size: int) -> None:

@@ -127,6 +127,7 @@ def train(
             folder.write_tensors(CHECKPOINT, state, **notes)
 
         trainer.restore_best()
+        trainer.release()
         run = Run(trainer.model, trainer.graph, dataset, recipe, trainer.history, {}, path, backend)
         run.evidence, fitted = fit_evidence(run.ranker(), trainer.valid_facts, trainer.known)
         results = {

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from rhkh_ext import ops
@@ -38,10 +40,29 @@ def _trace_norm(queries: Tensor, candidates: Tensor, answers: Tensor) -> Tensor:
 
     Keeping it small favours scores of low rank, which carry over to facts that were not seen.
     """
-    is_real = (answers >= 0)[:, None]
-    sides = queries, ops.gather(candidates, answers.clamp(min=0))
-    left, right = (torch.linalg.vector_norm(side * is_real, dim=0) for side in sides)
-    return (left * right).sum()
+    is_real = (answers >= 0).to(queries.dtype)
+    uses = is_real.new_zeros(len(candidates)).index_add_(0, answers.clamp(min=0), is_real)
+    return (_ColumnNorms.apply(queries, is_real) * _ColumnNorms.apply(candidates, uses)).sum()
+
+
+class _ColumnNorms(torch.autograd.Function):
+    """The norm of each column, where row `i` counts `weights[i]` times.
+
+    The backward pass is one product, where autograd would make several passes over the matrix.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weights: Tensor) -> Tensor:
+        weighted = x * weights[:, None]
+        norms = (weighted * x).sum(0).sqrt()
+        ctx.save_for_backward(weighted, norms)
+        return norms
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        weighted, norms = ctx.saved_tensors
+        return weighted * torch.where(norms > 0, grad / norms, 0), None
 
 
 def bce(model: Model, table: Tensor, batch: Batch) -> Tensor:

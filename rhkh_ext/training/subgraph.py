@@ -65,13 +65,14 @@ class Subgraph(nn.Module):
         total, count, size = self.graph.num_entities, self._chunks, len(batch.entities)
         drawn = torch.randint(total, (self._negatives,), device=batch.entities.device)
         candidates, local = distinct_ids(torch.cat([batch.entities, drawn]), total)
-        correction = self._log_q(candidates, (1 - 1 / total) ** (len(drawn) / count), count)
+        correction = self._log_q(candidates, (1 - 1 / total) ** len(drawn), count)
         if count == 1:
             return candidates, local[:size], Chunks(correction)
-        # Each chunk takes an equal share of the facts and of the negatives.
+        # A chunk's candidates are the entities of its share of the facts, and all the negatives.
         of_position = batch.owners * count // (len(batch.offsets) - 1)
-        of_negative = torch.arange(len(drawn), device=drawn.device) % count
-        keys = torch.cat([of_position, of_negative]) * len(candidates) + local
+        firsts = torch.arange(count, device=drawn.device) * len(candidates)
+        own, shared = firsts[of_position] + local[:size], firsts[:, None] + local[size:]
+        keys = torch.cat([own, shared.flatten()])
         keys, places = distinct_ids(keys, count * len(candidates))
         offsets = offsets_by(keys // len(candidates), count)
         answers = places[:size] - offsets[of_position]

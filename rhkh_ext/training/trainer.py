@@ -50,10 +50,15 @@ class Trainer:
         self.settings, self.device, self.group = settings, device, group
         check_fits(data, settings, device)
         graph = Hypergraph.of(data)
+        # Validation filters out train and valid only, so that no test fact sways a choice. The
+        # indexes come before the tables, so that their temporaries do not add to the peak.
+        self.known = KnownAnswers(Facts.concatenate([data.train, data.valid]), graph)
+        self.graph, self.train_facts = graph.to(device), graph.facts
+        if settings.fanout and settings.layers:
+            _ = self.graph.index
         with self._seeded(0) as random:
             self.model = build_model(model, graph, settings).to(device)
             order = random.permutation(len(data.valid))
-        self.graph, self.train_facts = graph.to(device), graph.facts
         self.valid_facts = data.valid[order[: settings.valid_facts]]
         self.optimizer = Optimizer(self.model, self.model.rows, settings.entity_momentum > 0)
         self.step = Step(self.model, self.graph, self.optimizer, group)
@@ -61,8 +66,6 @@ class Trainer:
         self.average = Average(self.model, settings.averaging, self.steps_per_epoch)
         self.history: list[Record] = []
         self.best_weights: dict[str, Tensor] = {}
-        # Validation filters out train and valid only, so that no test fact sways a choice.
-        self.known = KnownAnswers(Facts.concatenate([data.train, data.valid]), graph)
 
     @property
     def can_choose(self) -> bool:
@@ -103,12 +106,19 @@ class Trainer:
                     record["valid_mrr"] = metrics["mrr"]
                 self.history.append(record)
                 if self.best_epoch == epoch:
+                    self.best_weights = {}  # frees the older copy first
                     self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
             yield record
 
     def restore_best(self) -> None:
         self.model.load_state_dict(self.best_weights)
         self.model.eval()
+
+    def release(self) -> None:
+        """Frees every table but the model's own. The trainer can take no more steps after this."""
+        for tensors in self.optimizer.means, self.optimizer.squares, self.average.weights:
+            tensors.clear()
+        self.best_weights = {}
 
     def train_epoch(self, epoch: int, on_step: Callable[[], object] | None = None) -> float:
         """One pass over the training facts, with `epoch` counted from 1. Gives the mean loss."""
