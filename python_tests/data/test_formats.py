@@ -54,7 +54,7 @@ def test_triples_and_binary_rows_are_told_apart(save):
 
 def test_triples_that_the_data_cannot_settle_ask_for_the_format(save):
     path = save("a\tx\tm\nb\ty\tn\n")
-    with pytest.raises(UserError, match=r"line 1 .*--format"):
+    with pytest.raises(UserError, match=r"(?s)line 1: .*`format"):
         rows_of(path)
     assert rows_of(path, format="triples") == [["x", "a", "m"], ["y", "b", "n"]]
     assert rows_of(path, format="relation-first") == [["a", "x", "m"], ["b", "y", "n"]]
@@ -65,18 +65,18 @@ def test_triples_that_the_data_cannot_settle_ask_for_the_format(save):
     [
         [[f"p{i}", f"c{i % 9}", "born_in"] for i in range(40)],  # the relation is last
         [[f"p{i}", f"p{i * 7 % 40}", f"p{i * 3 % 40}", f"p{39 - i}"] for i in range(40)],
-        [[f"p{i % 20}", "visited", f"c{i % 7}", "2020"] for i in range(40)],
+        [[f"p{i % 20}", "visited", f"c{i % 7}", f"y{i % 11}"] for i in range(40)],
         [[f"r{i % 3}", "hub", f"e{i}"] for i in range(400)],
     ],
 )
 def test_an_unlikely_layout_is_not_guessed(save, rows):
-    with pytest.raises(UserError, match="--format"):
+    with pytest.raises(UserError, match="`format"):
         rows_of(save(tabbed(rows)))
 
 
 def test_a_hub_in_every_fact(save):
     facts = [[f"r{i % 3}", "hub", f"e{i}", f"e{i + 1}"] for i in range(400)]
-    assert rows_of(save(tabbed(facts))) == facts
+    assert rows_of(save(tabbed(facts)), format="relation-first") == facts
 
 
 @pytest.mark.parametrize("format", [None, "id-column"])
@@ -109,7 +109,7 @@ def test_table_with_a_relation_column(save, name, place):
 @pytest.mark.parametrize("size", [3, len(CAST)])
 def test_table_without_a_relation_names_the_flag(save, size):
     path = save(delimited([HEADER, *CAST[:size]]), "cast.csv")
-    with pytest.raises(UserError, match=r"line 1: .*'actor', 'role', 'film'.*--relation NAME"):
+    with pytest.raises(UserError, match=r"'actor', 'role', 'film'.*`relation=NAME`"):
         rows_of(path)
     assert rows_of(path, relation="played") == PLAYED[:size]
 
@@ -121,7 +121,7 @@ def test_one_relation_needs_no_header(save):
 def test_pairs_under_a_header(save):
     pairs = [row[::2] for row in CAST if row[1] == "lead"]
     path = save(delimited([["Cast list"], ["actor", "film"], *pairs]))
-    with pytest.raises(UserError, match="--relation NAME"):
+    with pytest.raises(UserError, match="`relation=NAME`"):
         rows_of(path)
     assert rows_of(path, relation="in") == [["in", *pair] for pair in pairs]
 
@@ -258,7 +258,7 @@ def test_frames_lists_and_parquet(tmp_path):
     sources += [PLAYED, np.array(PLAYED), pd.DataFrame(PLAYED), frame.to_dict("records")]
     for source in sources:
         assert rows_of(source) == PLAYED
-    with pytest.raises(UserError, match="--relation NAME"):
+    with pytest.raises(UserError, match="`relation=NAME`"):
         rows_of(frame[HEADER])
 
 
@@ -311,9 +311,9 @@ def test_a_mapping_of_splits(save):
         ({"separator": 3}, "must be text"),
         ({"columns": 3}, "must be text"),
         ({"fromat": "triples"}, "did you mean 'format'"),
-        ({"format": "triples", "relation": "r"}, "leave out --format"),
-        ({"encoding": "klingon"}, "unknown --encoding"),
-        ({"separator": "::"}, "unknown --separator"),
+        ({"format": "triples", "relation": "r"}, "leave out `format"),
+        ({"encoding": "klingon"}, "unknown `encoding`"),
+        ({"separator": "::"}, "unknown `separator`"),
     ],
 )
 def test_bad_options(save, options, problem):

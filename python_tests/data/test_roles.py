@@ -22,7 +22,7 @@ from rhkh_ext.data import (
     split,
 )
 from rhkh_ext.data.hashing import same_facts
-from rhkh_ext.data.loading import read_dataset
+from rhkh_ext.data.loading import complete, read_dataset
 from rhkh_ext.errors import UserError
 from rhkh_ext.prediction import candidate_ids, named_query
 
@@ -184,14 +184,14 @@ def test_symmetry_is_not_assumed_without_cause():
 
 
 def test_user_1_is_not_movie_1(save):
-    joined = read_dataset(RATINGS, relation="rated")
+    joined = load_dataset(RATINGS, relation="rated")
     assert joined.num_entities == 8
     assert any('`separate="user,movie,stars"`' in note for note in joined.notes)
 
     data = read_dataset(RATINGS, relation="rated", separate="user,movie")
     vocabulary = data.vocabulary
     assert data.num_entities == 6 + 8 + 3
-    assert not any("bare numbers" in note for note in data.notes)
+    assert not any("bare numbers" in note for note in complete(data, 0).notes)
     assert spelt(data.train, vocabulary) == [["rated", *row] for row in RATINGS[1:]]
     query = named_query(vocabulary, "rated", [1, None, 2])
     assert [vocabulary.entities[e] for e in query.entities[::2]] == ["user=1", "2"]

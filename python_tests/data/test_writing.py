@@ -131,10 +131,31 @@ def test_bad_shares(tmp_path, shares):
         split(RAGGED, tmp_path, valid=shares[0], test=shares[1])
 
 
+VISITS = [["who", "place", "day"]]
+VISITS += [[f"p{i % 20}", f"c{i % 7}", f"2024-01-{i // 10 + 1:02}"] for i in range(200)]
+
+
+@pytest.mark.parametrize(("by", "place"), [("Who", 1), ("day", 3)])
+def test_split_by_a_column(tmp_path, by, place):
+    split(VISITS, tmp_path, relation="visit", by=by, test=0.2)
+    parts = split_rows(load_dataset(tmp_path)).values()
+    assert [len(rows) for rows in parts] == [140, 20, 40]
+    train, valid, test = ({row[place] for row in rows} for rows in parts)
+    assert len(train | valid | test) == len(train) + len(valid) + len(test)
+    assert (max(train) < min(valid) <= max(valid) < min(test)) == (by == "day")
+    with pytest.raises(UserError, match="unknown column 'dya'"):
+        split(VISITS, tmp_path, relation="visit", by="dya")
+
+
+def test_split_names_the_relations_that_it_cannot_test(tmp_path):
+    notes = split([*PAIRS, ["rare", "bob", "oslo"]], tmp_path, format="relation-first")["notes"]
+    assert "1 relation(s) have no fact in test: 'rare'" in notes
+
+
 def test_nothing_is_overwritten_unasked(save, tmp_path):
     mine = save("mine", "test.txt")
     for command in split, convert:
-        with pytest.raises(UserError, match=r"test\.txt exists.*--overwrite"):
+        with pytest.raises(UserError, match=r"test\.txt exists.*overwrite=True"):
             command(RAGGED, tmp_path)
     with pytest.raises(UserError, match="is a split already"):
         split(RAGGED, tmp_path, to="table", overwrite=True)

@@ -1,6 +1,7 @@
 """`inspect`, `split` and `convert`."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -8,6 +9,7 @@ from typer import Option
 from rhkh_ext import data as datasets
 from rhkh_ext.cli import options
 from rhkh_ext.cli.terminal import print_json, print_table, printable
+from rhkh_ext.data.paths import ROLE_OPTIONS, is_run
 from rhkh_ext.data.splitting import HELD_OUT_SHARE
 
 _RELATIONS_SHOWN = 20
@@ -22,7 +24,7 @@ def inspect(
     data: options.Data, seed: options.Seed = 0, as_json: options.Json = False, **reading: Any
 ) -> None:
     """Show how the files were read, and what they hold."""
-    found = datasets.inspect(data, seed=seed, **reading)
+    found = datasets.inspect(_source(data), seed=seed, **reading)
     if as_json:
         return print_json(found)
     degrees, unseen = found["degrees"], found["unseen"]
@@ -43,6 +45,9 @@ def inspect(
         "not in train": f"{unseen['entities']:,} entities, {unseen['relations']:,} relations; "
         f"facts with any: {_counts(unseen['facts'])}",
     }
+    summary |= {key: ", ".join(found[key]) for key in ROLE_OPTIONS if found[key]}
+    counts = {"qualifiers": len(found["qualifiers"]), "aux facts": found["aux"]}
+    summary |= {key: f"{count:,}" for key, count in counts.items() if count}
     print_table(summary.items(), "<<")
     print()
     largest = sorted(found["by_relation"].items(), key=lambda item: -item[1]["facts"])
@@ -62,6 +67,9 @@ def split(
     valid: Share = HELD_OUT_SHARE,
     test: Share = HELD_OUT_SHARE,
     seed: options.Seed = 0,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Hold out its latest values, or whole groups.")
+    ] = None,
     to: Target = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
@@ -69,7 +77,15 @@ def split(
 ) -> None:
     """Make train, valid and test, with every entity in train."""
     written = datasets.split(
-        data, out, valid=valid, test=test, seed=seed, to=to, overwrite=overwrite, **reading
+        _source(data),
+        out,
+        valid=valid,
+        test=test,
+        seed=seed,
+        by=by,
+        to=to,
+        overwrite=overwrite,
+        **reading,
     )
     _print_written(written, as_json)
 
@@ -85,8 +101,17 @@ def convert(
     **reading: Any,
 ) -> None:
     """Write facts in another format, or as triples for binary models."""
-    written = datasets.convert(data, out, to=to, seed=seed, overwrite=overwrite, **reading)
+    written = datasets.convert(_source(data), out, to=to, seed=seed, overwrite=overwrite, **reading)
     _print_written(written, as_json)
+
+
+def _source(data: str) -> Any:
+    """A run folder stands for the facts and splits that it was trained on."""
+    if not is_run(Path(data).expanduser()):
+        return data
+    from rhkh_ext.runs.folder import RunFolder  # imports torch
+
+    return RunFolder(data).data()
 
 
 def _counts(counts: Mapping[str, int]) -> str:

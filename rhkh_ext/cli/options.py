@@ -47,9 +47,11 @@ _READING = {
     "format": ("NAME", f"{', '.join(FORMATS)}. By default the data decides."),
     "encoding": ("NAME", "Such as cp1252 or utf-16. By default UTF-8."),
     "separator": ("NAME", "tab, comma, semicolon, pipe, space, or one character."),
+    "sheet": ("NAME", "The sheet of a workbook that has several."),
     "relation": ("NAME", "The relation of a table that has no column for it."),
-    "relation_column": ("NAME", "The table's column of relations."),
-    "columns": ("A,B,...", "The table's columns to use, in order."),
+    "relation_column": ("NAME|N", "The column of relations, by heading or by number from 1."),
+    "columns": ("A,B,...", "The columns of entities, in order, by heading or number."),
+    "drop_columns": ("A,B,...", "Columns to leave out."),
     "symmetric": ("A,B", "Columns that play the same role, or none. By default the data decides."),
     "separate": (
         "A,B,...",

@@ -8,15 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
+
 from rhkh_ext.data import paths, writing
 from rhkh_ext.data.binarising import reify, star_to_clique
-from rhkh_ext.data.dataset import Dataset
+from rhkh_ext.data.dataset import SPLITS, Dataset
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.data.hashing import distinct
 from rhkh_ext.data.loading import carve, complete, read_dataset
+from rhkh_ext.data.names import show_all
 from rhkh_ext.data.options import TARGETS, Notes, ReadOptions, check_choice
 from rhkh_ext.data.spelling import TableLayout, shapes_of, spell_shape
-from rhkh_ext.data.splitting import HELD_OUT_SHARE, unseen_in_train
+from rhkh_ext.data.splitting import HELD_OUT_SHARE, hold_out_by, unseen_in_train
 from rhkh_ext.data.symmetry import with_detected_symmetry
 from rhkh_ext.errors import UserError
 from rhkh_ext.outputs import replacing
@@ -31,24 +34,35 @@ def split(
     valid: float = HELD_OUT_SHARE,
     test: float = HELD_OUT_SHARE,
     seed: int = 0,
+    by: str | None = None,
     to: str | None = None,
     overwrite: bool = False,
     **options: Unpack[ReadOptions],
 ) -> dict[str, Any]:
     """Pools the distinct facts of `source` and writes train, valid and test into a folder.
 
-    `valid` and `test` are shares of the facts. `to` is one of `TARGETS`; by default it is the
+    `valid` and `test` are shares of the facts. `by` names a column whose latest values, if it is
+    ordered, or else whole groups are held out. `to` is one of `TARGETS`; by default it is the
     format that was read. Returns what `convert` does.
     """
     if not (valid > 0 and test > 0 and valid + test < 1):
         raise UserError(
-            f"--valid and --test are shares such as 0.1: each above 0, and below 1 together; "
+            f"`valid` and `test` are shares such as 0.1: each above 0, and below 1 together; "
             f"got {valid} and {test}"
         )
     data = with_detected_symmetry(_pooled(read_dataset(source, **options)))
-    data = carve(data, {"valid": valid, "test": test}, seed)
+    if by is not None:
+        data = hold_out_by(data, by, [valid, test], seed)
+    else:
+        data = carve(data, {"valid": valid, "test": test}, seed)
     if unseen := unseen_in_train(data)["entities"]:
-        Notes(data.notes).warn(f"{unseen:,} entities could not be kept in train")
+        Notes(data.notes).warn(f"{unseen:,} entities occur in valid or test but not in train")
+    for name in SPLITS[1:]:
+        lacking = np.setdiff1d(data.train.relations, data.splits[name].relations)
+        if names := [data.vocabulary.relations[relation] for relation in lacking]:
+            Notes(data.notes).tell(
+                f"{len(names):,} relation(s) have no fact in {name}: {show_all(names)}"
+            )
     if to is None:
         to = data.read_options.get("format") or "relation-first"
         if to == "id-column" or (to == "triples" and max(data.arities) > 2):
@@ -108,11 +122,11 @@ def _pooled(data: Dataset) -> Dataset:
 
 
 def _write(data: Dataset, out: Path, to: str, overwrite: bool, one_file: bool) -> dict[str, Any]:
-    check_choice("--to", to, TARGETS)
+    check_choice("`to`", to, TARGETS)
     format = "table" if to == "parquet" else "triples" if to in _BINARISERS else to
     suffixes = (".parquet",) if to == "parquet" else writing.SUFFIXES[format]
     if one_file and paths.suffix_of(out) not in suffixes:
-        raise UserError(f"--to {to} writes {' or '.join(suffixes)} files, not {out.name}")
+        raise UserError(f"{to} writes {' or '.join(suffixes)} files, not {out.name}")
     if one_file and out.suffix.lower() != ".parquet" == paths.suffix_of(out):
         raise UserError(f"Parquet is compressed already: leave {out.suffix} off {out.name}")
     files = {"train": out} if one_file else {s: out / (s + suffixes[0]) for s in data.splits}
@@ -159,4 +173,4 @@ def _check_free(files: list[Path], overwrite: bool, one_file: bool) -> None:
                     f"{others[0]} is a split already: remove it or choose another folder"
                 )
     if not overwrite and (taken := [path for path in files if os.path.lexists(path)]):
-        raise UserError(f"{taken[0]} exists: choose another place, or pass --overwrite")
+        raise UserError(f"{taken[0]} exists: choose another place, or pass `overwrite=True`")

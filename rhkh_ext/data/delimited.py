@@ -14,9 +14,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rhkh_ext.data.limits import MAX_LINE_LENGTH
+from rhkh_ext.data.limits import MAX_COLUMNS, MAX_LINE_LENGTH
 from rhkh_ext.data.options import SEPARATORS
-from rhkh_ext.data.rows import TEXT, Chunk, Mask, Origin, Rows, chunks_of, matching, occurring
+from rhkh_ext.data.rows import (
+    TEXT,
+    Chunk,
+    Mask,
+    Origin,
+    Rows,
+    chunks_of,
+    count_per_row,
+    matching,
+    occurring,
+)
+from rhkh_ext.data.spreadsheets import GUARDED
 
 BLOCK = 1 << 20  # characters split at a time
 _SAMPLE_LINES = 200
@@ -27,19 +38,33 @@ _QUOTED_CELL = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*+"(?![^\s,;|])')
 Block = tuple[int, str, pa.Array]  # first line's number, text, lines
 
 
-def read_delimited(origin: Origin, start: str, file: TextIO, separator: str | None) -> Rows:
+def read_delimited(
+    origin: Origin, start: str, file: TextIO, separator: str | None, quoted: bool
+) -> Rows:
     """`start` is the text already read from `file`."""
     separator = separator or _find_separator(start)
     rows = Rows.from_chunks(origin, _split(origin, _blocks(origin, start, file), separator))
+    if separator == "\t" and _has_quoted_cells(rows, quoted):
+        rows = replace(rows.renamed(unquote(rows.names)), quoted=True)
+    if separator == "|":  # A Markdown table has a rule below its header.
+        is_text = ~matching(rows.names, "^(:?-+:?)?$")[rows.cells]
+        rows = rows.select(count_per_row(is_text, rows.offsets) > 0)
     name = next((f"{word}s" for word, mark in SEPARATORS.items() if mark == separator), None)
     return replace(rows, form=f"separated by {name or repr(separator)}")
 
 
-def has_quoted_cells(rows: Rows, expected: bool) -> bool:
+def without_guards(rows: Rows) -> Rows:
+    """Takes off the apostrophe that keeps a spreadsheet from running a name as a formula."""
+    if not matching(rows.names, GUARDED).any():
+        return rows
+    return rows.renamed(pc.replace_substring_regex(rows.names, GUARDED, r"\1"))
+
+
+def _has_quoted_cells(rows: Rows, expected: bool) -> bool:
     """Whether a tab-separated file's quotes are a writer's, rather than part of its names.
 
-    They are if each one belongs to a whole quoted cell, and some are doubled or most cells have
-    them. `expected` stands in for that last sign.
+    Every quote must belong to a whole quoted cell. Besides that, some must be doubled, or most
+    cells must have them, or an earlier file must have been quoted (`expected`).
     """
     names = rows.names.filter(pc.match_substring(rows.names, '"'))
     if not len(names) or not matching(names, _QUOTED).all():
@@ -68,7 +93,7 @@ def unquote(names: pa.Array) -> pa.Array:
 
 
 def _find_separator(text: str) -> str:
-    """The mark that most lines hold, and hold twice; the rarer in names wins a tie."""
+    """The mark that most lines hold at least twice. A tie goes to the one that is rarer in names."""
     sample = "\n".join(text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES])
     lines = _QUOTED_CELL.sub("_", sample).split("\n")
     lines = [line for line in lines if line.strip() and not line.startswith("# ")] or [""]
@@ -122,9 +147,16 @@ def _parse_quoted(
         texts = (padding.sub('"', text) for text in texts)
     lines = chain.from_iterable(io.StringIO(text + "\n") for text in texts)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    number = first
+    number, width = first, MAX_COLUMNS  # of the shortest row so far
     try:
         for row in reader:
+            if first + reader.line_num > number + 1:
+                # If each line of a record is a whole row, a stray quote has joined them.
+                parts = list(filter(None, separator.join(row).split("\n")))
+                if len(parts) > 1 and all(part.count(separator) >= width - 1 for part in parts):
+                    raise csv.Error(f"it runs on to line {first + reader.line_num - 1}")
+            else:
+                width = max(2, min(width, len(row))) if row else width
             yield number, row
             number = first + reader.line_num
     except csv.Error as error:

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rhkh_ext.data.facts import Facts, Ids, offsets_of
+from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.data.limits import MAX_ENTITIES
 from rhkh_ext.data.names import ISO_DATE, column_key, look, show, show_all, to_number, unknown
 from rhkh_ext.data.options import Notes, Options
 from rhkh_ext.data.qualifiers import MAIN_COLUMNS, numbered_columns, unqualified
 from rhkh_ext.data.rows import EMPTY, TEXT, Rows, encode, map_unusual, matching, occurring
-from rhkh_ext.data.spelling import Shape, find_shape, with_arity
+from rhkh_ext.data.spelling import Shape, column_ids, find_shape, with_arity
 from rhkh_ext.data.statements import GAP, Statements
 from rhkh_ext.data.vocabulary import Vocabulary
 from rhkh_ext.errors import UserError
@@ -33,7 +33,7 @@ def index(
     `like` decides which columns are symmetric and separate, in place of the options.
     """
     whole = like.relation_ids if like else ()
-    vocabulary = _with_column_options(_name_relations(parts, options, notes, whole), options)
+    vocabulary = _with_column_options(name_relations(parts, options, notes, whole), options)
     if like:
         vocabulary = replace(vocabulary, symmetric=like.symmetric, separate=like.separate)
     shapes = [[_shape(vocabulary, *form) for form in part.forms[0]] for part in parts]
@@ -43,8 +43,6 @@ def index(
     _warn_of_look_alikes("relation", pa.array(vocabulary.relations, TEXT), notes)
     vocabulary = replace(vocabulary, entities=entities.to_pylist())
     facts = [p.facts(vocabulary, s, e) for p, s, e in zip(parts, shapes, entity_ids, strict=True)]
-    if parts[0].format == "table":
-        _note_shared_numbers(vocabulary, entities, facts[0], notes)
     return _with_ordered_columns(vocabulary, entities, facts), facts
 
 
@@ -56,8 +54,8 @@ def _shape(vocabulary: Vocabulary, name: str, width: int, columns: list[str] | N
     return find_shape(vocabulary, name, width, columns)
 
 
-def _name_relations(
-    parts: Sequence[Statements], options: Options, notes: Notes, whole: Container[str]
+def name_relations(
+    parts: Sequence[Statements], options: Options, notes: Notes, whole: Container[str] = ()
 ) -> Vocabulary:
     """A vocabulary without entities. A name in `whole` is one relation, even if it holds a `+`."""
     counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
@@ -133,13 +131,17 @@ def _name_relations(
 def _with_column_options(vocabulary: Vocabulary, options: Options) -> Vocabulary:
     """Records which columns the user made symmetric, separate or ordered."""
     known = {column_key(n): n for names in vocabulary.columns for n in names or ()}
+    # Columns without a header are called `column_1` and so on, and are given by number.
+    known |= {key[7:]: name for key, name in known.items() if key.startswith("column_")}
     chosen: dict[str, list[str]] = {}
     for option in "symmetric", "separate", "ordered":
         for name in getattr(options, option) or ():
             if column_key(name) not in known:
-                raise UserError(f"`{option}`: {unknown('column', name, [*known.values()], 20)}")
+                raise UserError(
+                    f"`{option}`: {unknown('column', name, [*dict.fromkeys(known.values())], 20)}"
+                )
         wanted = set(map(column_key, getattr(options, option) or ()))
-        chosen[option] = [name for key, name in known.items() if key in wanted]
+        chosen[option] = list(dict.fromkeys(n for key, n in known.items() if key in wanted))
     symmetric = set(chosen["symmetric"])
     if symmetric and not any(
         len(symmetric & {*names}) > 1 for names in vocabulary.columns if names
@@ -184,35 +186,27 @@ def _warn_of_look_alikes(kind: str, names: pa.Array, notes: Notes) -> None:
         )
 
 
-def _column_ids(vocabulary: Vocabulary, facts: Facts) -> tuple[list[str], Ids]:
-    """The distinct column names, and each position's index among them."""
-    ids: dict[str, int] = {}
-    slots = [
-        ids.setdefault(name, len(ids))
-        for names, arity in zip(vocabulary.columns, vocabulary.arities, strict=True)
-        for name in names or numbered_columns(arity)
-    ]
-    starts = np.repeat(offsets_of(vocabulary.arities)[facts.relations], facts.arities)
-    return list(ids), np.array(slots)[starts + facts.roles]
-
-
-def _note_shared_numbers(
-    vocabulary: Vocabulary, entities: pa.Array, facts: Facts, notes: Notes
-) -> None:
+def note_shared_numbers(vocabulary: Vocabulary, facts: Facts, notes: Notes) -> None:
     """User 1 and movie 1 are one entity unless the user says otherwise."""
+    entities = pa.array(vocabulary.entities, TEXT)
     if not (is_number := matching(entities, r"^\d+$")).any():
         return
-    names, columns = _column_ids(vocabulary, facts)
+    names, columns = column_ids(vocabulary, facts)
     is_numeric = ~occurring(columns[~is_number[facts.entities]], len(names))[columns]
     columns, numbers = columns[is_numeric], facts.entities[is_numeric]
     last_column = np.empty(len(entities), dtype=np.int64)
     last_column[numbers] = columns
     is_shared = occurring(numbers[last_column[numbers] != columns], len(entities))
     if sharing := [names[i] for i in np.unique(columns[is_shared[numbers]])]:
+        advice = (
+            f'`separate="{",".join(sharing)}"`'
+            if any(vocabulary.columns)
+            else "their numbers as `separate`"
+        )
         notes.tell(
             f"the columns {show_all(sharing)} hold bare numbers, and {is_shared.sum():,} of them "
             "occur in several and count as one entity each. If they are different things, pass "
-            f'`separate="{",".join(sharing)}"`'
+            f"{advice}"
         )
 
 
@@ -224,7 +218,7 @@ def _with_ordered_columns(
     if not vocabulary.ordered and not is_date.any():
         return vocabulary
     facts = Facts.concatenate(parts)
-    names, columns = _column_ids(vocabulary, facts)
+    names, columns = column_ids(vocabulary, facts)
     for name in vocabulary.ordered:
         own = np.unique(facts.entities[columns == names.index(name)])
         cells = [vocabulary.cells[entity] for entity in own.tolist()]

@@ -16,12 +16,12 @@ from rhkh_ext.data.dataset import SPLITS, Dataset
 from rhkh_ext.data.download import fetch
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.data.generated import DEMO_COLUMNS, demo_rows
-from rhkh_ext.data.hashing import absent_from, first_occurrences
-from rhkh_ext.data.indexing import index
+from rhkh_ext.data.hashing import absent_from, distinct, first_occurrences
+from rhkh_ext.data.indexing import index, name_relations, note_shared_numbers
 from rhkh_ext.data.names import near_matches, show, show_all
 from rhkh_ext.data.options import Notes, Options, ReadOptions, check_choice
 from rhkh_ext.data.paths import SPLIT_WORDS, find_splits, saved_roles, split_candidates
-from rhkh_ext.data.reader import Reader, settle_empty_cells
+from rhkh_ext.data.reader import Reader
 from rhkh_ext.data.rows import occurring
 from rhkh_ext.data.splitting import HELD_OUT_SHARE, hold_out, unseen_in_train
 from rhkh_ext.data.statements import Known, Statements
@@ -47,16 +47,28 @@ def load_dataset(source: Any, *, seed: int = 0, **options: Unpack[ReadOptions]) 
 
 
 def complete(data: Dataset, seed: int) -> Dataset:
-    """Keeps the splits apart, fills empty ones from train, and notes what train is blind to."""
+    """Keeps the splits apart, fills empty ones from train, and notes what train lacks."""
     if not (len(data.valid) and len(data.test)):
         data = with_detected_symmetry(data)
+    if data.read_options.get("format") == "table" or data.read_options.get("relation"):
+        note_shared_numbers(data.vocabulary, data.train, Notes(data.notes))
     if any(data.overlap.values()):
         data = separate_splits(data)
     if missing := [split for split in SPLITS[1:] if not len(data.splits[split])]:
         data = carve(data, dict.fromkeys(missing, HELD_OUT_SHARE), seed)
+    aux = (
+        absent_from(Facts.concatenate([data.valid, data.test]), data.aux)
+        if len(data.aux)
+        else data.aux
+    )
+    if count := len(data.aux) - len(aux):
+        Notes(data.notes).warn(
+            f"left {count:,} fact(s) out of aux, since valid or test holds them out"
+        )
+        data = replace(data, aux=aux)
     for split, count in unseen_in_train(data)["facts"].items():
         note = f"{count:,} {split} fact(s) hold an entity or relation absent from train"
-        if count and note not in data.notes:
+        if count:
             Notes(data.notes).tell(note)
     return data
 
@@ -106,28 +118,30 @@ def read_dataset(source: Any, **options: Unpack[ReadOptions]) -> Dataset:
         and not Path(source).expanduser().is_file()
     ):
         given = saved_roles(sources["train"].parent) | given
-    settings = Options.of(given)
+    chosen = Options.of(given)
     if sources is None:
-        settings = Options(format="relation-first")
-    reader = Reader(settings, notes)
+        chosen = Options(format="relation-first")
+    reader = Reader(chosen, notes)
     parts: dict[str, Statements] = {}
     for split, item in (sources or {"train": demo_rows()}).items():
         label = "demo" if not sources else "the data" if len(sources) == 1 else f"the {split} data"
-        part = parts[split] = settle_empty_cells(reader.read(item, label), settings, notes)
-        if split == "train":
-            # Asking for "table" would make a header of the first row of a file that has none.
-            is_bare = part.format == "table" and not part.columns
-            read_options = {**asdict(settings), "format": None if is_bare else part.format}
-            reader.known = Known(
-                {name: n for name, n, _ in part.forms[0]}, part.columns, read_options
-            )
+        parts[split] = reader.read_facts(item, label)
+        if split == "train" and len(sources or ()) > 1:
+            relations = name_relations([parts[split]], chosen, Notes(silent=True))
+            reader.known = Known(relations, parts[split].options)
     if sources is None:
         parts["train"] = replace(parts["train"], columns=DEMO_COLUMNS)
 
-    vocabulary, facts = index(list(parts.values()), settings, notes)
+    vocabulary, facts = index(list(parts.values()), chosen, notes)
+    aux = distinct(facts.pop()) if parts.pop("aux", None) else Facts.empty()
+    if len(aux):
+        notes.tell(f"{len(aux):,} aux fact(s) are given at test time, and never trained on")
     splits, duplicates, overlap = _drop_duplicates(parts, facts, notes)
     train, valid, test = (splits.get(split, facts[0][:0]) for split in SPLITS)
-    return Dataset(vocabulary, train, valid, test, notes.lines, read_options, duplicates, overlap)
+    read_options = asdict(parts["train"].options)
+    return Dataset(
+        vocabulary, train, valid, test, notes.lines, read_options, duplicates, overlap, aux
+    )
 
 
 def locate(source: Any) -> dict[str, Any] | None:
@@ -137,14 +151,16 @@ def locate(source: Any) -> dict[str, Any] | None:
             check_choice("split", str(key).lower(), list(SPLIT_WORDS))
         found = {SPLIT_WORDS[key.lower()]: item for key, item in source.items()}
         if found.get("train") is None or len(found) < len(source):
-            raise UserError("give a 'train' split, and at most one each of 'valid' and 'test'")
+            raise UserError(
+                "give a 'train' split, and at most one each of 'valid', 'test' and 'aux'"
+            )
     elif not isinstance(source, str | os.PathLike):
         return {"train": source}
     elif (path := _find_path(os.fspath(source))) is None:
         return None
     else:
         found = find_splits(path) if path.is_dir() else {"train": path}
-    return {split: found[split] for split in SPLITS if found.get(split) is not None}
+    return {split: found[split] for split in (*SPLITS, "aux") if found.get(split) is not None}
 
 
 def _find_path(name: str) -> Path | None:

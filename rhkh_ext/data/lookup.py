@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Unpack
@@ -11,14 +10,15 @@ from typing import Any, Unpack
 import numpy as np
 import pyarrow.compute as pc
 
-from rhkh_ext.data.delimited import unquote
+from rhkh_ext.data.delimited import comments, unquote
 from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.data.indexing import index
 from rhkh_ext.data.merging import merge_vocabularies, restate
 from rhkh_ext.data.names import column_key, unknown
 from rhkh_ext.data.options import Notes, Options, ReadOptions
-from rhkh_ext.data.reader import EMPTY_NAME, Reader, settle_empty_cells
+from rhkh_ext.data.reader import EMPTY_NAME, Reader
 from rhkh_ext.data.rows import EMPTY, Mask, Rows, count_per_row, occurring
+from rhkh_ext.data.sources import load
 from rhkh_ext.data.spelling import OPEN, Shape, canonical, find_shape
 from rhkh_ext.data.statements import GAP, Known, Statements
 from rhkh_ext.data.vocabulary import Vocabulary
@@ -52,7 +52,7 @@ def read_numbered_facts(
 ) -> tuple[Facts, Ids]:
     """As `read_facts`, with each fact's line in a file, or else its row, from 1."""
     reader = _reader(vocabulary, like, options)
-    statements = settle_empty_cells(reader.read(source, "the data"), reader.settings, reader.notes)
+    statements = reader.read_facts(source, "the data")
     return _look_up(statements, vocabulary, None, reader.notes if skip_unknown else None)
 
 
@@ -68,7 +68,7 @@ def read_new_facts(
     Known entities, relations and roles keep their ids; see `merge_vocabularies`.
     """
     reader = _reader(vocabulary, like, options)
-    statements = settle_empty_cells(reader.read(source, "the data"), reader.settings, reader.notes)
+    statements = reader.read_facts(source, "the data")
     columns = {}
     for name, width, own in statements.forms[0]:
         known = reader.known.columns.get(name, []) if reader.known else []
@@ -78,9 +78,9 @@ def read_new_facts(
         columns[name] = (
             known if is_renamed and not vocabulary.qualifiers else statements.columns.get(name, [])
         )
-    settings = replace(reader.settings, symmetric=None, separate=None, ordered=None)
+    chosen = replace(reader.options, symmetric=None, separate=None, ordered=None)
     statements = replace(statements, columns=columns)
-    own_vocabulary, (facts,) = index([statements], settings, reader.notes, vocabulary)
+    own_vocabulary, (facts,) = index([statements], chosen, reader.notes, vocabulary)
     merged = merge_vocabularies(vocabulary, own_vocabulary)
     restated, kept = restate(facts, own_vocabulary, merged)
     if not kept.all():
@@ -103,16 +103,16 @@ def read_queries(
     half a result behind.
     """
     if chunk_size < 1:
-        raise UserError(f"chunk_size must be at least 1, not {chunk_size}")
+        raise UserError(f"`chunk_size` must be at least 1, not {chunk_size}")
     reader = _reader(vocabulary, like, options)
-    statements = reader.read(source, "the query data", open_cells=True)
+    statements = reader.read(source, "the query data", queries=True)
     rows = statements.entities
     is_open = rows.cells == pc.index(rows.names, "?").as_py()
     if statements.format == "table":
         is_open |= (rows.cells == EMPTY) & np.repeat(
             count_per_row(is_open, rows.offsets) == 0, rows.widths
         )
-    if reader.settings.empty_cells == "keep":
+    if reader.options.empty_cells == "keep":
         rows = rows.filled_with(EMPTY_NAME, rows.cells == EMPTY)
     statements = replace(statements, entities=rows.filled_with("", is_open))
     queries, _ = _look_up(statements, vocabulary, is_open, None)
@@ -129,8 +129,10 @@ def read_names(
     path: str | os.PathLike[str], vocabulary: Vocabulary, encoding: str | None = None
 ) -> list[str]:
     """A file's names of entities, one to a line, under at most one of the table's column names."""
-    settings = Options.of({"encoding": encoding, "separator": "tab"})
-    rows = Reader(settings, Notes()).load(path, "the names")
+    chosen = Options.of({"encoding": encoding, "separator": "tab"})
+    rows = load(path, "the names", chosen)
+    if isinstance(rows, Rows) and len(rows):
+        rows = rows.select(~comments(rows))
     if not isinstance(rows, Rows) or not len(rows) or (rows.filled != 1).any():
         raise UserError(f"{path} must hold one entity's name on each line")
     rows = replace(rows, cells=rows.cells[rows.cells != EMPTY], offsets=np.arange(len(rows) + 1))
@@ -144,27 +146,14 @@ def read_names(
 
 
 def _reader(vocabulary: Vocabulary, like: Mapping[str, Any] | None, options: ReadOptions) -> Reader:
-    like = dict(like or {})
-    settings = Options.of(options)
+    trained, chosen = Options.of(like or {}), Options.of(options)
     # These say what the training data's facts mean. Its encoding and layout bind no other file.
-    if options.get("mixed_arity") is None and like.get("mixed_arity"):
-        settings = replace(settings, mixed_arity=like["mixed_arity"])
-    if options.get("empty_cells") is None and like.get("empty_cells") == "keep":
-        settings = replace(settings, empty_cells="keep")
-
-    arities, columns = {}, {}
-    shapes = zip(vocabulary.arities, vocabulary.relations, vocabulary.columns, strict=True)
-    for arity, name, names in sorted(shapes, key=lambda shape: shape[0]):
-        written = re.sub(r"/\d+$", "", name) if settings.mixed_arity == "split" else name
-        for spelling in name, written:
-            arities[spelling] = arity
-            if names:
-                columns[spelling] = names
-    is_entity = (
-        set(vocabulary.cells) if vocabulary.separate else vocabulary.entity_ids
-    ).__contains__
-    known = Known(arities, columns, like, is_entity, vocabulary.qualifiers)
-    return Reader(settings, Notes(), known)
+    if options.get("mixed_arity") is None:
+        chosen = replace(chosen, mixed_arity=trained.mixed_arity)
+    if options.get("empty_cells") is None and trained.empty_cells == "keep":
+        chosen = replace(chosen, empty_cells="keep")
+    known = Known(vocabulary, replace(trained, mixed_arity=chosen.mixed_arity))
+    return Reader(chosen, Notes(), known)
 
 
 def _entity_ids(rows: Rows, vocabulary: Vocabulary) -> Ids:

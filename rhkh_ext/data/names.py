@@ -19,7 +19,7 @@ BLANKS = (
     "\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u200b"
 )
 ISO_DATE = r"\d{4}-(0[1-9]|1[0-2])(-[0-3]\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?)?"
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
+NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?"
 _TYPEWRITER = str.maketrans("‘’“”–—", "''\"\"--")
 _EXACT_FLOATS = 2**53
 _SHORTLIST = 500
@@ -55,7 +55,7 @@ def to_name(value: object) -> str:
 
 def to_number(name: str) -> float:
     """The value of a number, the days from 1970 to an ISO date, or else NaN."""
-    if _NUMBER.fullmatch(name):
+    if re.fullmatch(NUMBER, name):
         return float(name)
     if not re.fullmatch(ISO_DATE, name):
         return np.nan
@@ -67,7 +67,7 @@ def to_number(name: str) -> float:
 
 
 def look(name: str) -> str:
-    """What is left of a name for a reader who overlooks case and typography."""
+    """The name without the differences of case and typography that people overlook."""
     return unicodedata.normalize("NFKC", name).casefold().translate(_TYPEWRITER)
 
 

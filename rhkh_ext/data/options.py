@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import Any, TypedDict
 
-from rhkh_ext.data.names import normalise, unknown
+from rhkh_ext.data.names import normalise, show, unknown
 from rhkh_ext.errors import UserError
 
 log = logging.getLogger("rhkh_ext")
@@ -17,7 +18,9 @@ TARGETS = (*FORMATS, "parquet", "reified", "clique")  # what `convert` writes
 SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|", "space": " "}
 EMPTY_CELLS = ("shorten", "skip", "keep", "error")
 MIXED_ARITY = ("error", "split")
-_COLUMN_LISTS = ("columns", "symmetric", "separate", "ordered")
+_COLUMN_LISTS = ("columns", "drop_columns", "symmetric", "separate", "ordered")
+
+Columns = Sequence[str | int] | str | None  # headings or numbers, as a list or joined by commas
 
 
 class ReadOptions(TypedDict, total=False):
@@ -26,12 +29,14 @@ class ReadOptions(TypedDict, total=False):
     format: str | None  # one of FORMATS
     encoding: str | None  # UTF-8 unless given
     separator: str | None  # a key of SEPARATORS, or one character
+    sheet: str | None  # of a workbook that has several
     relation: str | None  # the relation of a table that has no relation column
-    relation_column: str | None  # the column that holds relations, where its name is unusual
-    columns: Sequence[str] | str | None  # the table's columns to use, in order
-    symmetric: Sequence[str] | str | None  # columns whose order means nothing, or "none"
-    separate: Sequence[str] | str | None  # columns whose names are entities of their own
-    ordered: Sequence[str] | str | None  # columns of numbers in which near values are alike
+    relation_column: str | int | None  # the column of relations, by heading or by number from 1
+    columns: Columns  # the table's columns to use, in order
+    drop_columns: Columns  # the columns to leave out
+    symmetric: Columns  # columns whose order means nothing, or "none"
+    separate: Columns  # columns whose names are entities of their own
+    ordered: Columns  # columns of numbers in which near values are alike
     empty_cells: str | None  # one of EMPTY_CELLS
     mixed_arity: str | None  # one of MIXED_ARITY
 
@@ -43,9 +48,11 @@ class Options:
     format: str | None = None
     encoding: str = "utf-8"
     separator: str | None = None
+    sheet: str | None = None
     relation: str | None = None
     relation_column: str | None = None
     columns: list[str] | None = None
+    drop_columns: list[str] | None = None
     symmetric: list[str] | None = None  # an empty list turns detection off
     separate: list[str] | None = None
     ordered: list[str] | None = None
@@ -53,21 +60,23 @@ class Options:
     mixed_arity: str = "error"
 
     @classmethod
-    def of(cls, options: ReadOptions) -> Options:
+    def of(cls, options: Mapping[str, Any]) -> Options:
         given: dict = {key: value for key, value in options.items() if value is not None}
+        if isinstance(given.get("relation_column"), Integral):
+            given["relation_column"] = str(given["relation_column"])
         for key in given:
             check_choice("option", key, list(ReadOptions.__annotations__))
             if not isinstance(given[key], Iterable if key in _COLUMN_LISTS else str):
-                raise UserError(f"{key} is {given[key]!r}: it must be text")
+                raise UserError(f"`{key}` is {given[key]!r}: it must be text")
         for key in "format", "encoding", "separator":
             if given.get(key) == "auto":
                 del given[key]
         choices = {"format": FORMATS, "empty_cells": EMPTY_CELLS, "mixed_arity": MIXED_ARITY}
         for key in choices.keys() & given.keys():
-            check_choice("--" + key.replace("_", "-"), given[key], choices[key])
+            check_choice(f"`{key}`", given[key], choices[key])
         if "separator" in given and len(given["separator"]) != 1:
             name = given["separator"].replace("\\t", "tab")
-            check_choice("--separator", name, list(SEPARATORS))
+            check_choice("`separator`", name, list(SEPARATORS))
             given["separator"] = SEPARATORS[name]
         if given.get("symmetric") == "none":
             given["symmetric"] = []
@@ -76,23 +85,48 @@ class Options:
             given[key] = [normalise(str(name)) for name in names]
         if "relation" in given:
             given["relation"] = normalise(given["relation"]) or None
-        settings = cls(**given)
-        if settings.relation and settings.relation_column:
-            raise UserError("give --relation or --relation-column, not both")
-        if settings.wants_table and settings.format not in (None, "table"):
+        checked = cls(**given)
+        try:
+            "".encode(checked.encoding)
+        except LookupError:
             raise UserError(
-                "--relation, --relation-column and --columns are for tables: "
-                f"leave out --format {settings.format}"
+                f"unknown `encoding` {show(checked.encoding)}; try utf-8, cp1252 or utf-16"
+            ) from None
+        if checked.relation and checked.relation_column:
+            raise UserError("give `relation` or `relation_column`, not both")
+        if checked.wants_table and checked.format not in (None, "table"):
+            raise UserError(
+                "`relation`, `relation_column` and `columns` say how to read the rows: leave out `format`"
             )
-        return settings
-
-    @property
-    def wants_header(self) -> bool:
-        return bool(self.format == "table" or self.relation_column or self.columns)
+        return checked
 
     @property
     def wants_table(self) -> bool:
-        return self.wants_header or bool(self.relation)
+        return bool(self.format == "table" or self.relation or self.relation_column or self.columns)
+
+    @property
+    def has_layout(self) -> bool:
+        """Whether the options say where the relation is."""
+        return bool(self.format or self.relation or self.relation_column)
+
+    @property
+    def layout(self) -> tuple[object, ...]:
+        return self.format, self.relation, self.relation_column, self.columns
+
+    def with_layout_of(self, other: Options) -> Options:
+        keys = "format", "relation", "relation_column", "columns", "drop_columns"
+        return replace(self, **{key: getattr(other, key) for key in keys})
+
+    @property
+    def described(self) -> list[str]:
+        """The columns that are symmetric, separate or ordered."""
+        return [*(self.symmetric or ()), *(self.separate or ()), *(self.ordered or ())]
+
+    @property
+    def headings(self) -> list[str]:
+        """The columns that the options give by heading, and not by number."""
+        names = [self.relation_column, *(self.columns or ()), *(self.drop_columns or ())]
+        return [name for name in names if name and not name.isdecimal()]
 
 
 def check_choice(what: str, value: str, choices: Sequence[str]) -> None:
@@ -105,11 +139,12 @@ class Notes:
     """How the input was understood and what was left out. Each note is logged as it is made."""
 
     lines: list[str] = field(default_factory=list)
+    silent: bool = False
 
-    def tell(self, note: str) -> None:
-        self.lines.append(note)
-        log.info("%s", note)
+    def tell(self, note: str, level: int = logging.INFO) -> None:
+        if not self.silent and note not in self.lines:
+            self.lines.append(note)
+            log.log(level, "%s", note)
 
     def warn(self, note: str) -> None:
-        self.lines.append(note)
-        log.warning("%s", note)
+        self.tell(note, logging.WARNING)

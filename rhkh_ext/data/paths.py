@@ -6,6 +6,7 @@ import bz2
 import gzip
 import json
 import lzma
+import os
 import re
 from pathlib import Path
 from typing import Any, TextIO
@@ -13,7 +14,19 @@ from typing import Any, TextIO
 from rhkh_ext.data.names import show_all
 from rhkh_ext.errors import UserError
 
-SUFFIXES = (".txt", ".tsv", ".csv", ".json", ".jsonl", ".ndjson", ".parquet")
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+RDF_SUFFIXES = (".nt", ".nq", ".ttl")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+SUFFIXES = (
+    ".txt",
+    ".tsv",
+    ".csv",
+    ".sif",
+    ".parquet",
+    *JSON_SUFFIXES,
+    *RDF_SUFFIXES,
+    *WORKBOOK_SUFFIXES,
+)
 ROLES_FILE = "roles.json"
 ROLE_OPTIONS = ("symmetric", "separate", "ordered")
 _COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -21,6 +34,7 @@ SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("valid", "validation", "val", "dev"), "valid"),
     **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("aux", "msg"), "aux"),
 }
 
 
@@ -31,6 +45,10 @@ def _uncompressed(path: Path) -> Path:
 def suffix_of(path: Path) -> str:
     """`.csv` for both `a.csv` and `a.CSV.gz`."""
     return _uncompressed(path).suffix.lower()
+
+
+def stem_of(path: Path) -> str:
+    return _uncompressed(path).stem
 
 
 def open_text(path: Path, mode: str, encoding: str = "utf-8") -> TextIO:
@@ -58,11 +76,17 @@ def split_candidates(folder: Path) -> dict[str, list[Path]]:
     exact: dict[str, list[Path]] = {}
     loose: dict[str, list[Path]] = {}
     for path in data_files(folder):
-        words = re.split(r"[\W_]+", _uncompressed(path).stem.lower())
+        words = re.split(r"[\W_]+|2(?=id$)", stem_of(path).lower())  # OpenKE has train2id.txt
         splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+        if len(words) > 1:
+            splits.discard("aux")
         if len(splits) == 1:
             (exact if len(words) == 1 else loose).setdefault(splits.pop(), []).append(path)
     return loose | exact
+
+
+def is_run(folder: Path) -> bool:
+    return os.path.isfile(folder / "run.json") and "train" not in split_candidates(folder)  # noqa: PTH113
 
 
 def saved_roles(folder: Path) -> dict[str, Any]:
@@ -77,6 +101,10 @@ def saved_roles(folder: Path) -> dict[str, Any]:
 
 
 def find_splits(folder: Path) -> dict[str, Path]:
+    if is_run(folder):
+        raise UserError(
+            f"{folder} is a run: `rhkh convert` writes its facts, and `load_run(path).data` holds them"
+        )
     found = split_candidates(folder)
     for split, paths in found.items():
         if len(paths) > 1:

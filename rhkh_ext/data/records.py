@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from importlib.util import find_spec
 from itertools import chain
 from typing import Any
 
@@ -21,7 +22,7 @@ from rhkh_ext.data.names import column_key, normalise, show, show_all, to_name
 from rhkh_ext.data.options import Options
 from rhkh_ext.data.qualifiers import Signature, qualified
 from rhkh_ext.data.rows import TEXT, Origin, Rows, encode
-from rhkh_ext.data.statements import Statements
+from rhkh_ext.data.statements import Statements, group_by
 from rhkh_ext.errors import UserError
 
 Numbered = Iterator[tuple[int, Any]]
@@ -32,14 +33,14 @@ _SPACE = re.compile(r"\s*")
 _SEQUENCES = (list, tuple, np.ndarray)
 
 
-def read_json(origin: Origin, text: str, settings: Options) -> Rows | Statements:
+def read_json(origin: Origin, text: str, options: Options) -> Rows | Statements:
     """JSON lines, or one array of what would be the lines."""
     values = _json_values(origin, text)
     first = next(values, None)
     if first and isinstance(first[1], list) and all(isinstance(v, list | dict) for v in first[1]):
         records = chain(first[1], (value for _, value in values))
-        return read_records(Origin(origin.name, "record"), enumerate(records, 1), settings)
-    return read_records(origin, chain([first] if first else [], values), settings)
+        return read_records(replace(origin, unit="record"), enumerate(records, 1), options)
+    return read_records(origin, chain([first] if first else [], values), options)
 
 
 def _json_values(origin: Origin, text: str) -> Numbered:
@@ -58,7 +59,7 @@ def _json_values(origin: Origin, text: str) -> Numbered:
 
 
 def read_records(
-    origin: Origin, records: Numbered, settings: Options, queries: bool = False
+    origin: Origin, records: Numbered, options: Options, queries: bool = False
 ) -> Rows | Statements:
     """Lists of names, or mappings; the first record decides which."""
     first = next(records, None)
@@ -68,17 +69,17 @@ def read_records(
     if not isinstance(first[1], Mapping):
         return Rows.from_lists(origin, ((n, _row(origin, n, row, queries)) for n, row in records))
     keys = [normalise(str(key)) for key in first[1]]
-    format = settings.format or _format_of(keys, settings)
+    format = options.format or _format_of(keys, options)
     fields = ((n, _fields(origin, n, record)) for n, record in records)
     if format == "table":
         return _table(origin, fields)
     if format not in ("role-value", "gran"):
-        raise UserError(f"{origin.name} holds JSON objects: leave out --format {format}")
-    return _role_values(origin, fields, format)
+        raise UserError(f"{origin.name} holds JSON objects: leave out `format`")
+    return _role_values(origin, fields, replace(options, format=format))
 
 
-def _format_of(keys: list[str], settings: Options) -> str:
-    if settings.wants_table:
+def _format_of(keys: list[str], options: Options) -> str:
+    if options.wants_table:
         return "table"
     if set(_GRAN_KEYS) <= set(keys):
         return "gran"
@@ -146,8 +147,8 @@ def _table(origin: Origin, records: Numbered) -> Rows:
     )
 
 
-def _role_values(origin: Origin, records: Numbered, format: str) -> Statements:
-    columns: dict[str, list[str]] = {}
+def _role_values(origin: Origin, records: Numbered, options: Options) -> Statements:
+    format, columns = options.format, dict[str, list[str]]()
 
     def rows() -> Iterator[tuple[int, list[str]]]:
         for line, fields in records:
@@ -175,8 +176,9 @@ def _role_values(origin: Origin, records: Numbered, format: str) -> Statements:
     table = Rows.from_lists(origin, rows())
     is_last = np.zeros(len(table.cells), dtype=bool)
     is_last[table.offsets[1:] - 1] = True
-    statements = Statements.with_relation_in(table.without_cells(is_last), 0, format)
-    return replace(statements, columns=columns)
+    names, relations = group_by(table, table.column(0))
+    entities = table.without_cells(is_last).without_column(0)
+    return Statements(options, names, relations, entities, columns)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -201,17 +203,23 @@ def _role_signature(roles: tuple[str, ...]) -> Signature | None:
     return Signature("+".join(sorted(roles)), sorted(roles), order)
 
 
-def read_frame(origin: Origin, frame: Any, settings: Options) -> Rows | Statements:
+def read_frame(origin: Origin, frame: Any, options: Options) -> Rows | Statements:
     """A pandas data frame, or any table that Arrow can import."""
     table = _from_pandas(origin, frame) if hasattr(frame, "iloc") else pa.table(frame)
-    if settings.columns:  # the others may hold anything
-        wanted = {*map(column_key, [*settings.columns, settings.relation_column or ""])}
+    if any(map(_is_from_pandas, table.schema)):
+        if not find_spec("pandas"):
+            raise UserError(
+                f"{origin.name} holds periods or intervals, which need pandas: install it"
+            )
+        table = _from_pandas(origin, table.to_pandas())
+    if options.columns and options.headings:  # the others may hold anything
+        wanted = {*map(column_key, [*options.columns, options.relation_column or ""])}
         keys = enumerate(map(column_key, table.column_names))
         if wanted - {""} <= {*map(column_key, table.column_names)}:
             table = table.select([i for i, key in keys if key in wanted | RELATION_HEADERS])
     if any(pa.types.is_nested(column.type) for column in table.columns):
         records: Iterable[Any] = chain.from_iterable(b.to_pylist() for b in table.to_batches())
-        return read_records(origin, enumerate(records, 1), settings)
+        return read_records(origin, enumerate(records, 1), options)
 
     height, width = table.shape
     chunks = []
@@ -221,7 +229,7 @@ def read_frame(origin: Origin, frame: Any, settings: Options) -> Rows | Statemen
         except (pa.ArrowException, OverflowError):
             raise UserError(
                 f"{origin.name}: column {show(name)} holds {column.type}, which cannot be a "
-                "name; choose the others with --columns"
+                "name; choose the others with `columns`"
             ) from None
     names, codes = encode(chunks)
     cells = codes.reshape(width, height).T.ravel()
@@ -243,6 +251,11 @@ def _as_names(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.take(pa.array(map(to_name, own), TEXT), pc.index_in(column, values))
 
 
+def _is_from_pandas(field: pa.Field) -> bool:
+    """Whether the field holds periods or intervals, which Arrow stores as bare numbers."""
+    return "pandas." in f"{field.type}{field.metadata}"
+
+
 def _from_pandas(origin: Origin, frame: Any) -> pa.Table:
     if frame.ndim != 2:
         raise UserError("expected a data frame with a column for each position, not a series")
@@ -251,8 +264,10 @@ def _from_pandas(origin: Origin, frame: Any) -> pa.Table:
     columns = []
     for _, series in frame.items():
         try:
-            columns.append(pa.array(series, from_pandas=True))
+            column = pa.array(series, from_pandas=True)
         except (pa.ArrowException, OverflowError):  # numbers and text in one column
-            cells = enumerate(series, 1)
-            columns.append(pa.array([_name(origin, row, value) for row, value in cells], TEXT))
+            column = None
+        if column is None or _is_from_pandas(pa.field("", column.type)):
+            column = pa.array([_name(origin, *cell) for cell in enumerate(series, 1)], TEXT)
+        columns.append(column)
     return pa.table(columns, names=list(map(str, frame.columns)))

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 from rhkh_ext.data.facts import Ids, offsets_of, ranges
 from rhkh_ext.data.names import BLANKS, normalise
+from rhkh_ext.data.paths import SPLIT_WORDS, stem_of
 from rhkh_ext.errors import UserError
 
 Codes = NDArray[np.int32]
@@ -25,6 +27,7 @@ Chunk = tuple[pa.Array, NDArray[np.integer], NDArray[np.integer]]  # cells, widt
 EMPTY = 0  # the code of an empty cell
 TEXT = pa.large_string()
 _ROWS_CHUNK = 1 << 14
+_SAMPLE_ROWS = 20_000
 _CELLS_PER_THREAD = 1 << 23
 _MAX_THREADS = 8
 
@@ -35,6 +38,14 @@ class Origin:
 
     name: str
     unit: str = "line"
+    stem: str = ""  # a name for the relation of a file that gives none
+
+    @classmethod
+    def of(cls, path: Path, unit: str = "line") -> Origin:
+        stem = stem_of(path)
+        return cls(
+            str(path), unit, path.absolute().parent.name if stem.lower() in SPLIT_WORDS else stem
+        )
 
     def at(self, lines: Sequence[int] | NDArray[np.integer]) -> str:
         if len(lines) == 1:
@@ -58,6 +69,7 @@ class Rows:
     written: Ids  # how many cells each row had, counting empty ones at its end
     header: list[str] | None = None  # where the source keeps it apart from the rows
     form: str = ""  # for notes, as in "separated by tabs"
+    quoted: bool = False  # whether a tab-separated file had its cells in quotes
 
     @classmethod
     def from_chunks(cls, origin: Origin, chunks: Iterable[Chunk]) -> Rows:
@@ -94,6 +106,13 @@ class Rows:
     def filled(self) -> Ids:
         """How many cells of each row are not empty."""
         return self.widths - count_per_row(self.cells == EMPTY, self.offsets)
+
+    @cached_property
+    def sample(self) -> Rows:
+        """Enough rows to judge a column by. They are drawn at random, since files have patterns."""
+        if len(self) <= 2 * _SAMPLE_ROWS:
+            return replace(self)
+        return self.select(np.random.default_rng(0).random(len(self)) < _SAMPLE_ROWS / len(self))
 
     def codes(self, row: int) -> Codes:
         return self.cells[self.offsets[row] : self.offsets[row + 1]]
@@ -137,11 +156,10 @@ class Rows:
         return replace(self, names=names, cells=np.where(where, codes[-1], self.cells))
 
     def without_column(self, index: int) -> Rows:
-        """Every row must reach that column."""
-        keep = np.ones(len(self.cells), dtype=bool)
-        keep[self.offsets[:-1] + index] = False
-        offsets = self.offsets - np.arange(len(self.offsets))
-        return replace(self, cells=self.cells[keep], offsets=offsets)
+        keep, reaches = np.ones(len(self.cells), dtype=bool), self.widths > index
+        keep[self.offsets[:-1][reaches] + index] = False
+        offsets, written = self.offsets - offsets_of(reaches), self.written - 1
+        return replace(self, cells=self.cells[keep], offsets=offsets, written=written)
 
     def refuse(self, row: int | np.integer, problem: str) -> NoReturn:
         self.origin.refuse(self.lines[row], problem)

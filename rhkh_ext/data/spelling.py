@@ -100,6 +100,18 @@ def per_position(lists: Sequence[Sequence[int]], which: Ids) -> Ids:
     return flat[ranges(offsets_of(sizes)[which], sizes[which])]
 
 
+def column_ids(vocabulary: Vocabulary, facts: Facts) -> tuple[list[str], Ids]:
+    """The distinct column names, and the index among them of each position's role."""
+    ids: dict[str, int] = {}
+    slots = [
+        ids.setdefault(name, len(ids))
+        for names, arity in zip(vocabulary.columns, vocabulary.arities, strict=True)
+        for name in names or numbered_columns(arity)
+    ]
+    starts = np.repeat(offsets_of(vocabulary.arities)[facts.relations], facts.arities)
+    return list(ids), np.array(slots)[starts + facts.roles]
+
+
 def with_arity(name: str, arity: int) -> str:
     """The name that `mixed_arity="split"` gives a relation's facts of one arity."""
     return f"{name}/{arity}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 from rhkh_ext.data.dataset import SPLITS, Dataset
 from rhkh_ext.data.facts import Facts, Ids, offsets_of
 from rhkh_ext.data.hashing import fact_hashes, splitmix64
+from rhkh_ext.data.names import column_key, show, unknown
+from rhkh_ext.data.options import Notes
+from rhkh_ext.data.spelling import column_ids
 from rhkh_ext.errors import UserError
 
 HELD_OUT_SHARE = 0.1
@@ -41,8 +45,44 @@ def hold_out(facts: Facts, shares: Sequence[float], seed: int) -> list[Facts]:
     return [facts[part == index] for index in range(len(sizes) + 1)]
 
 
+def hold_out_by(data: Dataset, column: str, shares: Sequence[float], seed: int) -> Dataset:
+    """Splits train by one column: its latest values if it is ordered, or else whole groups.
+
+    Facts with the same value stay together, so the shares are met only roughly.
+    """
+    vocabulary, facts = data.vocabulary, data.train
+    names, columns = column_ids(vocabulary, facts)
+    if not (matches := [name for name in names if column_key(name) == column_key(column)]):
+        raise UserError(f"`by`: {unknown('column', column, names, 20)}")
+    wanted = vocabulary.symmetric if matches[0] in vocabulary.symmetric else matches
+    is_key = np.isin(columns, [names.index(name) for name in wanted])
+    is_ordered = matches[0] in vocabulary.ordered
+    random = splitmix64(np.arange(data.num_entities), seed).astype(np.float64)
+    values = np.nan_to_num(vocabulary.entity_values(), nan=-np.inf) if is_ordered else random
+    keys = np.full(len(facts), -np.inf)  # A fact without a value stays in train.
+    np.maximum.at(keys, facts.owners[is_key], values[facts.entities[is_key]])
+
+    _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    if len(sizes) < 3:
+        raise UserError(f"{show(column)} has too few values for three splits")
+    ends = np.cumsum(sizes) / len(facts)
+    last_train = min(int(np.abs(ends - (1 - sum(shares))).argmin()), len(sizes) - 3)
+    last_valid = np.clip(np.abs(ends - (1 - shares[1])).argmin(), last_train + 1, len(sizes) - 2)
+    part = np.searchsorted([last_train, last_valid], groups)
+    train, valid, test = (facts[part == index] for index in range(3))
+    how = "the latest values" if is_ordered else f"whole groups, with seed {seed},"
+    Notes(data.notes).tell(
+        f"of {len(facts):,} facts, held out {len(valid):,} for valid and {len(test):,} for test, "
+        f"as {how} of {show(matches[0])}"
+    )
+    return replace(data, train=train, valid=valid, test=test)
+
+
 def _cover(facts: Facts, order: Ids, spare: int) -> NDArray[np.bool_]:
-    """Marks facts that between them hold every entity and relation, leaving `spare` if it can."""
+    """Marks facts that together hold every entity and relation.
+
+    It tries to leave at least `spare` facts unmarked.
+    """
     arities = facts.arities
     # A fact with an entity that occurs once has to stay, so such facts are the first choice.
     is_single = np.bincount(facts.entities) == 1

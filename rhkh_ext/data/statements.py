@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,8 @@ import pyarrow.compute as pc
 
 from rhkh_ext.data.facts import Facts, Ids, offsets_of, ranges
 from rhkh_ext.data.names import show
+from rhkh_ext.data.options import Options
+from rhkh_ext.data.qualifiers import unqualified
 from rhkh_ext.data.rows import EMPTY, TEXT, Codes, Mask, Rows, count_per_row, encode, occurring
 from rhkh_ext.data.spelling import Shape, canonical, per_position
 from rhkh_ext.data.vocabulary import Vocabulary
@@ -27,21 +29,22 @@ Form = tuple[str, int, list[str] | None]  # a relation as written, a number of c
 class Statements:
     """Fact `i` applies `relation_names[relations[i]]` to the cells of row `i` of `entities`."""
 
-    format: str
+    options: Options  # as given, and completed by what the reader found
     relation_names: list[str]  # a name may occur twice
     relations: Ids
     entities: Rows  # here a row may end in empty cells
     columns: dict[str, list[str]] = field(default_factory=dict)  # by relation
 
-    @classmethod
-    def with_relation_in(cls, rows: Rows, column: int, format: str) -> Statements:
-        names, relations = group_by(rows, rows.column(column))
-        return cls(format, names, relations, rows.without_column(column))
+    @property
+    def format(self) -> str:
+        return self.options.format or "table"
 
     def __len__(self) -> int:
         return len(self.relations)
 
     def select(self, keep: Mask) -> Statements:
+        if keep.all():
+            return self
         return replace(self, relations=self.relations[keep], entities=self.entities.select(keep))
 
     @cached_property
@@ -99,11 +102,44 @@ class Statements:
 class Known:
     """What a training file or a vocabulary has shown, which settles how to read another file."""
 
-    arities: dict[str, int]
-    columns: dict[str, list[str]]
-    options: dict[str, Any]  # how the training file was read
-    is_entity: Callable[[str], bool] | None = None  # None where new entities are welcome
-    qualifiers: Sequence[str] = ()
+    vocabulary: Vocabulary  # without entities where new ones are welcome
+    options: Options  # how the training file was read
+
+    @cached_property
+    def relations(self) -> dict[str, int]:
+        """Each relation's arity without qualifiers, under each name that a file may give it."""
+        arities, is_predicate = self.vocabulary.arities, self.vocabulary.takes_qualifiers
+        return {name: 2 if is_predicate(i) else arities[i] for name, i in self._ids.items()}
+
+    @cached_property
+    def columns(self) -> dict[str, list[str]]:
+        return {name: own for name, i in self._ids.items() if (own := self.vocabulary.columns[i])}
+
+    @cached_property
+    def headings(self) -> list[str]:
+        return list({name for names in self.columns.values() for name in names})
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        ids = dict(self.vocabulary.relation_ids)
+        if self.options.mixed_arity == "split":  # `played` stands for the longest `played/N`.
+            for name in sorted(ids, key=lambda name: self.vocabulary.arities[ids[name]]):
+                ids[re.sub(r"/\d+$", "", name)] = ids[name]
+        return ids
+
+    def has(self, cell: str) -> bool:
+        """Whether the cell is a known name or a query's mark, and so belongs to a fact."""
+        vocabulary = self.vocabulary
+        names = (prefix + cell for prefix in ["", *map(vocabulary.prefix, vocabulary.separate)])
+        is_relation = cell.partition("+")[0] in self.relations or cell in self.relations
+        is_entity = any(name in vocabulary.entity_ids for name in names)
+        return cell == "?" or is_relation or is_entity or cell in vocabulary.qualifiers
+
+    def fit(self, relation: str, entities: list[str]) -> int:
+        """2 if the relation is known and takes that many entities, and 1 if it is only known."""
+        if relation not in self.relations:
+            relation, entities = unqualified(relation, len(entities))[0], entities[:2]
+        return (relation in self.relations) + (self.relations.get(relation) == len(entities))
 
 
 def renumber(codes: Codes | Ids, size: int) -> tuple[Ids, Ids]:

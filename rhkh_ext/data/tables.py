@@ -1,22 +1,31 @@
-"""Rows under a header: the columns name the positions."""
+"""Rows under a header, whose columns name the roles."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from rhkh_ext.data.facts import Facts, Ids
-from rhkh_ext.data.hashing import distinct
-from rhkh_ext.data.headers import needs_relation, relation_column
+from rhkh_ext.data.facts import Ids
+from rhkh_ext.data.headers import edge_columns, relation_column
 from rhkh_ext.data.limits import MAX_COLUMNS
 from rhkh_ext.data.names import column_key, show, show_all, unique_keys, unknown
 from rhkh_ext.data.options import Notes, Options
 from rhkh_ext.data.qualifiers import MAIN_COLUMNS
-from rhkh_ext.data.rows import EMPTY, Rows, matching, occurring, trailing_empties
+from rhkh_ext.data.rows import EMPTY, Rows, trailing_empties
+from rhkh_ext.data.screening import (
+    ENOUGH_ROWS,
+    INTEGER,
+    Column,
+    note_left_out,
+    warn_of_telling_columns,
+)
 from rhkh_ext.data.statements import Known, Statements, group_by, pick_cells
 from rhkh_ext.errors import UserError
 
 _INDEX_HEADERS = {"", "unnamed:_0", "__index_level_0__"}  # what pandas leaves
-ID_HEADERS = _INDEX_HEADERS | {
+ID_HEADERS = {
+    *_INDEX_HEADERS,
     "#",
     "id",
     "index",
@@ -27,80 +36,78 @@ ID_HEADERS = _INDEX_HEADERS | {
     "fact_id",
     "instance",
 }
-_MANY_ROWS = 100
-
-Slot = tuple[str, int]  # a column's key, and how many columns before it have the same
 
 
 def read_table(
-    rows: Rows, header: list[str], settings: Options, known: Known | None, notes: Notes
+    rows: Rows, header: list[str], options: Options, known: Known | None, notes: Notes
 ) -> Statements:
     _check_width(rows, header)
-    source = rows.origin.name
-    column = None if settings.relation else relation_column(header, settings, known)
-    if column is not None:
+    source, column = rows.origin.name, None
+    if options.relation_column:
+        (column,) = _find(source, [options.relation_column], header)
+    elif not options.relation:
+        column = relation_column(header, known)
+    offered = [index for index in range(len(header)) if index != column]
+    if options.columns:
+        chosen = _find(source, options.columns, header, column)
+    else:
+        dropped = options.drop_columns or (known and known.options.drop_columns) or []
+        if not known:
+            _find(source, dropped, header)
+        offered = [i for i in offered if column_key(header[i]) not in map(column_key, dropped)]
+        chosen = (
+            offered if known else _entity_columns(rows, header, offered, column, options, notes)
+        )
+
+    if column is None:
+        name = options.relation or _implied_relation(rows, header, chosen, known, notes)
+        names, relations = [name], np.zeros(len(rows), dtype=np.int64)
+        options = replace(options, relation=name)
+    else:
         names, relations = group_by(rows, rows.column(column))
-    elif settings.relation_column:
-        raise UserError(f"{source}: {unknown('column', settings.relation_column, header)}")
-    else:
-        names = [settings.relation or _implied_relation(source, header, known)]
-        relations = np.zeros(len(rows), dtype=np.int64)
+    by_name = known and not options.columns and _familiar(header, offered, known)
+    if by_name and known:
+        chosen = by_name if all(name in known.columns for name in names) else chosen
+    elif known and not options.columns:
+        chosen = [i for i in chosen if not _numbers_rows(rows, header, i, column)]
+    if known and (left_out := [header[i] for i in offered if i not in chosen and header[i]]):
+        notes.tell(f"{source}: left out the column(s) {show_all(left_out)}")
 
-    candidates = [index for index in range(len(header)) if index != column]
-    slots = dict(zip(unique_keys([header[index] for index in candidates]), candidates, strict=True))
-    expected = {name: unique_keys(known.columns[name]) for name in known.columns} if known else {}
-    named = {slots[slot] for wanted in expected.values() for slot in wanted if slot in slots}
-    qualifiers = [i for i in candidates if known and header[i] in known.qualifiers]
-    named |= {*qualifiers}
-    if settings.columns:
-        chosen = _find(source, settings.columns, slots, header)
-    elif len(named) >= 2 and all(name in expected for name in names):
-        chosen = sorted(named)
-    else:
-        chosen = [i for i in candidates if i in named or not _numbers_rows(rows, header, i, column)]
-    if left_out := [header[i] for i in candidates if i not in chosen and rows.column(i).any()]:
-        notes.tell(f"{source}: left out the column(s) {show_all(left_out)}; see --columns")
-
-    # A relation's positions are the columns that it ever fills.
+    # A relation's columns are those that it ever fills.
     fills = np.zeros((len(names), len(chosen)), dtype=bool)
     for place, index in enumerate(chosen):
         fills[relations[rows.column(index) != EMPTY], place] = True
-    if not known and (
-        idle := [header[i] for i in np.array(chosen, int)[~fills.any(0)] if header[i]]
-    ):
-        notes.warn(f"{source}: no row has a value in {show_all(idle)}")
-    picks = []
+    picks, columns = [], {}
     for name, filled in zip(names, fills, strict=True):
-        pick = [chosen[place] for place in np.flatnonzero(filled)]
-        if known and name in expected and len(named) >= 2 and not settings.columns:
+        pick, own = [chosen[place] for place in np.flatnonzero(filled)], []
+        if known and by_name and name in known.columns:
             own = known.columns[name]
-            if known.qualifiers and own[:2] == MAIN_COLUMNS:
-                wanted = _find(source, MAIN_COLUMNS, slots, header) + qualifiers
-            elif {*candidates} <= named and settings.empty_cells == "shorten":
-                wanted = [slots.get(slot, len(header)) for slot in expected[name]]
-                if absent := [c for c, i in zip(own, wanted, strict=True) if i == len(header)]:
-                    notes.tell(f"{source} has no column {show_all(absent)}, which counts as empty")
-            else:  # an unknown heading may be a misspelt one
-                wanted = _find(source, own, slots, header)
+            if known.vocabulary.qualifiers and own[:2] == MAIN_COLUMNS:
+                own = [*MAIN_COLUMNS, *(n for n in header if n in known.vocabulary.qualifiers)]
+            # A missing column counts as empty, unless an unknown heading may be its misspelling.
+            may_lack = by_name == offered and options.empty_cells == "shorten"
+            wanted = _find(source, own, header, column, may_lack)
+            if absent := [n for n, index in zip(own, wanted, strict=True) if index == len(header)]:
+                notes.tell(f"{source} has no column {show_all(absent)}, which counts as empty")
             pick = wanted + [index for index in pick if index not in wanted]
-        elif known and len(pick) < known.arities.get(name, 0):
-            pick = sorted({*chosen[: known.arities[name]], *pick}, key=chosen.index)
+        elif known and len(pick) < (arity := known.relations.get(name, 0)):
+            pick = sorted({*chosen[:arity], *pick}, key=chosen.index)
         picks.append(pick)
-    if not known and not settings.columns:
-        _warn_of_unique_columns(rows, header, chosen, notes)
-
-    if settings.empty_cells == "shorten" and settings.mixed_arity != "split":
+        columns[name] = own + [header[index] for index in pick[len(own) :]]
+    if not known:
+        if idle := [header[i] for i in np.array(chosen, int)[~fills.any(0)] if header[i]]:
+            notes.warn(f"{source}: no row has a value in {show_all(idle)}")
+        warn_of_telling_columns(rows, header, chosen, column, notes)
+    if options.empty_cells == "shorten" and options.mixed_arity != "split":
         _check_short_rows(rows, header, relations, picks)
 
     entities = pick_cells(rows, relations, picks)
-    if settings.mixed_arity == "split":
+    if options.mixed_arity == "split":
         entities = entities.without_cells(trailing_empties(entities.cells, entities.offsets))
-    columns = {
-        name: [header[i] if i < len(header) else own[n] for n, i in enumerate(pick)]
-        for name, pick in zip(names, picks, strict=True)
-        for own in [known.columns.get(name, []) if known else []]
-    }
-    return Statements("table", names, relations, entities, columns)
+    if not options.columns:
+        left_out = [header[i] for i in range(len(header)) if i != column and i not in chosen]
+        options = replace(options, drop_columns=left_out or None)
+    return Statements(replace(options, format="table"), names, relations, entities, columns)
 
 
 def _check_width(rows: Rows, header: list[str]) -> None:
@@ -127,54 +134,96 @@ def _check_short_rows(
         )
 
 
-def _find(source: str, wanted: list[str], slots: dict[Slot, int], header: list[str]) -> list[int]:
-    for name, slot in zip(wanted, unique_keys(wanted), strict=True):
-        if slot not in slots:
-            raise UserError(f"{source} needs a column {show(name)}; it has {show_all(header, 20)}")
-    return [slots[slot] for slot in unique_keys(wanted)]
+def _find(
+    source: str,
+    wanted: list[str],
+    header: list[str],
+    taken: int | None = None,
+    may_lack: bool = False,
+) -> list[int]:
+    """The place of each column, given by heading or number. One that is lacking is past the end."""
+    places = [index for index in range(len(header)) if index != taken]
+    index = dict(zip(unique_keys([header[i] for i in places]), places, strict=True))
+    index = {(str(place + 1), 0): place for place in places if not may_lack} | index
+    for name, key in zip(wanted, unique_keys(wanted), strict=True):
+        if key not in index and not may_lack:
+            raise UserError(
+                f"{source} needs a column {show(name)}: {unknown('column', name, header, 20)}"
+            )
+    return [index.get(key, len(header)) for key in unique_keys(wanted)]
 
 
-def _implied_relation(source: str, header: list[str], known: Known | None) -> str:
-    """The one known relation that a table with these columns can be about."""
-    if known:
-        slots = set(unique_keys(header))
-        fitting = [
-            name for name, columns in known.columns.items() if {*unique_keys(columns)} <= slots
-        ]
-        if len(fitting) == 1:
-            return fitting[0]
-        if len(known.arities) == 1:
-            return next(iter(known.arities))
-    raise UserError(f"{source}: {needs_relation(header)}")
+def _familiar(header: list[str], offered: list[int], known: Known) -> list[int]:
+    """The columns that the training data has too, if there are enough to go by their names."""
+    keys = set(map(column_key, known.headings))
+    found = [index for index in offered if column_key(header[index]) in keys]
+    return found if len(found) >= 2 else []
 
 
-def _is_unique(rows: Rows, index: int) -> bool:
-    """Whether each row has a value of its own. A row that was pasted twice counts once."""
-    count = occurring(rows.column(index), len(rows.names))[1:].sum()
-    whole = Facts(rows.widths, rows.offsets, rows.cells.astype(np.int64))
-    return bool(count == len(rows) or count == len(distinct(whole)))
+def _entity_columns(
+    rows: Rows,
+    header: list[str],
+    offered: list[int],
+    column: int | None,
+    options: Options,
+    notes: Notes,
+) -> list[int]:
+    """Leaves out, with a note, the columns that cannot hold names, as long as two remain."""
+    described, reasons = set(map(column_key, options.described)), dict[int, str]()
+    edge = edge_columns(header)
+    for index in reversed(offered):
+        if column_key(header[index]) in described or len(offered) - len(reasons) <= 2:
+            continue
+        if edge and edge[1] == column:
+            reason = None if index in edge else "a property of the edge"
+        elif _numbers_rows(rows, header, index, column):
+            reason = "row numbers"
+        else:
+            reason = Column(rows, index).objection(header[index], has_relations=column is not None)
+        if reason:
+            reasons[index] = reason
+    note_left_out(rows, dict(sorted(reasons.items())), header, notes)
+    chosen = [index for index in offered if index not in reasons]
+    ends = [index for index in edge[::2] if index in chosen] if edge and edge[1] == column else []
+    return ends + [index for index in chosen if index not in ends]
 
 
 def _numbers_rows(rows: Rows, header: list[str], index: int, relations: int | None) -> bool:
     key = column_key(header[index])
     if key not in ID_HEADERS or len(header) - (relations is not None) < 3:
         return False
-    own, size = rows.column(index), len(rows.names)
+    column, cells = Column(rows, index), rows.sample.cells
     if key == "id" and relations is None:
         # In `id,manager,team` the ids are entities: they occur in another column too.
-        elsewhere = np.bincount(rows.cells, minlength=size) > np.bincount(own, minlength=size)
-        return not elsewhere[own].any() and _is_unique(rows, index)
-    if key in _INDEX_HEADERS and matching(rows.names, r"^\d+$")[own].all():
-        return True  # joined frames repeat their numbers
-    return _is_unique(rows, index)
+        return column.is_unique and np.isin(cells, column.values).sum() <= len(column.cells)
+    return column.is_unique or (key in _INDEX_HEADERS and column.holds(INTEGER))
 
 
-def _warn_of_unique_columns(rows: Rows, header: list[str], chosen: list[int], notes: Notes) -> None:
-    if len(rows) < _MANY_ROWS:
-        return
-    once = np.bincount(rows.cells) == 1
-    if unique := [header[index] for index in chosen if once[rows.column(index)].all()]:
-        notes.warn(
-            f"{rows.origin.name}: no value in {show_all(unique)} occurs twice, so nothing can be "
-            "learnt about them. Choose the other columns with --columns"
+def _implied_relation(
+    rows: Rows, header: list[str], chosen: list[int], known: Known | None, notes: Notes
+) -> str:
+    """The one relation that a table without a column of relations can be about."""
+    if known:
+        keys = set(unique_keys(header))
+        fitting = [name for name, own in known.columns.items() if {*unique_keys(own)} <= keys]
+        if len(fitting) == 1 or len(known.relations) == 1:
+            return (fitting or list(known.relations))[0]
+    elif rows.origin.stem and len(rows) >= ENOUGH_ROWS:
+        # A word above numbers or dates is surely a heading.
+        columns = [Column(rows, index) for index in range(len(header))]
+        has_header = any(
+            c.is_typed and name[:1].isalpha() for c, name in zip(columns, header, strict=True)
         )
+        counts = [columns[index].count for index in chosen]
+        may_be_triples = len(counts) in (3, 4) and 2 * counts[1] <= min(counts[0], counts[2])
+        if has_header and len(counts) > 1 and not may_be_triples:
+            notes.tell(
+                f"{rows.origin.name} has no column called 'relation', so every row is a fact of "
+                f"{show(rows.origin.stem)}. To change that, give `relation` or `relation_column`"
+            )
+            return rows.origin.stem
+    raise UserError(
+        f"{rows.origin.name}: the header {show_all(header)} has no column called 'relation'. Name "
+        "the relation of every row with `relation=NAME`, or the column that holds it with "
+        "`relation_column=NAME`. If that row is a title, delete it; if it is a fact, give `format`"
+    )

@@ -1,0 +1,303 @@
+"""Files in the shapes that public data sets have. Each is read rightly, or refused with a way out."""
+
+import datetime
+import gzip
+import json
+import os
+import re
+import sys
+from itertools import permutations
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from python_tests.data.samples import delimited, rows_of, spelt, tabbed
+from rhkh_ext.data import Facts, convert, load_dataset, read_facts, read_queries
+from rhkh_ext.data.loading import read_dataset
+from rhkh_ext.errors import UserError
+
+
+def graph(seed=0, heads=40, tails=None, relations=3, size=200, integers=False):
+    """Distinct rows of relation, head and tail. With `tails`, heads are never tails."""
+    random = np.random.default_rng(seed)
+    ids = random.integers([relations, heads, tails or heads], size=(3 * size, 3))
+    ids[:, 2] += heads if tails else 0
+    prefixes = [""] * 3 if integers else ["rel", "n", "n"]
+    rows = dict.fromkeys(tuple(map("{}{}".format, prefixes, row)) for row in ids)
+    return [list(row) for row in rows][:size]
+
+
+FACTS = graph()
+TRIPLES = [[head, relation, tail] for relation, head, tail in FACTS]
+WEIGHTED = [[*row, f"0.{i * 37 % 997:03}1"] for i, row in enumerate(TRIPLES)]
+
+
+def notes_of(source, **options):
+    return "\n".join(read_dataset(source, **options).notes)
+
+
+def suggestions(error):
+    return [{key: value} for key, value in re.findall(r'`(\w+)="([^"]+)"` reads', str(error))]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_file_is_read_rightly_or_refused_with_an_option_that_reads_it(save, seed):
+    random = np.random.default_rng(seed)
+    outcomes = []
+    for integers in False, True:
+        for tails in None, int(random.integers(25, 90)):
+            sizes = {"heads": random.integers(25, 300), "relations": random.integers(1, 12)}
+            facts = graph(
+                seed, tails=tails, size=random.integers(60, 600), integers=integers, **sizes
+            )
+            for order in permutations(range(3)):
+                first, second = (place for place in order if place)
+                expected = [[row[0], row[first], row[second]] for row in facts]
+                rows = [[row[place] for place in order] for row in facts]
+                if random.random() < 0.3:
+                    rows = [[str(i), *row] for i, row in enumerate(rows)]
+                if random.random() < 0.3:
+                    rows = [[*row, f"{random.random():.4f}"] for row in rows]
+                path = save(delimited(rows, random.choice([*"\t, "])))
+                try:
+                    assert rows_of(path) == expected
+                    outcomes.append("read")
+                except UserError as error:
+                    assert expected in [rows_of(path, **option) for option in suggestions(error)]
+                    outcomes.append("refused")
+    assert outcomes.count("read") >= 8
+
+
+def test_each_suggestion_reads_the_first_row_as_it_shows(save):
+    path = save(
+        tabbed([f"a{i % 5}", f"b{i % 6}", f"c{i % 7}", f"d{i % 4}", f"e{i % 9}"] for i in range(60))
+    )
+    with pytest.raises(UserError) as caught:
+        rows_of(path)
+    shown = re.findall(r"reads (.*)", str(caught.value))
+    assert len(shown) == 5
+    for option, text in zip(suggestions(caught.value), shown, strict=True):
+        assert rows_of(path, **option)[0] == re.findall(r"'(.*?)'", text)
+
+
+def test_integer_triples_whose_heads_are_seldom_tails(save):
+    facts = graph(tails=8, integers=True)
+    assert rows_of(save(tabbed([h, r, t] for r, h, t in facts))) == facts
+
+
+def test_integer_triples_with_a_time_and_a_column_of_zeros(save):
+    facts = [[*row, str(1000 + i % 8 * 24)] for i, row in enumerate(graph(integers=True))]
+    path = save(tabbed([h, r, t, time, "0"] for r, h, t, time in facts))
+    assert rows_of(path) == facts
+    assert "left out the column '5', which holds one value" in notes_of(path)
+
+
+def test_row_numbers_without_a_header(save):
+    assert rows_of(save(pd.DataFrame(TRIPLES).to_csv(header=False))) == FACTS
+
+
+def test_an_id_and_a_cell_of_json(save):
+    rows = [
+        [f"/a/[{'/'.join(row)}]", *row, json.dumps({"weight": i})] for i, row in enumerate(FACTS)
+    ]
+    assert rows_of(save(tabbed(rows))) == FACTS
+
+
+def test_dated_quadruples(save):
+    facts = [[*row, f"2020-01-0{i % 8 + 1}"] for i, row in enumerate(FACTS)]
+    data = read_dataset(save(tabbed([h, r, t, day] for r, h, t, day in facts)))
+    assert spelt(data.train, data.vocabulary) == facts
+    assert data.vocabulary.columns[0] == ["subject", "object", "date"]
+    assert data.vocabulary.slot_ordered() == [False, False, True] * 3
+
+
+def test_columns_by_number(save):
+    path = save(tabbed([h, t, r, f"note{i % 2}"] for i, (r, h, t) in enumerate(FACTS)))
+    assert rows_of(path, relation_column=3, columns="1,2") == FACTS
+    assert rows_of(path, relation_column="3", drop_columns=[4]) == FACTS
+    assert rows_of(path, relation="r", columns=[2, 1])[0] == ["r", *FACTS[0][:0:-1]]
+    with pytest.raises(UserError, match="columns are 1 to 4, not '5'"):
+        rows_of(path, relation_column=5)
+
+
+@pytest.mark.parametrize(
+    ("header", "keep"), [([], "1,3,4"), ([["head", "relation", "tail", "w"]], "head,tail,w")]
+)
+def test_confidences_are_left_out_unless_asked_for(save, header, keep):
+    path = save(delimited(header + WEIGHTED))
+    assert rows_of(path) == FACTS
+    assert f"column '{keep[-1]}', which holds confidences" in notes_of(path)
+    assert rows_of(path, columns=keep)[0] == [*FACTS[0], WEIGHTED[0][3]]
+
+
+@pytest.mark.parametrize("header", [[], [["row", "head", "relation", "tail", "w"]]])
+def test_later_files_lose_the_same_columns(save, header):
+    rows = [[str(i), *row] for i, row in enumerate(WEIGHTED)]
+    save(delimited(header + rows[:1]), "test.csv")
+    data = read_dataset(save(delimited(header + rows[1:]), "train.csv").parent)
+    assert spelt(data.test, data.vocabulary) == FACTS[:1]
+    for source in header + rows[:1], TRIPLES[:1], FACTS[:1]:
+        found = read_facts(source, data.vocabulary, like=data.read_options)
+        assert spelt(found, data.vocabulary) == FACTS[:1]
+
+
+def test_integer_queries_follow_the_training_layout(save):
+    data = read_dataset(save(tabbed([h, r, t] for r, h, t in graph(integers=True))))
+    chunks = read_queries([[1, 2, "?"]], data.vocabulary, like=data.read_options)
+    assert spelt(Facts.concatenate(list(chunks)), data.vocabulary) == [["2", "1", "?"]]
+    with pytest.raises(UserError, match="unknown relation '9'"):
+        read_facts([[1, 9, 5], [7, 2, 5]], data.vocabulary, like=data.read_options)
+
+
+def test_columns_that_determine_each_other_are_reported(save):
+    header = ["relation", "x_id", "x_type", "x_name", "y_id", "y_name"]
+    path = save(delimited([header, *([r, f"D{h}", "drug", h, f"D{t}", t] for r, h, t in FACTS)]))
+    assert "'x_id', 'x_name'; and 'y_id', 'y_name' determine each other" in notes_of(path)
+    assert "determine each" not in notes_of(path, columns="x_name,y_name")
+
+
+@pytest.mark.parametrize(
+    ("header", "order"),
+    [
+        ("source metaedge target", "hrt"),
+        (":START_ID(Node) since :END_ID(Node) :TYPE", "hxtr"),
+        ("id node1 label node2 rank", "xhrtx"),
+        ("t h r", "thr"),
+    ],
+)
+def test_headers_of_edge_files(save, header, order):
+    cells = [{"r": r, "h": h, "t": t, "x": f"x{i % 9}"} for i, (r, h, t) in enumerate(FACTS)]
+    assert (
+        rows_of(save(tabbed([header.split(), *([row[key] for key in order] for row in cells)])))
+        == FACTS
+    )
+
+
+def test_a_sif_line_may_have_several_targets(save):
+    found = rows_of(save("a pp b c\nlonely\nb pd a\n", "net.sif"))
+    assert found == [["pp", "a", "b"], ["pp", "a", "c"], ["pd", "b", "a"]]
+
+
+def test_openke(save):
+    facts = graph(integers=True)
+    folder = save(
+        f"{len(facts)}\n" + delimited(([h, t, r] for r, h, t in facts), " "), "train2id.txt"
+    ).parent
+    assert rows_of(folder) == facts
+    save("40\n" + tabbed([f"n{i}", str(i)] for i in range(40)), "entity2id.txt")
+    save("3\n" + tabbed([f"rel{i}", str(i)] for i in range(3)), "relation2id.txt")
+    assert rows_of(folder) == FACTS
+    save("1\n0 40 0\n", "test2id.txt")
+    with pytest.raises(UserError, match="no name for the id '40'"):
+        rows_of(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "end"), [("a.nt", ""), ("a.nt.gz", ""), ("a.txt", ""), ("a.nq", "<g:g> ")]
+)
+def test_n_triples_and_n_quads(save, name, end):
+    pytest.importorskip("pyoxigraph")
+    text = "".join(f"<x:{h}> <x:{r}> <x:{t}> {end}.\n" for h, r, t in TRIPLES)
+    text += '_:b <x:label> "first \\"node\\" ."@en .\n'
+    found = rows_of(save(gzip.compress(text.encode()) if name.endswith("gz") else text, name))
+    assert found[:-1] == [[f"x:{cell}" for cell in row] for row in FACTS]
+    assert found[-1] == ["x:label", "_:b", 'first "node" .@en']
+
+
+def test_turtle(save):
+    pytest.importorskip("pyoxigraph")
+    path = save("@prefix : <x:> .\n:a :knows :b, [ :age 7 ] .\n", "a.ttl")
+    expected = [["x:age", "_:a0", "7"], ["x:knows", "x:a", "_:a0"], ["x:knows", "x:a", "x:b"]]
+    assert sorted(rows_of(path)) == expected
+    with pytest.raises(UserError, match=r"not valid RDF.*line 2"):
+        rows_of(save("@prefix : <x:> .\n:a :knows .\n", "a.ttl"))
+
+
+def test_a_workbook(tmp_path):
+    pytest.importorskip("python_calamine")
+    book, path = pytest.importorskip("openpyxl").Workbook(), tmp_path / "a.xlsx"
+    for row in ["Cast list"], [], ["relation", "actor", "year", "day"]:
+        book.active.append(row)
+    book.active.append(["played", "007", 1979, datetime.datetime(2024, 1, 31)])
+    other = book.create_sheet("Other")
+    book.save(path)
+    assert rows_of(path) == [["played", "007", "1979", "2024-01-31"]]
+    other.append(["remark"])
+    book.save(path)
+    with pytest.raises(UserError, match=r"several sheets \('Sheet', 'Other'\)"):
+        rows_of(path)
+    assert len(rows_of(path, sheet="Sheet")) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "extra"),
+    [("a.nt", "pyoxigraph", "rdf"), ("a.xlsx", "python_calamine", "excel")],
+)
+def test_a_missing_extra_is_named(save, monkeypatch, name, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(UserError, match=rf"rhkh_ext\[{extra}\]"):
+        rows_of(save("", name))
+
+
+@pytest.mark.parametrize("name", ["aux.txt", "msg.txt"])
+def test_facts_for_test_time_are_kept_apart(save, tmp_path, name):
+    save("rel0\tnew\tn2\n", "in/test.txt")
+    save("rel1\tnew\tn1\nrel0\tnew\tn2\n", f"in/{name}")
+    data = load_dataset(save(tabbed(FACTS), "in/train.txt").parent)
+    assert spelt(data.aux, data.vocabulary) == [["rel1", "new", "n1"]]
+    assert data.vocabulary.entity_id("new") not in data.train.entities
+    convert(tmp_path / "in", tmp_path / "out")
+    assert load_dataset(tmp_path / "out").fingerprint == data.fingerprint
+
+
+def test_facts_written_with_brackets(save):
+    with pytest.raises(UserError, match="as in 'played, Al, cameo, Alien'"):
+        rows_of(save("played(Al, cameo, Alien).\nplayed(Bo, cameo, Heat).\n"))
+
+
+def test_a_stray_quote_does_not_swallow_rows(save):
+    text = 'relation,a,b\nr,x,"Heat\nr,y,Up\nr,z,The 12"\nr,x,Up\n'
+    with pytest.raises(UserError, match=r"line 2: .*runs on to line 4"):
+        rows_of(save(text))
+
+
+@pytest.mark.parametrize("rule", ["|---|---|---|", "| :-- | --: | :-: |"])
+def test_a_markdown_table(save, rule):
+    text = f"| relation | actor | film |\n{rule}\n| played | Al | Alien |\n| played | - | Heat |\n"
+    assert rows_of(save(text, "a.md")) == [["played", "Al", "Alien"], ["played", "-", "Heat"]]
+
+
+def test_a_period_keeps_its_name(tmp_path):
+    frame = pd.DataFrame(
+        {"who": ["a", "b"], "month": pd.PeriodIndex(["2024-01", "2024-02"], freq="M")}
+    )
+    frame.to_parquet(tmp_path / "a.parquet")
+    for source in frame, frame.astype("category"), tmp_path / "a.parquet":
+        assert rows_of(source, relation="r") == [["r", "a", "2024-01"], ["r", "b", "2024-02"]]
+
+
+def test_a_table_with_a_sure_header_is_named_after_its_file(save):
+    rows = [[h, t, str(i % 5)] for i, (_, h, t) in enumerate(FACTS)]
+    data = read_dataset(save(delimited([["user", "film", "stars"], *rows]), "ratings.csv"))
+    assert data.vocabulary.relations == ["ratings"]
+    with pytest.raises(UserError, match="`relation_column=NAME`"):
+        rows_of(save(delimited([["from", "verb", "to", "w"], *WEIGHTED])))
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [
+        ("JF-IND", (4_785, 31, 6_167, 307)),
+        ("WN18RR_v1", (2_746, 9, 5_410, 0)),
+        ("fb237_v1_ind", (1_093, 142, 1_993, 0)),
+        ("tables/birdstrikes.csv", (4_397, 1, 9_976, 0)),
+        ("tables/oneil.csv", (70, 1, 18_656, 0)),
+    ],
+)
+def test_real_files_need_no_flags(name, counts):
+    if not (path := Path(os.environ.get("RHKH_DATA", "missing"), name)).exists():
+        pytest.skip(f"{name} is not in RHKH_DATA")
+    data = read_dataset(path)
+    assert (data.num_entities, data.num_relations, len(data.train), len(data.aux)) == counts
