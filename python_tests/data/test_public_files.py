@@ -1,4 +1,4 @@
-"""Files in the shapes that public data sets have. Each is read rightly, or refused with a way out."""
+"""Files shaped like public data sets. Each is read rightly, or refused with a way out."""
 
 import datetime
 import gzip

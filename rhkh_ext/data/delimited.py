@@ -93,7 +93,7 @@ def unquote(names: pa.Array) -> pa.Array:
 
 
 def _find_separator(text: str) -> str:
-    """The mark that most lines hold at least twice. A tie goes to the one that is rarer in names."""
+    """The mark that most lines hold at least twice. The one that is rarer in names wins a tie."""
     sample = "\n".join(text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES])
     lines = _QUOTED_CELL.sub("_", sample).split("\n")
     lines = [line for line in lines if line.strip() and not line.startswith("# ")] or [""]

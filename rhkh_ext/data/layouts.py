@@ -32,7 +32,7 @@ def read_layout(rows: Rows, options: Options, known: Known | None, notes: Notes)
     for name in filter(None, [options.relation_column, *(options.columns or ())]):
         if not (name.isdecimal() and 1 <= int(name) <= width):
             raise UserError(
-                f"{rows.origin.name} has no header, so its columns are 1 to {width}, not {show(name)}"
+                f"{rows.origin.name} has no header: its columns are 1 to {width}, not {show(name)}"
             )
     options = _best_fit(rows, options, known) if known else _settle(rows, options, notes)
 
@@ -106,7 +106,7 @@ def _with_qualifiers(rows: Rows, options: Options) -> Statements:
 
 
 def _best_fit(rows: Rows, options: Options, known: Known) -> Options:
-    """The layout in which most rows have a known relation and arity; the training file's if close."""
+    """The training file's layout, unless another clearly gives more rows a known relation."""
     trained = known.options
     layouts = [replace(options, format=format) for format in _RELATION_PLACES]
     if options.format in ("relation-first", "id-column"):  # JF17K has ids in its test file only.

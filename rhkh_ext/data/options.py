@@ -96,7 +96,7 @@ class Options:
             raise UserError("give `relation` or `relation_column`, not both")
         if checked.wants_table and checked.format not in (None, "table"):
             raise UserError(
-                "`relation`, `relation_column` and `columns` say how to read the rows: leave out `format`"
+                "`relation`, `relation_column` and `columns` are enough: leave out `format`"
             )
         return checked
 

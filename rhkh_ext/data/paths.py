@@ -103,7 +103,7 @@ def saved_roles(folder: Path) -> dict[str, Any]:
 def find_splits(folder: Path) -> dict[str, Path]:
     if is_run(folder):
         raise UserError(
-            f"{folder} is a run: `rhkh convert` writes its facts, and `load_run(path).data` holds them"
+            f"{folder} is a run: `rhkh convert` writes its facts, and `run.data` holds them"
         )
     found = split_candidates(folder)
     for split, paths in found.items():

@@ -79,7 +79,8 @@ def note_left_out(rows: Rows, reasons: dict[int, str], labels: Sequence[str], no
         label = labels[index] or str(index + 1)
         advice = "name it in `ordered`" if reason == "measurements" else "list it in `columns`"
         notes.warn(
-            f"{rows.origin.name}: left out the column {show(label)}, which holds {reason}. To keep it, {advice}"
+            f"{rows.origin.name}: left out the column {show(label)}, which holds {reason}. "
+            f"To keep it, {advice}"
         )
 
 
@@ -98,9 +99,9 @@ def warn_of_telling_columns(
             by_pattern[first[inverse].tobytes()].append(header[index])
     if groups := [names for names in by_pattern.values() if len(names) > 1]:
         notes.warn(
-            f"{rows.origin.name}: the columns {'; and '.join(map(show_all, groups))} determine each "
-            "other. They give the answer away, so any accuracy will be too high. Choose one of "
-            "each group with `columns`"
+            f"{rows.origin.name}: the columns {'; and '.join(map(show_all, groups))} determine "
+            "each other. They give the answer away, so any accuracy will be too high. Choose one "
+            "of each group with `columns`"
         )
     once = np.bincount(rows.cells) == 1
     if unique := [header[index] for index in chosen if once[rows.column(index)].all()]:
