@@ -36,7 +36,7 @@ def measure(name: str, device: torch.device) -> dict[str, Any]:
 
     @contextmanager
     def on_tuned_ops() -> Iterator[None]:
-        swaps: Any = {"softmax_loss": tuned.softmax_loss, "adaptive_step": tuned.adaptive_step}
+        swaps: Any = {"softmax_loss": tuned.softmax_loss, "adaptive_steps": tuned.adaptive_steps}
         with ops.use_backend("torch"), mock.patch.multiple(ops, rhnn_aggregate=aggregate, **swaps):
             yield
 

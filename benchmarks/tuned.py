@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -203,12 +203,13 @@ def topk(queries: Tensor, table: Tensor, k: int) -> tuple[Tensor, ...]:
     return tuple(torch.cat(column) for column in zip(*parts, strict=True))
 
 
-def adaptive_step(
-    parameter: Tensor, grad: Tensor, mean: Tensor, square: Tensor, *_: Tensor | None
-) -> None:
-    """Torch's fused Adam, at a fixed rate."""
-    step = torch.full((), 1000.0, device=parameter.device)
+def adaptive_steps(steps: Sequence[tuple[Any, ...]]) -> None:
+    """Torch's fused Adam, at a fixed rate. It needs a mean even where there is no momentum."""
+    parameters, grads, means, squares, *_ = map(list, zip(*steps, strict=True))
+    grads = [grad.contiguous() for grad in grads]
+    means = [grad if mean is None else mean for mean, grad in zip(means, grads, strict=True)]
+    counts = [torch.full((), 1000.0, device=grads[0].device)] * len(steps)
     torch._fused_adam_(
-        [parameter.detach()], [grad.contiguous()], [mean], [square], [], [step],
+        [parameter.detach() for parameter in parameters], grads, means, squares, [], counts,
         lr=1e-3, beta1=0.9, beta2=0.999, weight_decay=0, eps=1e-8, amsgrad=False, maximize=False,
     )  # fmt: skip

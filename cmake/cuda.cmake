@@ -54,14 +54,25 @@ function(find_usable_nvcc problem)
   set(CMAKE_CUDA_COMPILER "${nvcc}" CACHE FILEPATH "CUDA compiler")
 endfunction()
 
+# Machine code for each family of GPUs that nvcc knows, since a driver that is older than the
+# toolkit cannot compile its PTX. PTX serves GPUs later than these. CUDAARCHS overrides the list.
+function(default_architectures result)
+  execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --list-gpu-code OUTPUT_VARIABLE known)
+  foreach(architecture 75 80 90 100 120)
+    if(known MATCHES "sm_${architecture}\n")
+      list(APPEND chosen ${architecture}-real)
+    endif()
+  endforeach()
+  set(${result} ${chosen} 90-virtual PARENT_SCOPE)
+endfunction()
+
 set(with_cuda OFF)
 if(NOT cuda_choice STREQUAL "OFF")
   find_usable_nvcc(cuda_problem)
   if(NOT cuda_problem)
     set(with_cuda ON)
-    # Machine code for both, and PTX for later GPUs. CUDAARCHS overrides this.
     if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND "$ENV{CUDAARCHS}" STREQUAL "")
-      set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+      default_architectures(CMAKE_CUDA_ARCHITECTURES)
     endif()
     set(CMAKE_CUDA_STANDARD 17)
     set(CMAKE_CUDA_RUNTIME_LIBRARY Static)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from python_tests.ops.oracle import normal, random_exclusions, small_integers
+from python_tests.ops.oracle import normal, random_exclusions, small_integers, with_gradients
+from python_tests.ops.test_shifts import shifts_of
 from python_tests.ops.test_torch_integration import ALL, DIFFERENTIABLE, case
 from python_tests.training.worlds import trainer
 from rhkh_ext import ops
@@ -105,12 +106,13 @@ def test_the_ranking_kernels_replay_in_a_graph():
     # The public ops read a flag back to raise on NaN, so this calls their kernels.
     queries, table, answers = scoring_inputs(300, 500)
     exclude = random_exclusions(300, 500, GPU)
+    shifts = shifts_of(small_integers(300, 500, device=GPU))
 
     def work():
         ranks = [torch.empty_like(answers) for _ in range(2)]
         top = [queries.new_empty(300, 10), answers.new_empty(300, 10)]
-        launch("rank", queries, table, None, answers, *exclude, None, *ranks)
-        launch("topk", queries, table, None, *exclude, None, *top)
+        launch("rank", queries, table, None, answers, *exclude, *shifts, *ranks)
+        launch("topk", queries, table, None, *exclude, *shifts, *top)
         return ranks + top
 
     assert_replays(work, [queries, table])
@@ -130,7 +132,9 @@ def test_a_replayed_training_step_equals_the_eager_one(monkeypatch, kind, precis
     replayed, eager = (trainer(GPU, precision=precision, **STEPS[kind]) for _ in range(2))
     works = list(replayed.batches(np.random.default_rng(0)))
     # Two recordings take turns, with new facts, dropout masks and coefficients in every step.
-    works[1::2] = [work._replace(size=work.size + 256) for work in works[1::2]]
+    ids, size = torch.stack([work.ids for work in works[1::2]]), works[0].size + 256
+    works[1::2] = replayed.step.padded_work(ids, size)
+    eager.step._widths = replayed.step._widths
     schedule = coefficients(eager.settings, 1 + torch.arange(len(works)), len(works)).to(GPU)
 
     def outcome(run, step):
@@ -239,3 +243,32 @@ def test_scoring_past_two_billion_elements(room):
         return [scores, ids - first, *ranks, loss, grads[0], grads[1][-TAIL:].clone()]
 
     torch.testing.assert_close(outcome(huge(tail)), outcome(tail))
+
+
+def test_linear_rounds_to_bf16_as_on_the_cpu():
+    inputs = [normal(300, 200), normal(200, 70), normal(70)]
+
+    def outcome(device):
+        def rounded(*leaves):
+            with torch.autocast(device.type, torch.bfloat16):
+                return ops.linear(*leaves)
+
+        return with_gradients(rounded, [x.to(device) for x in inputs], torch.float32)
+
+    # These are exact in bf16, so a CPU with no bf16 products gives the same result.
+    inputs = [x.bfloat16().float() for x in inputs]
+    got, expected = outcome(GPU)[0], outcome(torch.device("cpu"))[0]
+    torch.testing.assert_close(got.cpu(), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_the_gradient_of_gather_is_right_repeats_and_replays():
+    ids = (normal(30_000, device=GPU).abs() * 40).long().clamp(max=99)
+    inputs = [normal(100, 200, device=GPU)]
+
+    def work():
+        return results(lambda table: ops.gather(table, ids), inputs)
+
+    expected = inputs[0].cos() * ids.bincount(minlength=100)[:, None]
+    torch.testing.assert_close(work()[1], expected, rtol=1e-5, atol=1e-5)
+    assert_same_bits(work(), work())
+    assert_replays(work, inputs)

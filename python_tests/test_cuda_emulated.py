@@ -71,15 +71,15 @@ def test_the_kernels_pass_the_tests_of_the_ops(tmp_path):
         "sys.exit(pytest.main(sys.argv[2:]))"
     )
     tests = ["python_tests/ops", "python_tests/test_cuda_shapes.py"]
-    # These are about torch's tracing and the CPU's threads, and would double the time. Shifts
-    # reach no CUDA kernel.
-    selection = ["-k", "not opcheck and not compiles and not threads and not shifts"]
+    # These are about torch's tracing and the CPU's threads, and would double the time.
+    selection = ["-k", "not opcheck and not compiles and not threads"]
     succeed(
         *[sys.executable, "-c", program, module, *tests, *selection],
         *["-q", "--capture=sys", "-p", "no:cacheprovider"],
         LD_PRELOAD=" ".join((tmp_path / "preload.txt").read_text().split()),
         CUDA_VISIBLE_DEVICES="",
         PYTEST_ADDOPTS="",
+        RHKH_EMULATED="1",
     )
 
 

@@ -1,5 +1,7 @@
 """Shapes on either side of the CUDA kernels' own limits, for the emulator and for a GPU."""
 
+import os
+
 import pytest
 import torch
 
@@ -9,6 +11,7 @@ from python_tests.ops.oracle import (
     random_exclusions,
     small_integers,
 )
+from python_tests.ops.test_shifts import shifts_of
 from rhkh_ext import ops
 from rhkh_ext.ops.binding import launch
 
@@ -56,17 +59,57 @@ def test_scores_keep_float32_accuracy_over_a_long_row(hardware):
     assert ((scores - exact) / exact).abs().max() < 5e-6
 
 
-def test_rank_in_batches(hardware):
+@pytest.mark.parametrize("shifted", [False, True])
+def test_rank_in_batches(hardware, shifted):
     queries, table = (small_integers(rows, 7, device=hardware) for rows in (270, 1100))
     answers = torch.arange(270, device=hardware) * 4
-    exclude = random_exclusions(270, 1100, hardware)
+    options = {
+        "exclude": random_exclusions(270, 1100, hardware),
+        "shifts": shifts_of(small_integers(270, 1100, device=hardware)) if shifted else None,
+    }
     with ops.use_backend("torch"):
-        expected = ops.rank(queries, table, answers, exclude=exclude)
-    torch.testing.assert_close(ops.rank(queries, table, answers, exclude=exclude), expected)
+        expected = ops.rank(queries, table, answers, **options)
+    torch.testing.assert_close(ops.rank(queries, table, answers, **options), expected)
+
+
+LISTS = {
+    "an id past the table": ([0, 1, 2], [0, 6]),
+    "a negative id": ([0, 1, 2], [-1, 0]),
+    "falling offsets": ([0, 3, 2], [0, 1]),
+    "offsets past the ids": ([0, 1, 9], [0, 1]),
+    "offsets short of the ids": ([0, 1, 1], [0, 1]),
+    "offsets from below 0": ([-4, 1, 2], [0, 1]),
+    "offsets from above 0": ([1, 1, 2], [0, 1]),
+}
+
+
+@pytest.mark.parametrize("kind", ["exclude", "shifts"])
+@pytest.mark.parametrize("fault", LISTS)
+def test_the_kernels_report_bad_lists_themselves(hardware, fault, kind):
+    if hardware.type == "cpu" and not os.environ.get("RHKH_EMULATED"):
+        pytest.skip("the CPU's kernels rely on Python's checks")
+    table, answers = normal(6, 4, device=hardware), torch.tensor([-1, -1], device=hardware)
+    good, bad = ([answers.new_tensor(x) for x in xs] for xs in (([0, 1, 2], [3, 4]), LISTS[fault]))
+    lists = [*bad, *good] if kind == "exclude" else [*good, *bad]
+    best, scores, ids = torch.empty_like(answers), table.new_empty(2, 1), answers.new_empty(2, 1)
+    launch("rank", table[:2], table, None, answers, *lists, table[0, :2], best, best.clone())
+    launch("topk", table[:2], table, None, *lists, table[0, :2], scores, ids)
+    assert (best < 0).any()
+    assert scores.isnan().any()
+
+
+@pytest.mark.parametrize("spread", ["equal", "a few threads"])
+def test_topk_when_many_scores_pass_the_first_bar(hardware, spread):
+    ids = torch.arange(40_000, device=hardware)
+    table = ids * (ids % 1024 < 160) if spread == "a few threads" else ids * 0
+    scores, best = ops.topk(torch.ones(1, 1, device=hardware), table[:, None].float(), 64)
+    expected = table.float().sort(descending=True, stable=True)
+    assert torch.equal(scores[0], expected.values[:64])
+    assert torch.equal(best[0], expected.indices[:64])
 
 
 @pytest.mark.parametrize("rising", [False, True])  # then every score beats all before it
-@pytest.mark.parametrize("k", [1, 100, 1504, 1505, 7000])  # from 1505 the list is in global memory
+@pytest.mark.parametrize("k", [1, 96, 256, 257, 2016, 2017, 7000])  # from 2017, in global memory
 def test_topk_across_chunks(hardware, k, rising):
     queries, table = (small_integers(rows, 3, device=hardware) for rows in (3, 7000))
     options = {

@@ -2,6 +2,7 @@
 #include "bindings/call.h"
 #include "bindings/conv_inputs.h"
 #include "ops/adaptive_step.h"
+#include "ops/add_rows.h"
 #include "ops/conv_features.h"
 #include "ops/leave_one_out.h"
 #include "ops/linear.h"
@@ -22,6 +23,22 @@ NormActivateInputs norm_inputs(Call& call, Tensor x, Tensor gain, Tensor shift,
           call.activation(activation),
           dropout,
           call.dense<int64_t>("seed", seed, {1})};
+}
+
+AdaptiveStep step_of(Call& call, Tensor parameter, Tensor grad, OptionalTensor mean, Tensor square,
+                     Tensor coefficients, OptionalTensor ids) {
+  const int64_t total = parameter.size(0), width = parameter.size(1);
+  const int64_t rows = ids ? ids->size(0) : total;
+  const float* values =
+      call.dense("coefficients", coefficients, {sizeof(StepCoefficients) / sizeof(float)});
+  return {rows,
+          width,
+          call.dense("grad", grad, {rows, width}),
+          call.dense<int64_t>("ids", ids, {rows}),
+          reinterpret_cast<const StepCoefficients*>(values),
+          call.dense("parameter", parameter, {total, width}),
+          call.dense("mean", mean, {total, width}),
+          call.dense("square", square, {total, width})};
 }
 
 }  // namespace
@@ -89,18 +106,26 @@ void bind_layers(py::module_& module) {
                          call.dense("grad_x", grad_x, {rows, d})});
   });
 
-  module.def("adaptive_step", [](Call& call, Tensor parameter, Tensor grad, OptionalTensor mean,
-                                 Tensor square, Tensor coefficients, OptionalTensor ids) {
-    const int64_t total = parameter.size(0), width = parameter.size(1);
-    const int64_t rows = ids ? ids->size(0) : total;
-    const float* values =
-        call.dense("coefficients", coefficients, {sizeof(StepCoefficients) / sizeof(float)});
-    call.run(AdaptiveStep{
-        rows, width, call.dense("grad", grad, {rows, width}),
-        call.dense<int64_t>("ids", ids, {rows}), reinterpret_cast<const StepCoefficients*>(values),
-        call.dense("parameter", parameter, {total, width}),
-        call.dense("mean", mean, {total, width}), call.dense("square", square, {total, width})});
+  module.def("add_rows", [](Call& call, Tensor values, Tensor ids, OptionalTensor base,
+                            int64_t rows, Tensor table) {
+    const int64_t count = ids.size(0), d = values.size(1);
+    call.run(AddRows{count, rows, d, call.dense<int64_t>("ids", ids, {count}),
+                     call.dense("values", values, {count, d}), call.dense("base", base, {rows, d}),
+                     call.dense("table", table, {rows, d})});
   });
+
+  using Tensors = std::vector<Tensor>;
+  using OptionalTensors = std::vector<OptionalTensor>;
+  module.def("adaptive_step",
+             [](Call& call, Tensors parameters, Tensors grads, OptionalTensors means,
+                Tensors squares, Tensors coefficients, OptionalTensors ids) {
+               std::vector<AdaptiveStep> steps;
+               for (size_t i = 0; i < parameters.size(); ++i) {
+                 steps.push_back(step_of(call, parameters[i], grads.at(i), means.at(i),
+                                         squares.at(i), coefficients.at(i), ids.at(i)));
+               }
+               call.run(AdaptiveSteps{std::ssize(steps), steps.data()});
+             });
 }
 
 }  // namespace rhkh

@@ -30,6 +30,7 @@ PYBIND11_MODULE(_rhkh_native, module) {
   module.doc() = "Kernels of rhkh_ext. Call them through rhkh_ext.ops.";
 #ifdef RHKH_WITH_CUDA
   module.attr("cuda_compiled") = true;
+  module.def("compiled_architecture", &cuda::compiled_architecture);
 #else
   module.attr("cuda_compiled") = false;
 #endif

@@ -3,6 +3,7 @@
 #include "ops/rank.h"
 #include "ops/softmax_loss.h"
 #include "ops/topk.h"
+#include "ops/trace_bound.h"
 
 namespace rhkh {
 namespace {
@@ -19,52 +20,84 @@ TargetScores target_scores(Call& call, Tensor queries, Tensor table, OptionalTen
           call.dense("bias", bias, {candidates})};
 }
 
-Exclusions exclusions(Call& call, int64_t count, OptionalTensor offsets, OptionalTensor ids,
-                      OptionalTensor shifts) {
+CandidateLists candidate_lists(Call& call, int64_t count, OptionalTensor offsets,
+                               OptionalTensor ids) {
   call.require(offsets.has_value() == ids.has_value(), "offsets and ids go together");
-  call.require(!shifts || (ids && shifts->device_type == Tensor::kCpu),
-               "shifts go with ids, on the CPU");
   const int64_t total = ids ? ids->size(0) : 0;
   return {call.dense<int64_t>("offsets", offsets, {count + 1}),
-          call.dense<int64_t>("ids", ids, {total}), call.dense("shifts", shifts, {total})};
+          call.dense<int64_t>("ids", ids, {total}), total};
+}
+
+Adjustments adjustments(Call& call, int64_t count, OptionalTensor excluded_offsets,
+                        OptionalTensor excluded_ids, OptionalTensor shifted_offsets,
+                        OptionalTensor shifted_ids, OptionalTensor shifts) {
+  call.require(shifts.has_value() == shifted_ids.has_value(), "shifts and their ids go together");
+  const CandidateLists shifted = candidate_lists(call, count, shifted_offsets, shifted_ids);
+  return {candidate_lists(call, count, excluded_offsets, excluded_ids), shifted,
+          call.dense("shifts", shifts, {shifted.total})};
 }
 
 }  // namespace
 
 void bind_scoring(py::module_& module) {
-  module.def("softmax_loss", [](Call& call, Tensor queries, Tensor table, OptionalTensor bias,
-                                Tensor answers, float smoothing, bool bf16, Tensor losses,
-                                OptionalTensor grad_queries, OptionalTensor grad_table,
-                                OptionalTensor grad_bias) {
-    const auto s = target_scores(call, queries, table, bias);
-    call.require(grad_queries.has_value() == grad_table.has_value() &&
-                     grad_bias.has_value() == (grad_table && bias),
-                 "the gradients go together");
-    call.run(SoftmaxLoss{s, call.dense<int64_t>("answers", answers, {s.count}), smoothing,
-                         precision_of(bf16), call.dense("losses", losses, {s.count}),
-                         call.dense("grad_queries", grad_queries, {s.count, s.d}),
-                         call.dense("grad_table", grad_table, {s.candidates, s.d}),
-                         call.dense("grad_bias", grad_bias, {s.candidates})});
+  module.def("softmax_loss",
+             [](Call& call, Tensor queries, Tensor table, OptionalTensor bias, Tensor answers,
+                float smoothing, bool bf16, Tensor mean, Tensor losses, OptionalTensor grad_queries,
+                OptionalTensor grad_table, OptionalTensor grad_bias) {
+               const auto s = target_scores(call, queries, table, bias);
+               call.require(grad_queries.has_value() == grad_table.has_value() &&
+                                grad_bias.has_value() == (grad_table && bias),
+                            "the gradients go together");
+               call.run(SoftmaxLoss{s, call.dense<int64_t>("answers", answers, {s.count}),
+                                    smoothing, precision_of(bf16), call.dense("mean", mean, {}),
+                                    call.dense("losses", losses, {s.count}),
+                                    call.dense("grad_queries", grad_queries, {s.count, s.d}),
+                                    call.dense("grad_table", grad_table, {s.candidates, s.d}),
+                                    call.dense("grad_bias", grad_bias, {s.candidates})});
+             });
+
+  module.def("trace_bound", [](Call& call, Tensor queries, Tensor table, Tensor answers,
+                               Tensor bound, Tensor slopes) {
+    const auto s = target_scores(call, queries, table, {});
+    call.run(TraceBound{s, call.dense<int64_t>("answers", answers, {s.count}),
+                        call.dense("bound", bound, {}), call.dense("slopes", slopes, {2, s.d})});
   });
 
-  module.def("rank", [](Call& call, Tensor queries, Tensor table, OptionalTensor bias,
-                        Tensor answers, OptionalTensor offsets, OptionalTensor ids,
-                        OptionalTensor shifts, Tensor best, Tensor worst) {
-    const auto s = target_scores(call, queries, table, bias);
-    call.run(Rank{s, call.dense<int64_t>("answers", answers, {s.count}),
-                  exclusions(call, s.count, offsets, ids, shifts),
-                  call.dense<int64_t>("best", best, {s.count}),
-                  call.dense<int64_t>("worst", worst, {s.count})});
+  module.def("trace_bound_backward", [](Call& call, Tensor queries, Tensor table, Tensor answers,
+                                        Tensor slopes, Tensor grad, Tensor grad_queries,
+                                        Tensor grad_answers) {
+    const auto s = target_scores(call, queries, table, {});
+    call.run(TraceBoundBackward{s, call.dense<int64_t>("answers", answers, {s.count}),
+                                call.dense("slopes", slopes, {2, s.d}),
+                                call.dense("grad", grad, {}),
+                                call.dense("grad_queries", grad_queries, {s.count, s.d}),
+                                call.dense("grad_answers", grad_answers, {s.count, s.d})});
   });
+
+  module.def("rank",
+             [](Call& call, Tensor queries, Tensor table, OptionalTensor bias, Tensor answers,
+                OptionalTensor excluded_offsets, OptionalTensor excluded_ids,
+                OptionalTensor shifted_offsets, OptionalTensor shifted_ids, OptionalTensor shifts,
+                Tensor best, Tensor worst) {
+               const auto s = target_scores(call, queries, table, bias);
+               call.run(Rank{s, call.dense<int64_t>("answers", answers, {s.count}),
+                             adjustments(call, s.count, excluded_offsets, excluded_ids,
+                                         shifted_offsets, shifted_ids, shifts),
+                             call.dense<int64_t>("best", best, {s.count}),
+                             call.dense<int64_t>("worst", worst, {s.count})});
+             });
 
   module.def("topk", [](Call& call, Tensor queries, Tensor table, OptionalTensor bias,
-                        OptionalTensor offsets, OptionalTensor ids, OptionalTensor shifts,
-                        Tensor scores, Tensor top_ids) {
+                        OptionalTensor excluded_offsets, OptionalTensor excluded_ids,
+                        OptionalTensor shifted_offsets, OptionalTensor shifted_ids,
+                        OptionalTensor shifts, Tensor scores, Tensor top_ids) {
     const auto s = target_scores(call, queries, table, bias);
     const int64_t k = scores.size(1);
     call.require(k >= 1 && k <= s.candidates, "k must be between 1 and the table's length");
-    call.run(Topk{s, exclusions(call, s.count, offsets, ids, shifts), k,
-                  call.dense("scores", scores, {s.count, k}),
+    call.run(Topk{s,
+                  adjustments(call, s.count, excluded_offsets, excluded_ids, shifted_offsets,
+                              shifted_ids, shifts),
+                  k, call.dense("scores", scores, {s.count, k}),
                   call.dense<int64_t>("top_ids", top_ids, {s.count, k})});
   });
 }

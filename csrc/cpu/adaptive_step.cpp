@@ -26,17 +26,21 @@ void prefetch_row(const AdaptiveStep& op, int64_t id) {
   }
 }
 
-}  // namespace
-
-void run(Tag, const AdaptiveStep& op, const Launch& launch) {
+void take_step(const AdaptiveStep& op, const Launch& launch) {
   const int64_t grain = 2 * rows_per_task(op.width);
   parallel_ranges(op.rows, grain, launch.threads, [&](int64_t begin, int64_t end, int) {
     if (!op.ids) return update(op, begin * op.width, begin * op.width, (end - begin) * op.width);
     for (int64_t row = begin; row < end; ++row) {
-      if (row + 2 < end) prefetch_row(op, op.ids[row + 2]);
-      update(op, row * op.width, op.ids[row] * op.width, op.width);
+      if (row + 2 < end && op.ids[row + 2] >= 0) prefetch_row(op, op.ids[row + 2]);
+      if (op.ids[row] >= 0) update(op, row * op.width, op.ids[row] * op.width, op.width);
     }
   });
+}
+
+}  // namespace
+
+void run(Tag, const AdaptiveSteps& op, const Launch& launch) {
+  for (int64_t i = 0; i < op.count; ++i) take_step(op.steps[i], launch);
 }
 
 }  // namespace rhkh::RHKH_ISA

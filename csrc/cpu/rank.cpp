@@ -6,10 +6,11 @@ namespace rhkh::RHKH_ISA {
 namespace {
 
 // An answer is shifted like its rivals, but never left out.
-float shifted(float score, const Exclusions& exclude, int64_t query, int64_t answer) {
-  if (!exclude.shifts) return score;
-  for (int64_t i = exclude.offsets[query]; i < exclude.offsets[query + 1]; ++i) {
-    if (exclude.ids[i] == answer && exclude.shifts[i] > -kInfinity) score += exclude.shifts[i];
+float shifted(float score, const Adjustments& adjustments, int64_t query, int64_t answer) {
+  const CandidateLists& lists = adjustments.shifted;
+  if (!lists.offsets) return score;
+  for (int64_t i = lists.offsets[query]; i < lists.offsets[query + 1]; ++i) {
+    if (lists.ids[i] == answer) score += adjustments.shifts[i];
   }
   return score;
 }
@@ -17,7 +18,7 @@ float shifted(float score, const Exclusions& exclude, int64_t query, int64_t ans
 }  // namespace
 
 void run(Tag, const Rank& op, const Launch& launch) {
-  ScoreStream(op.scores, op.exclude, launch).each_block([&](ScoreStream::Block& block) {
+  ScoreStream(op.scores, op.adjustments, launch).each_block([&](ScoreStream::Block& block) {
     constexpr int64_t kVectors = kQueryBlock / kLanes;
     Vec targets[kVectors] = {};
     Ints answers[kVectors] = {}, above[kVectors] = {}, level[kVectors] = {};
@@ -25,7 +26,7 @@ void run(Tag, const Rank& op, const Launch& launch) {
       const int64_t v = lane / kLanes, i = lane % kLanes;
       answers[v][i] = greater(op.answers[block.first + lane], 0);
       const float score = block.score(answers[v][i], v * kLanes)[i];
-      targets[v][i] = shifted(score, op.exclude, block.first + lane, answers[v][i]);
+      targets[v][i] = shifted(score, op.adjustments, block.first + lane, answers[v][i]);
     }
 
     block.scan([&](int64_t lane, int64_t first, int64_t rows, float* scores, int64_t stride) {

@@ -56,6 +56,7 @@ class Kernel {
     int64_t real = 0;
     for (int64_t query = 0; query < in_.count; ++query) real += op.answers[query] >= 0;
     mean_weight_ = 1.0f / greater(real, 1);
+    for (int64_t id = 0; id < in_.candidates; ++id) present_ += !is_removed(in_.bias, id);
   }
 
   void run() {
@@ -74,6 +75,9 @@ class Kernel {
       each_chunk([&](int64_t chunk, int64_t part, bool seen) { differentiate(chunk, part, seen); });
       merge_query_gradients();
     }
+    double total = 0;
+    for (int64_t query = 0; query < in_.count; ++query) total += op_.losses[query];
+    *op_.mean = total * mean_weight_;
   }
 
  private:
@@ -149,6 +153,13 @@ class Kernel {
         peak = higher > peak ? higher : peak;
         total += row + 1 < rows ? pair.first + pair.second : pair.first;
       }
+      if (present_ < in_.candidates) {
+        total = Vec{};
+        for (int64_t row = 0; row < rows; ++row) {
+          if (!is_removed(in_.bias, chunk * kChunk + row))
+            total += load(scores + row * stride + lane);
+        }
+      }
       for (int64_t row = 0; row < rows; row += 2) {
         const RowPair pair = rows_at(row, -kInfinity);
         const RowPair grown{exp(pair.first - peak), exp(pair.second - peak)};
@@ -183,7 +194,7 @@ class Kernel {
         shares_[lane] = is_query ? mean_weight_ / mass[i] : 0;
         if (lane >= count_) continue;
         const float loss = smoothed_loss(peak[i], __builtin_log(mass[i]), answer_scores_[lane],
-                                         total[i] / in_.candidates, op_.smoothing);
+                                         total[i] / present_, op_.smoothing);
         op_.losses[first_ + lane] = is_query ? loss : 0;
       }
     }
@@ -198,12 +209,15 @@ class Kernel {
     for (int64_t lane = 0; lane < count_; lane += kLanes) {
       const Vec rescale = exp(load(statistics_[chunk] + lane) - load(peaks_ + lane));
       const Vec share = rescale * load(shares_ + lane);
-      const Vec floor = load(weights_ + lane) * (op_.smoothing / in_.candidates);
+      const Vec floor = load(weights_ + lane) * (op_.smoothing / present_);
       for (int64_t row = 0; row < rows; row += 2) {
         const RowPair pair = take(bf16, kept);
         store(grads + row * stride + lane, pair.first * share - floor);
         store(grads + (row + 1) * stride + lane, pair.second * share - floor);
       }
+    }
+    for (int64_t row = 0; present_ < in_.candidates && row < rows; ++row) {
+      if (is_removed(in_.bias, chunk * kChunk + row)) fill(grads + row * stride, stride, 0);
     }
     for (int64_t lane = 0; lane < count_; ++lane) {
       const int64_t row = answer_row(chunk, lane);
@@ -247,6 +261,7 @@ class Kernel {
   const bool bf16_, learns_;
   const int64_t block_, stride_, chunks_, parts_;
   float mean_weight_;
+  int64_t present_ = 0;  // how many candidates the bias does not remove
 
   // For each chunk of candidates.
   ChunkOperands* const chunk_operands_;
@@ -267,6 +282,7 @@ class Kernel {
 
 void run(Tag, const SoftmaxLoss& op, const Launch& launch) {
   if (op.scores.count > 0) return Kernel(op, launch).run();
+  *op.mean = 0;
   if (op.grad_table) fill(op.grad_table, op.scores.candidates * op.scores.d, 0);
   if (op.grad_bias) fill(op.grad_bias, op.scores.candidates, 0);
 }

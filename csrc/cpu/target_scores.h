@@ -33,10 +33,10 @@ class ScoreStream {
 
  public:
   // A scan that is given bars may screen the candidates from `screen_from` on.
-  ScoreStream(const TargetScores& in, const Exclusions& exclude, const Launch& launch,
+  ScoreStream(const TargetScores& in, const Adjustments& adjustments, const Launch& launch,
               int64_t screen_from = INT64_MAX)
       : in_(in),
-        exclude_(exclude),
+        adjustments_(adjustments),
         screen_from_(uses_bf16(BlockScreen::kRough) && in.count >= kManyQueries ? screen_from
                                                                                 : INT64_MAX),
         threads_(launch.threads),
@@ -48,8 +48,8 @@ class ScoreStream {
         scores_(launch, workers_, ahead_ * kChunk * padded(block_)),
         screens_(launch, workers_, screens() ? BlockScreen::scratch_size(in.d) : 0),
         bucket_ends_(launch, workers_, chunks_ + 1),
-        buckets_(launch, workers_, most_exclusions()),
-        bucket_shifts_(launch, workers_, exclude.shifts ? most_exclusions() : 0) {}
+        buckets_(launch, workers_, most_adjustments()),
+        bucket_shifts_(launch, workers_, most_adjustments()) {}
 
   // A worker's view of queries [first, first + count).
   class Block {
@@ -74,7 +74,7 @@ class ScoreStream {
     void scan(const Visit& visit, const float* bars = nullptr) {
       const TargetScores& in = stream_.in_;
       float* scores = stream_.scores_[worker_];
-      ends_ = bucket_exclusions();
+      ends_ = bucket_adjustments();
       const auto visit_chunk = [&](int64_t chunk, float* own) {
         for (int64_t lane = 0; lane < count; lane += kLanes) {
           visit(lane, chunk * kChunk, height_of(chunk), own + lane, queries_.stride);
@@ -134,8 +134,7 @@ class ScoreStream {
     template <class Body>
     void each_shift(int64_t chunk, const Body& body) const {
       for (int64_t i = chunk ? ends_[chunk - 1] : 0; i < ends_[chunk]; ++i) {
-        body(stream_.buckets_[worker_][i],
-             stream_.exclude_.shifts ? stream_.bucket_shifts_[worker_][i] : -kInfinity);
+        body(stream_.buckets_[worker_][i], stream_.bucket_shifts_[worker_][i]);
       }
     }
 
@@ -185,31 +184,41 @@ class ScoreStream {
       return true;
     }
 
-    // Sorts the block's exclusions by chunk, as places in the chunk's scores. Returns their ends.
-    const int64_t* bucket_exclusions() const {
-      const auto [offsets, ids, shifts] = stream_.exclude_;
+    // Calls body(lane, id, shift) for the block's adjustments. An exclusion is a shift of -inf.
+    template <class Body>
+    void each_adjustment(const Body& body) const {
+      const auto walk = [&](const CandidateLists& lists, const float* shifts) {
+        for (int64_t lane = 0; lists.offsets && lane < count; ++lane) {
+          for (int64_t i = lists.offsets[first + lane]; i < lists.offsets[first + lane + 1]; ++i) {
+            body(lane, lists.ids[i], shifts ? shifts[i] : -kInfinity);
+          }
+        }
+      };
+      walk(stream_.adjustments_.shifted, stream_.adjustments_.shifts);
+      walk(stream_.adjustments_.excluded, nullptr);
+    }
+
+    // Sorts the block's adjustments by chunk, as places in the chunk's scores. Returns their ends.
+    const int64_t* bucket_adjustments() const {
       int64_t* cursors = stream_.bucket_ends_[worker_];
       for (int64_t chunk = 0; chunk <= stream_.chunks_; ++chunk) cursors[chunk] = 0;
-      if (!offsets) return cursors;
-      for (int64_t i = offsets[first]; i < offsets[first + count]; ++i)
-        ++cursors[ids[i] / kChunk + 1];
+      each_adjustment([&](int64_t, int64_t id, float) { ++cursors[id / kChunk + 1]; });
       for (int64_t chunk = 0; chunk < stream_.chunks_; ++chunk)
         cursors[chunk + 1] += cursors[chunk];
       uint16_t* places = stream_.buckets_[worker_];
-      for (int64_t lane = 0; lane < count; ++lane) {
-        for (int64_t i = offsets[first + lane]; i < offsets[first + lane + 1]; ++i) {
-          const int64_t at = cursors[ids[i] / kChunk]++;
-          places[at] = ids[i] % kChunk * queries_.stride + lane;
-          if (shifts) stream_.bucket_shifts_[worker_][at] = shifts[i];
-        }
-      }
+      float* shifts = stream_.bucket_shifts_[worker_];
+      each_adjustment([&](int64_t lane, int64_t id, float shift) {
+        const int64_t at = cursors[id / kChunk]++;
+        places[at] = id % kChunk * queries_.stride + lane;
+        shifts[at] = shift;
+      });
       return cursors;
     }
 
     const ScoreStream& stream_;
     const int worker_;
     Right queries_;
-    const int64_t* ends_ = nullptr;  // of each chunk's exclusions
+    const int64_t* ends_ = nullptr;  // of each chunk's adjustments
   };
 
   template <class Body>
@@ -229,17 +238,20 @@ class ScoreStream {
 
   bool screens() const { return screen_from_ < in_.candidates; }
 
-  int64_t most_exclusions() const {
+  int64_t most_adjustments() const {
     int64_t most = 0;
-    for (int64_t first = 0; exclude_.offsets && first < in_.count; first += block_) {
+    for (int64_t first = 0; first < in_.count; first += block_) {
       const int64_t end = lesser(first + block_, in_.count);
-      most = greater(most, exclude_.offsets[end] - exclude_.offsets[first]);
+      const auto size = [&](const CandidateLists& lists) {
+        return lists.offsets ? lists.offsets[end] - lists.offsets[first] : 0;
+      };
+      most = greater(most, size(adjustments_.excluded) + size(adjustments_.shifted));
     }
     return most;
   }
 
   const TargetScores in_;
-  const Exclusions exclude_;
+  const Adjustments adjustments_;
   const int64_t screen_from_;
   const int threads_;
   const int64_t block_, workers_, chunks_, ahead_;

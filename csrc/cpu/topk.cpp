@@ -41,7 +41,7 @@ struct Heap {
 void run(Tag, const Topk& op, const Launch& launch) {
   // Earlier on, the bars are so low that most vectors of scores would be needed exactly.
   const int64_t screen_from = 4 * kLanes * op.k;
-  ScoreStream(op.scores, op.exclude, launch, screen_from)
+  ScoreStream(op.scores, op.adjustments, launch, screen_from)
       .each_block([&](ScoreStream::Block& block) {
         const auto heap_of = [&](int64_t lane) {
           const int64_t start = (block.first + lane) * op.k;

@@ -5,6 +5,11 @@
 #include "cuda/launch.cuh"
 
 namespace rhkh::cuda {
+namespace {
+
+__global__ void do_nothing() {}
+
+}  // namespace
 
 void check(cudaError_t status) {
   if (status == cudaSuccess) return;
@@ -21,6 +26,13 @@ DeviceGuard::~DeviceGuard() {
   if (previous_ != device_) cudaSetDevice(previous_);
 }
 
+int compiled_architecture(int device) {
+  const DeviceGuard guard(device);
+  cudaFuncAttributes attributes;
+  check(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(do_nothing)));
+  return attributes.ptxVersion;
+}
+
 int device_attribute(cudaDeviceAttr attribute) {
   int device, value;
   check(cudaGetDevice(&device));
@@ -30,6 +42,11 @@ int device_attribute(cudaDeviceAttr attribute) {
 
 void fill_with_zeros(const Launch& launch, void* data, int64_t bytes) {
   if (bytes > 0) check(cudaMemsetAsync(data, 0, bytes, static_cast<cudaStream_t>(launch.stream)));
+}
+
+void copy_bytes(const Launch& launch, void* to, const void* from, int64_t bytes) {
+  const auto stream = static_cast<cudaStream_t>(launch.stream);
+  if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream));
 }
 
 cudaLaunchConfig_t configure(const Launch& launch, const void* kernel, const Grid& grid) {

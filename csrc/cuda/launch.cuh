@@ -14,6 +14,7 @@ void check(cudaError_t status);
 int device_attribute(cudaDeviceAttr attribute);
 
 void fill_with_zeros(const Launch& launch, void* data, int64_t bytes);
+void copy_bytes(const Launch& launch, void* to, const void* from, int64_t bytes);
 
 constexpr int kBlockThreads = 256;
 

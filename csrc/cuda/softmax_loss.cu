@@ -18,12 +18,17 @@ struct alignas(16) Partial {
   float answer_score = 0.0f;  // unless this split has the answer
 };
 
+// The weight of one query in the mean loss, and of one candidate in the mean score.
+struct Shares {
+  float query, candidate;
+};
+
 struct FirstSweep {
   int64_t splits;
   Partial* partials;  // (splits, count)
   float* rival_sums;  // (splits, count, d): of exp(score - peak) table[c], without the answer
   float* table_sum;   // (d), with smoothing
-  float* share;       // of each query in the mean
+  Shares* shares;
 };
 
 // A score's gradient is scale exp(score - peak) - uniform, less a constant for the answer.
@@ -37,29 +42,31 @@ RHKH_DEVICE bool is_padding(int64_t answer) { return answer == -1; }
 // The answer, or -1 if it is no candidate.
 RHKH_DEVICE int32_t checked_answer(const SoftmaxLoss& op, int64_t query) {
   const int64_t answer = op.answers[query];
-  return answer >= 0 && answer < op.scores.candidates ? answer : -1;
+  return op.scores.is_candidate(answer) ? answer : -1;
 }
 
-__global__ void find_share(SoftmaxLoss op, float* share) {
-  int* counts = shared_memory<int>();
-  int count = 0;
-  for (int64_t query = threadIdx.x; query < op.scores.count; query += kBlockThreads) {
-    count += !is_padding(op.answers[query]);
-  }
-  count = lane_sum(count);
-  if (lane() == 0) counts[warp_in_block()] = count;
-  __syncthreads();
-  if (threadIdx.x > 0) return;
-  int64_t total = 0;
-  for (int warp = 0; warp < kBlockWarps; ++warp) total += counts[warp];
-  *share = 1.0f / greater(total, 1);
+// One block.
+__global__ void find_shares(SoftmaxLoss op, Shares* shares) {
+  const TargetScores& in = op.scores;
+  const auto queries =
+      block_sum<int64_t>(in.count, [&](int64_t i) { return !is_padding(op.answers[i]); });
+  const int64_t checked = in.bias && op.smoothing != 0.0f ? in.candidates : 0;
+  const auto removed =
+      block_sum<int64_t>(checked, [&](int64_t i) { return is_removed(in.bias, i); });
+  if (threadIdx.x == 0) *shares = {1.0f / greater(queries, 1), 1.0f / (in.candidates - removed)};
 }
 
-template <Precision kPrecision>
+// One block.
+__global__ void find_mean(SoftmaxLoss op, const Shares* shares) {
+  const float total = block_sum<float>(op.scores.count, [&](int64_t i) { return op.losses[i]; });
+  if (threadIdx.x == 0) *op.mean = total * shares->query;
+}
+
+template <Precision kPrecision, bool kWithGradient>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     sweep_candidates(SoftmaxLoss op, SweepPlan<kPrecision> plan, FirstSweep out) {
   const TargetScores& in = op.scores;
-  Sweep<kPrecision, true> sweep(plan);
+  Sweep<kPrecision, kWithGradient> sweep(plan);
   Slab rival_sums = {};
   // Between panels these wait in shared memory: the products need the registers.
   Partial* parked = sweep.template spare_memory<Partial>() + threadIdx.x;
@@ -77,8 +84,8 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
     Partial own[2] = {parked[0], parked[kBlockThreads]};
     float peak[2] = {own[0].peak, own[1].peak}, fade[2];
     for_each_element(tile, [&](float& score, int half, int offset) {
-      if (offset < room) own[half].total += score;
       if (offset >= room) score = -INFINITY;
+      if (score > -INFINITY) own[half].total += score;
       peak[half] = fmaxf(peak[half], score);
     });
 #pragma unroll
@@ -99,16 +106,17 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
     });
     parked[0] = own[0];
     parked[kBlockThreads] = own[1];
-    if (!out.rival_sums) continue;
+    if constexpr (kWithGradient) {
 #pragma unroll
-    for (Fragment& sums : rival_sums) {
+      for (Fragment& sums : rival_sums) {
 #pragma unroll
-      for (int i = 0; i < Fragment::kSize; ++i) sums.at[i] *= fade[Fragment::half(i)];
+        for (int i = 0; i < Fragment::kSize; ++i) sums.at[i] *= fade[Fragment::half(i)];
+      }
+      sweep.accumulate(rival_sums, tile);
     }
-    sweep.accumulate(rival_sums, tile);
   }
 
-  if (out.rival_sums) sweep.store(rival_sums, out.rival_sums + blockIdx.y * in.count * in.d, in.d);
+  if (kWithGradient) sweep.store(rival_sums, out.rival_sums + blockIdx.y * in.count * in.d, in.d);
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const Partial own = parked[half * kBlockThreads];
@@ -154,11 +162,11 @@ __global__ void join_splits(SoftmaxLoss op, FirstSweep sweep, ScoreGradient* gra
   const float answer_score = answer < 0 ? NAN : all.answer_score;
   if (col == 0) {
     op.losses[query] = smoothed_loss(all.peak, logf(all.mass), answer_score,
-                                     all.total / in.candidates, op.smoothing);
+                                     all.total * sweep.shares->candidate, op.smoothing);
   }
   if (!gradients) return;
 
-  const float share = *sweep.share, uniform = op.smoothing / in.candidates;
+  const float share = sweep.shares->query, uniform = op.smoothing * sweep.shares->candidate;
   const float surplus = fast_exp(answer_score - all.peak) / all.mass - (1.0f - op.smoothing);
   float grad = rival_sum / all.mass;
   if (answer >= 0) grad += surplus * in.table[answer * in.d + col];
@@ -171,10 +179,10 @@ __global__ void join_splits(SoftmaxLoss op, FirstSweep sweep, ScoreGradient* gra
 template <Precision kPrecision>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     sweep_queries(SoftmaxLoss op, SweepPlan<kPrecision> plan, const ScoreGradient* gradients,
-                  const float* share, SplitRow out) {
+                  const Shares* shares, SplitRow out) {
   Sweep<kPrecision, true> sweep(plan);
   Slab grad_table = {};
-  const float hit = *share * (1.0f - op.smoothing);
+  const float hit = shares->query * (1.0f - op.smoothing);
   float bias[2], grad_bias[2] = {};
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
@@ -187,7 +195,8 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
     const ScoreGradient* own = gradients + int64_t{panel} * kPanelRows + Fragment::first_column();
     for_each_element(tile, [&](float& element, int half, int offset) {
       const ScoreGradient query = own[offset];
-      element = query.scale * fast_exp(element + bias[half] - query.peak) - query.uniform;
+      element = query.scale * fast_exp(element + bias[half] - query.peak);
+      if (bias[half] > -INFINITY) element -= query.uniform;
       if (query.answer == sweep.row(half)) element -= hit;
       grad_bias[half] += element;
     });
@@ -219,21 +228,23 @@ void run_in(const SoftmaxLoss& op, const SplitRow& grad_candidates, const Launch
   FirstSweep first{};
   first.splits = first_plan.splits();
   first.partials = launch.scratch<Partial>(first.splits * in.count);
+  first.shares = launch.scratch<Shares>(1);
+  start(launch, find_shares, kSummingBlock, op, first.shares);
   ScoreGradient* gradients = nullptr;
   if (with_grad) {
     gradients = launch.scratch<ScoreGradient>(padded_count);
     first.rival_sums = launch.scratch<float>(first.splits * in.count * in.d);
-    first.share = launch.scratch<float>(1);
-    start(launch, find_share, {1, 1, 1, kBlockThreads, kBlockWarps * sizeof(int)}, op, first.share);
     if (op.smoothing != 0.0f) {
       first.table_sum = launch.scratch<float>(in.d);
-      sum_rows(launch, in.table, in.candidates, {first.table_sum, in.d});
+      sum_rows(launch, in.table, in.candidates, {first.table_sum, in.d}, in.bias);
     }
   }
-  start(launch, sweep_candidates<kPrecision>, first_plan.grid(2 * kBlockThreads * sizeof(Partial)),
-        op, first_plan, first);
+  start(launch,
+        with_grad ? sweep_candidates<kPrecision, true> : sweep_candidates<kPrecision, false>,
+        first_plan.grid(2 * kBlockThreads * sizeof(Partial)), op, first_plan, first);
   start(launch, join_splits, thread_per_item(padded_count * (with_grad ? in.d : 1)), op, first,
         gradients);
+  start(launch, find_mean, kSummingBlock, op, first.shares);
   if (!with_grad) return;
 
   const SweepPlan<kPrecision> plan(table, queries);
@@ -242,7 +253,7 @@ void run_in(const SoftmaxLoss& op, const SplitRow& grad_candidates, const Launch
     parts.head = launch.scratch<float>(plan.splits() * parts.size());
     parts.tail = parts.head + parts.head_size;
   }
-  start(launch, sweep_queries<kPrecision>, plan.grid(), op, plan, gradients, first.share, parts);
+  start(launch, sweep_queries<kPrecision>, plan.grid(), op, plan, gradients, first.shares, parts);
   if (plan.splits() > 1) sum_rows(launch, parts.head, plan.splits(), grad_candidates);
 }
 
@@ -252,7 +263,10 @@ void run(Tag, const SoftmaxLoss& op, const Launch& launch) {
   const TargetScores& in = op.scores;
   const SplitRow grad_candidates{op.grad_table, op.grad_table ? in.candidates * in.d : 0,
                                  op.grad_bias, op.grad_bias ? in.candidates : 0};
-  if (in.count == 0) return sum_rows(launch, nullptr, 0, grad_candidates);
+  if (in.count == 0) {
+    fill_with_zeros(launch, op.mean, sizeof(float));
+    return sum_rows(launch, nullptr, 0, grad_candidates);
+  }
   if (op.precision == Precision::kBfloat16) {
     return run_in<Precision::kBfloat16>(op, grad_candidates, launch);
   }

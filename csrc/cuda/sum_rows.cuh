@@ -18,7 +18,9 @@ struct SplitRow {
 };
 
 // Adds up the rows of a dense matrix in an order that its shape fixes. Kernels write partial sums
-// and call this where atomics would give a different rounding in every run.
-void sum_rows(const Launch& launch, const float* matrix, int64_t rows, const SplitRow& out);
+// and call this where atomics would give a different rounding in every run. A row whose
+// `bias` is -inf is left out.
+void sum_rows(const Launch& launch, const float* matrix, int64_t rows, const SplitRow& out,
+              const float* bias = nullptr);
 
 }  // namespace rhkh::cuda

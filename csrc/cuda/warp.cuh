@@ -45,6 +45,23 @@ RHKH_DEVICE float lane_max(float value) {
   return value;
 }
 
+// The grid for a kernel of one block that calls block_sum.
+constexpr Grid kSummingBlock{1, 1, 1, kBlockThreads, kBlockWarps * sizeof(int64_t)};
+
+// The sum of term(i) for i below `count`, in a fixed order. The whole block calls it.
+template <class T, class Term>
+RHKH_DEVICE T block_sum(int64_t count, Term term) {
+  T sum = 0;
+#pragma unroll 8
+  for (int64_t i = threadIdx.x; i < count; i += kBlockThreads) sum += term(i);
+  sum = lane_sum(sum);
+  T* sums = shared_memory<T>();
+  __syncthreads();  // an earlier call's sums have been read
+  if (lane() == 0) sums[warp_in_block()] = sum;
+  __syncthreads();
+  return lane_sum<kBlockWarps>(sums[lane() % kBlockWarps]);
+}
+
 RHKH_DEVICE float fast_exp(float x) { return fast_exp2(x * 1.44269504f); }
 
 // Floats that move in one instruction.

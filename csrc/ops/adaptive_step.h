@@ -13,11 +13,17 @@ struct StepCoefficients {
 struct AdaptiveStep {
   int64_t rows, width;  // of grad
   const float* grad;
-  const int64_t* ids;  // (rows), distinct, checked by Python: the rows to update; else all of them
+  // (rows), optional, checked by Python: the distinct rows to update. An id of -1 is padding.
+  const int64_t* ids;
   const StepCoefficients* coefficients;
   float *parameter, *mean, *square;  // `mean` may be null if mean_decay is 0
 };
-RHKH_KERNEL(AdaptiveStep)
+
+struct AdaptiveSteps {
+  int64_t count;
+  const AdaptiveStep* steps;  // on the host
+};
+RHKH_KERNEL(AdaptiveSteps)
 
 template <class T>
 RHKH_INLINE void adaptive_step(const StepCoefficients& c, T grad, T& parameter, T& mean,

@@ -12,6 +12,6 @@ struct Fourier {
   bool inverse;
   float* out;
 };
-RHKH_CPU_KERNEL(Fourier)
+RHKH_KERNEL(Fourier)
 
 }  // namespace rhkh

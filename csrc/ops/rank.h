@@ -9,8 +9,8 @@ namespace rhkh {
 // rank 0; a query with a NaN or infinite score gets kNotFinite.
 struct Rank {
   TargetScores scores;
-  const int64_t* answers;  // (count), checked by Python
-  Exclusions exclude;
+  const int64_t* answers;  // (count), checked like the adjustments
+  Adjustments adjustments;
   int64_t *best, *worst;  // (count)
 };
 RHKH_KERNEL(Rank)

@@ -8,7 +8,7 @@ namespace rhkh {
 // in (-inf, -1). A query with a NaN or infinite score gets NaN as its first score.
 struct Topk {
   TargetScores scores;
-  Exclusions exclude;
+  Adjustments adjustments;
   int64_t k;          // 1..candidates
   float* top_scores;  // (count, k)
   int64_t* top_ids;   // (count, k)

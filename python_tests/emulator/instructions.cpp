@@ -43,6 +43,13 @@ void shuffle(void* const* operands) {
   }
 }
 
+void ballot(void* const* operands) {
+  unsigned votes = 0;
+  for (int lane = 0; lane < kLanes; ++lane)
+    votes |= *static_cast<unsigned*>(operands[lane]) << lane;
+  for (int lane = 0; lane < kLanes; ++lane) *static_cast<unsigned*>(operands[lane]) = votes;
+}
+
 void multiply_bf16(void* const* operands) {
   multiply<16>(operands, [](const MatrixRegisters& own, int group, int member, auto a, auto b) {
     const auto element = [](const unsigned* pairs, int i) {

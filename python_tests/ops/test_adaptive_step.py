@@ -53,3 +53,19 @@ def test_strided_tensors_are_updated_in_place(device):
     for tensors in strided, plain:
         ops.adaptive_step(*tensors, values)
     torch.testing.assert_close(strided, plain, rtol=0, atol=0)
+
+
+def test_many_tensors_take_one_call_and_padding_is_skipped(device):
+    def outcome():
+        steps = []
+        for i in range(35):
+            state = [normal(5, 40 * i + 1, seed=j, device=device).abs() for j in range(4)]
+            rates = torch.tensor([0.1 * i, 0.9, 0.99, 0.01, 1, 1e-8, 1], device=device)
+            ids = torch.tensor([3, -1, 0, -1, 1], device=device) if i % 2 else None
+            steps.append((*state, rates, ids))
+        ops.adaptive_steps(steps)
+        return [step[:4] for step in steps]
+
+    with ops.use_backend("torch"):
+        expected = outcome()
+    torch.testing.assert_close(outcome(), expected)

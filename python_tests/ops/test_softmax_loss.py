@@ -2,8 +2,9 @@ import pytest
 import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
+from torch.nn.functional import cross_entropy
 
-from python_tests.ops.oracle import assert_matches_reference, normal, widths
+from python_tests.ops.oracle import assert_matches_reference, normal, widths, with_gradients
 from rhkh_ext import ops
 
 
@@ -44,15 +45,24 @@ def test_survives_huge_scores(device):
     assert_matches_reference(lambda q, t: ops.softmax_loss(q, t, answers), queries, table)
 
 
-def test_a_bias_of_minus_infinity_removes_candidates(device):
-    queries, table = normal(5, 8, device=device), normal(400, 8, device=device)
-    answers = torch.arange(5, device=device)
-    bias = torch.zeros(400, device=device)
-    bias[10:] = -torch.inf
-    torch.testing.assert_close(
-        ops.softmax_loss(queries, table, answers, bias=bias),
-        ops.softmax_loss(queries, table[:10], answers),
-    )
+@pytest.mark.parametrize("backend", ["native", "torch"])
+@pytest.mark.parametrize("smoothing", [0, 0.3])
+def test_a_bias_of_minus_infinity_removes_candidates(device, backend, smoothing):
+    inputs = [normal(*shape, device=device) for shape in ((21, 8), (400, 8), (400,))]
+    answers, ids = some_answers(21, 10, device), torch.arange(400, device=device)
+    is_kept = (ids < 10) | (ids == 390)
+
+    def removed(queries, table, bias):
+        bias = bias.masked_fill(~is_kept, -torch.inf)
+        with ops.use_backend(backend):
+            return ops.softmax_loss(queries, table, answers, bias=bias, label_smoothing=smoothing)
+
+    def expected(queries, table, bias):
+        scores = (queries @ table.T + bias)[:, is_kept]
+        return cross_entropy(scores, answers, ignore_index=-1, label_smoothing=smoothing)
+
+    outcomes = (with_gradients(f, inputs, torch.float32) for f in (removed, expected))
+    torch.testing.assert_close(*outcomes)
 
 
 def test_a_nan_reaches_the_loss(device):

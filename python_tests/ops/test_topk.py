@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 
 from python_tests.ops.oracle import normal, random_exclusions, small_integers, widths
 from rhkh_ext import ops
-from rhkh_ext.evaluation.shifted import rows_of
-from rhkh_ext.ops.target_scores import Shifts
+from rhkh_ext.ops.target_scores import Shifts, rows_of
 
 
 @given(

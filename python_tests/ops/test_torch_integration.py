@@ -25,6 +25,7 @@ DIFFERENTIABLE = [
     "norm_activate",
     "rhnn_aggregate",
     "softmax_loss",
+    "trace_bound",
 ]
 ALL = [*DIFFERENTIABLE, "nconve_scores", "rank", "topk"]
 
@@ -59,6 +60,7 @@ def case(name, device, rows=6):
         "norm_activate": (ops.norm_activate, [(rows, 5), (5,), (5,)]),
         "rhnn_aggregate": (lambda e, r: ops.rhnn_aggregate(e, r, graph), [(rows, 5), (14, 5)]),
         "softmax_loss": (lambda q, t, b: ops.softmax_loss(q, t, answers, bias=b), scoring),
+        "trace_bound": (lambda q, t: ops.trace_bound(q, t, answers), scoring[:2]),
         "rank": (lambda q, t, b: ops.rank(q, t, answers, bias=b, exclude=exclude), scoring),
         "topk": (lambda q, t, b: ops.topk(q, t, 3, bias=b, exclude=exclude), scoring),
     }[name]
@@ -90,8 +92,8 @@ def test_gradcheck(hardware, name):
 
 @pytest.mark.parametrize("name", ALL)
 def test_opcheck(hardware, name):
-    if hardware.type == "cuda" and name in ("fourier", "linear"):
-        pytest.skip("these are torch's own on CUDA")
+    if hardware.type == "cuda" and name == "linear":
+        pytest.skip("this is cuBLAS on CUDA")
     function, inputs = case(name, hardware)
     with Recorder() as recorder:
         function(*(x.requires_grad_(name in DIFFERENTIABLE) for x in inputs))

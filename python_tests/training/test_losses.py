@@ -9,7 +9,7 @@ from python_tests.training.test_trainer import HostReads
 from rhkh_ext.graph.batch import Batch, FactTable
 from rhkh_ext.ops import checks
 from rhkh_ext.training import negatives
-from rhkh_ext.training.losses import LOSSES, _trace_norm
+from rhkh_ext.training.losses import LOSSES
 
 
 def bce(scores):
@@ -54,16 +54,6 @@ def test_padding_changes_nothing(hardware, monkeypatch, name):
     losses = [LOSSES[name](model, table, batch) for batch in batches]
     torch.testing.assert_close(*losses)
     torch.testing.assert_close(*(torch.autograd.grad(x, table) for x in losses))
-
-
-def test_the_trace_norm_bound_and_its_gradient_are_the_textbook_ones(hardware):
-    queries, table = (torch.randn(rows, 4, device=hardware).requires_grad_() for rows in (5, 6))
-    queries.data[:, 0] = 0  # where a norm's slope is taken as 0
-    answers = torch.tensor([3, -1, 3, 0, 5], device=hardware)
-    got, real = _trace_norm(queries, table, answers), answers >= 0
-    want = (queries[real].norm(dim=0) * table[answers[real]].norm(dim=0)).sum()
-    torch.testing.assert_close(got, want)
-    torch.testing.assert_close(*(torch.autograd.grad(x, [queries, table]) for x in (got, want)))
 
 
 def test_negatives_are_uniform_over_the_wrong_answers(hardware):

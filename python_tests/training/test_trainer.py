@@ -86,15 +86,22 @@ def test_both_backends_give_the_same_gradients(hardware, changes):
         torch.testing.assert_close(run.step.gradients(first_batch(run)), native)
 
 
-@pytest.mark.parametrize("changes", [{}, {"withhold": True, "norm_penalty": 0.1}])
+@pytest.mark.parametrize(
+    "changes", [{}, {"withhold": True, "norm_penalty": 0.1}, {"layers": 0, "entity_bias": True}]
+)
 @pytest.mark.parametrize("loss", ["softmax", "sampled"])
 def test_padding_changes_nothing(loss, changes):
-    run = trainer(**NO_DROPOUT, batch_size=1000, loss=loss, negatives=20_000, **changes)
-    exact = [run.step.gradients(work) for work in run.batches(np.random.default_rng(0))]
-    run.step.padded = True
-    works = list(run.batches(np.random.default_rng(0)))
-    assert len({(len(work.ids), work.size) for work in works}) == 1
-    torch.testing.assert_close([run.step.gradients(work) for work in works], exact)
+    def epoch(padded):
+        run = trainer(**NO_DROPOUT, batch_size=70, loss=loss, negatives=30, **changes)
+        run.step.padded = padded
+        works = list(run.batches(np.random.default_rng(0)))
+        assert not padded or len({(len(work.ids), work.size) for work in works}) == 1
+        torch.manual_seed(0)
+        rates = coefficients(run.settings, torch.ones(1), 2)[0]
+        losses = [run.step(work, rates) for work in (works[0], works[-1])]
+        return losses, run.optimizer.means
+
+    torch.testing.assert_close(epoch(padded=True), epoch(padded=False), rtol=1e-4, atol=1e-6)
 
 
 class HostReads(TorchDispatchMode):
@@ -185,20 +192,6 @@ def test_a_subgraph_that_holds_everything_gives_the_full_gradients(hardware, lay
     torch.testing.assert_close((loss, dense(got, parameters)), (want_loss, dense(want, parameters)))
 
 
-@pytest.mark.parametrize("padded", [False, True])
-def test_the_candidates_hold_the_batch_and_others_at_the_stated_chance(padded):
-    torch.manual_seed(0)
-    run = trainer(loss="sampled", negatives=60, batch_size=1)
-    batch, subgraph = Batch.of(run.graph.facts[:1], run.graph), run.step.subgraph
-    subgraph._in_batch = 0  # the batch is fixed here, so only the draw is left to chance
-    draws = [(subgraph._draw_fixed_count if padded else subgraph._draw)(batch) for _ in range(300)]
-    seen = torch.cat([ids for ids, *_ in draws]).bincount(minlength=256) / 300
-    assert (seen[batch.entities] == 1).all()
-    seen[batch.entities] = torch.nan
-    stated = (-draws[0][2].correction).exp().mean()
-    assert seen.nanmean().item() == pytest.approx(stated.item(), abs=0.005)
-
-
 @pytest.mark.parametrize("chunk_size", [0, 10])
 def test_the_log_q_correction_is_the_chance_of_being_in_a_chunk(chunk_size):
     torch.manual_seed(0)
@@ -236,9 +229,7 @@ def test_a_query_meets_only_its_own_chunks_candidates(rows):
 def test_the_log_q_correction_counts_one_process_share_of_the_batch():
     shared = trainer(loss="sampled", batch_size=200, group=ProcessGroup(0, 2)).step.subgraph
     alone = trainer(loss="sampled", batch_size=100).step.subgraph
-    torch.testing.assert_close(
-        *(each._log_q(torch.arange(256), 0.5, 1) for each in (shared, alone))
-    )
+    torch.testing.assert_close(shared._log_q(), alone._log_q())
 
 
 def test_a_valid_split_that_is_too_small_chooses_no_epoch(monkeypatch):

@@ -24,7 +24,7 @@ from rhkh_ext.graph.batch import Batch
 from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.graph.queries import Queries, query_places
 from rhkh_ext.models.base import Model
-from rhkh_ext.ops.backend import full_float32, has_fast_bf16, has_kernels
+from rhkh_ext.ops.backend import full_float32, has_fast_bf16, has_kernels, send
 from rhkh_ext.ops.checks import as_ids, check_range
 from rhkh_ext.ops.nconve_scores_bound import RoughScorer
 from rhkh_ext.ops.target_scores import Exclusions
@@ -89,7 +89,7 @@ class Ranker:
         """Each answer's best and worst rank among ties."""
         device, rough = self.table.device, None
         can_round = self._bf16 and self._rerank is None and has_fast_bf16(device)
-        if self._weights and can_round and has_kernels(device, self.table.dtype):
+        if self._weights and can_round and has_kernels(device, self.table.dtype, tensor_cores=True):
             rough = RoughScorer(self._weights)
         return self._map(
             facts, known, lambda g, answers, exclude: g.queries.rank(answers, exclude), rough
@@ -178,10 +178,12 @@ class Ranker:
             for numbers, scored in self._groups(facts, rough):
                 for rows in known.chunks(asked.keys[numbers]) if known else [slice(None)]:
                     part, some = Group(numbers[rows], scored[rows]), asked.pick(numbers[rows])
-                    exclude: Any = known and tuple(x.to(device) for x in known.answers(some.keys))
-                    found = consume(part, some.answers.to(device), exclude)
-                    pieces.append([x.cpu() for x in (part.numbers, *found)])
-        numbers, *outputs = (torch.cat(column) for column in zip(*pieces, strict=True))
+                    exclude: Any = known and tuple(
+                        send(x, device) for x in known.answers(some.keys)
+                    )
+                    found = consume(part, send(some.answers, device), exclude)
+                    pieces.append([part.numbers, *found])
+        numbers, *outputs = (torch.cat(column).cpu() for column in zip(*pieces, strict=True))
         order = numbers.argsort()
         return tuple(output[order] for output in outputs)
 

@@ -17,7 +17,7 @@ from rhkh_ext.evaluation.sweep import Sweep
 from rhkh_ext.evaluation.target import TargetQueries
 from rhkh_ext.ops.backend import has_kernels
 from rhkh_ext.ops.rank import rank_scores
-from rhkh_ext.ops.target_scores import Exclusions, Shifts, check_finite, shifted
+from rhkh_ext.ops.target_scores import Exclusions, Shifts, check_finite, joined, rows_of, shifted
 from rhkh_ext.ops.topk import topk_scores
 
 SCORES_CHUNK = {"cpu": 1 << 22, "cuda": 1 << 25}
@@ -25,8 +25,8 @@ SCORES_CHUNK = {"cpu": 1 << 22, "cuda": 1 << 25}
 
 @dataclass
 class ShiftedQueries:
-    """The CPU's kernels add the shifts to target scores as they stream past. Elsewhere they are
-    added to a bounded block of scores at a time."""
+    """The kernels add the shifts to target scores as they stream past. Full scores get them a
+    bounded block at a time."""
 
     plain: ScoredQueries
     shifts: Shifts
@@ -35,10 +35,10 @@ class ShiftedQueries:
         return ShiftedQueries(self.plain[rows], Shifts(*rows_of(self.shifts, rows)))
 
     def rank(self, answers: Tensor, exclude: Exclusions | None) -> tuple[Tensor, Tensor]:
-        if isinstance(self.plain, TargetQueries) and _streams(self.shifts.values):
+        if isinstance(self.plain, TargetQueries):
             _, queries, table, bias = self.plain.targets
             return ops.rank(queries, table, answers, bias=bias, exclude=exclude, shifts=self.shifts)
-        return _joined(
+        return joined(
             rank_scores(scores, answers[rows], *rows_of(exclude or (), rows))
             for rows, scores in self._blocks(self.shifts)
         )
@@ -47,10 +47,10 @@ class ShiftedQueries:
         self, k: int, exclude: Exclusions | None, ids: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         shifts, exclude = _among(ids, self.shifts), among(ids, exclude)
-        if isinstance(self.plain, TargetQueries) and _streams(shifts.values):
+        if isinstance(self.plain, TargetQueries):
             _, queries, table, bias = self.plain.among(ids)
             return ops.topk(queries, table, k, bias=bias, exclude=exclude, shifts=shifts)
-        return _joined(
+        return joined(
             topk_scores(scores, k, *rows_of(exclude or (), rows))
             for rows, scores in self._blocks(shifts, ids)
         )
@@ -94,25 +94,12 @@ def score_blocks(
     assert isinstance(queries, TargetQueries)
     _, vectors, table, bias = queries.among(ids)
     step = min(max(SCORES_CHUNK.get(table.device.type, 1 << 22) // len(table), 16), 1024)
+    is_exact = table.is_cpu and has_kernels(table.device, table.dtype)
     for start in range(0, max(len(vectors), 1), step):
         block = vectors[start : start + step]
         # Torch's products give a row the same result only at a fixed shape.
-        padded = block if _streams(table) else functional.pad(block, (0, 0, 0, step - len(block)))
+        padded = block if is_exact else functional.pad(block, (0, 0, 0, step - len(block)))
         yield slice(start, start + step), ops.linear(padded, table.T, bias)[: len(block)]
-
-
-def rows_of(lists: tuple[Tensor, ...], rows: slice) -> tuple[Tensor, ...]:
-    """Some consecutive rows of CSR lists: offsets, then columns."""
-    if not lists:
-        return ()
-    start, stop, _ = rows.indices(len(lists[0]) - 1)
-    offsets = lists[0][start : stop + 1]
-    first, end = int(offsets[0]), int(offsets[-1])
-    return offsets - first, *(column[first:end] for column in lists[1:])
-
-
-def _streams(like: Tensor) -> bool:
-    return like.is_cpu and has_kernels(like.device, like.dtype)
 
 
 def _among(ids: Tensor | None, shifts: Shifts) -> Shifts:
@@ -121,8 +108,3 @@ def _among(ids: Tensor | None, shifts: Shifts) -> Shifts:
     kept = torch.isin(shifts.ids, ids)
     offsets, listed = keeping(kept, shifts.offsets, shifts.ids)
     return Shifts(offsets, torch.searchsorted(ids, listed), shifts.values[kept])
-
-
-def _joined(pairs: Iterator[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    firsts, seconds = zip(*pairs, strict=True)
-    return torch.cat(firsts), torch.cat(seconds)

@@ -16,7 +16,7 @@ from rhkh_ext.graph.batch import FactTable
 from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.graph.queries import query_places
 from rhkh_ext.models.base import Model, Targets
-from rhkh_ext.ops.backend import has_kernels
+from rhkh_ext.ops.backend import has_kernels, send
 from rhkh_ext.ops.target_scores import Exclusions
 
 
@@ -78,6 +78,6 @@ def target_groups(model: Model, graph: Hypergraph, table: Tensor, facts: Facts) 
             own = numbers[targets.rows if isinstance(targets.rows, slice) else targets.rows.cpu()]
             kept = torch.nonzero(own >= 0)[:, 0]
             queries = TargetQueries(targets)
-            yield Group(own[kept], queries[kept.to(device)] if padded else queries)
+            yield Group(own[kept], queries[send(kept, device)] if padded else queries)
         if (first := end) == len(facts):
             return

@@ -64,21 +64,24 @@ class FactTable:
         self._offsets = as_tensor(np.append(facts.offsets, len(facts.entities)), device)
         self._relations = as_tensor(np.append(facts.relations, 0), device)
         self._entities, self._slots = graph.entities, graph.slots
-        if facts is not graph.facts:
-            self._entities = as_tensor(facts.entities, device)
-            self._slots = as_tensor(graph.slots_of(facts), device)
+        if facts is not graph.facts:  # these may be none, and padding must still read something
+            self._entities = as_tensor(np.append(facts.entities, -1), device)
+            self._slots = as_tensor(np.append(graph.slots_of(facts), 0), device)
         self._slot_positions = graph.slot_positions
 
     def batch(self, ids: Tensor, size: int, *, padded: bool) -> Batch:
-        """Gives the facts `ids`. They have `size` positions or, if `padded`, at most that many."""
+        """Gives the facts `ids`. They have `size` positions or, if `padded`, at most that many.
+
+        If `ids` is a matrix, each of its rows is a batch, and so is each row of the result.
+        """
         offsets = offsets_from(self._offsets[ids + 1] - self._offsets[ids])
-        index = torch.arange(size, device=ids.device)
+        index = torch.arange(size, device=ids.device).repeat(*ids.shape[:-1], 1)
         if padded:
             ids = torch.nn.functional.pad(ids, (0, size), value=self.padding)
             offsets = with_single_rows(offsets, size)
         owners = torch.searchsorted(offsets, index, right=True) - 1
-        facts = ids[owners]
-        places = self._offsets[facts] + index - offsets[owners]
+        facts = ids.gather(-1, owners)
+        places = self._offsets[facts] + index - offsets.gather(-1, owners)
         if padded:
             is_real, places = facts != self.padding, places.clamp(max=len(self._slots) - 1)
             answers = torch.where(is_real, self._entities[places], -1)
@@ -93,4 +96,4 @@ class FactTable:
 def with_single_rows(offsets: Tensor, rows: int) -> Tensor:
     """Appends `rows` segments: one for each row past the end of `offsets`, and then empty ones."""
     steps = torch.arange(1, rows + 1, device=offsets.device)
-    return torch.cat([offsets, (offsets[-1] + steps).clamp(max=rows)])
+    return torch.cat([offsets, (offsets[..., -1:] + steps).clamp(max=rows)], -1)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 def offsets_from(lengths: Tensor) -> Tensor:
     """Gives the start of each list, and then the end of the last one."""
-    return functional.pad(lengths.cumsum(0), (1, 0))
+    return functional.pad(lengths.cumsum(-1), (1, 0))
 
 
 def offsets_by(groups: Tensor, count: int) -> Tensor:

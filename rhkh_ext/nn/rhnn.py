@@ -74,7 +74,8 @@ class RHNNLayer(nn.Module):
         neighbours = ops.linear(aggregated, neighbour_weight.T)
         neighbours = nn.functional.dropout(neighbours, self.inner_dropout, self.training)
         if self.self_dropout and self.training:
-            own = own * nn.functional.dropout(own.new_ones(len(own), 1), self.self_dropout)
+            keep = 1 - self.self_dropout
+            own = own * (own.new_empty(len(own), 1).bernoulli_(keep) / keep)
         mixed = ops.linear(own, self_weight.T, neighbours)
         return ops.norm_activate(mixed, self.gain, self.shift, "tanh", self.dropout * self.training)
 

@@ -4,7 +4,7 @@ A module here holds one op: the public function, its PyTorch `reference`, and th
 the kernel of the same name in `csrc/`.
 """
 
-from rhkh_ext.ops.adaptive_step import adaptive_step
+from rhkh_ext.ops.adaptive_step import adaptive_step, adaptive_steps
 from rhkh_ext.ops.backend import active_isa, available_isas, use_backend, use_isa
 from rhkh_ext.ops.circular_correlation import circular_correlation
 from rhkh_ext.ops.conv_features import conv_features
@@ -18,12 +18,14 @@ from rhkh_ext.ops.rank import rank
 from rhkh_ext.ops.rhnn_aggregate import rhnn_aggregate
 from rhkh_ext.ops.softmax_loss import log_probabilities, softmax_loss
 from rhkh_ext.ops.topk import topk
+from rhkh_ext.ops.trace_bound import trace_bound
 
 __all__ = [
     "Contexts",
     "NConvEWeights",
     "active_isa",
     "adaptive_step",
+    "adaptive_steps",
     "available_isas",
     "circular_correlation",
     "conv_features",
@@ -38,6 +40,7 @@ __all__ = [
     "rhnn_aggregate",
     "softmax_loss",
     "topk",
+    "trace_bound",
     "use_backend",
     "use_isa",
 ]

@@ -1,6 +1,9 @@
-"""One step of Adam, AdamW or Adagrad on one tensor, in one pass."""
+"""One step of Adam, AdamW or Adagrad, in one pass over each tensor."""
 
 from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +13,6 @@ from rhkh_ext.ops.binding import launch, operator
 from rhkh_ext.ops.checks import as_ids, check_range
 
 
-@torch.no_grad()
 def adaptive_step(
     parameter: Tensor,
     grad: Tensor,
@@ -23,21 +25,33 @@ def adaptive_step(
 
     `coefficients` holds the seven numbers that `reference` names. It is a tensor so that a recorded
     CUDA graph follows the schedule. With `ids`, which must be distinct, `grad` has just those rows
-    and the other rows are left alone. Without momentum, `mean` may be None.
+    and the other rows are left alone. An id of -1 is padding. Without momentum, `mean` may be None.
     """
-    op, state = "adaptive_step", [x for x in (parameter, mean, square) if x is not None]
-    if ids is not None:
-        ids = as_ids(op, "ids", ids, parameter.device, len(grad))
-    if not use_kernel(op, grad, coefficients, *state) or grad.numel() == 0:
-        return reference(parameter, grad, mean, square, coefficients, ids)
-    width = parameter.shape[1:].numel()
-    rows = [x.contiguous().view(-1, width) for x in state]
-    means = None if mean is None else rows[1]
-    _step(rows[0], grad.reshape(-1, width), means, rows[-1], coefficients, ids)
-    for tensor, updated in zip(state, rows, strict=True):
+    adaptive_steps([(parameter, grad, mean, square, coefficients, ids)])
+
+
+@torch.no_grad()
+def adaptive_steps(steps: Iterable[tuple[Any, ...]]) -> None:
+    """`adaptive_step` for each tuple of its six arguments, in one call of the kernel."""
+    calls, updates = [], []
+    for parameter, grad, mean, square, coefficients, ids in steps:
+        state = [x for x in (parameter, mean, square) if x is not None]
+        if ids is not None:
+            ids = as_ids("adaptive_step", "ids", ids, parameter.device, len(grad))
+        if not use_kernel("adaptive_step", grad, coefficients, *state) or grad.numel() == 0:
+            reference(parameter, grad, mean, square, coefficients, ids)
+            continue
+        width = parameter.shape[1:].numel()
+        rows = [x.contiguous().view(-1, width) for x in state]
+        means = None if mean is None else rows[1]
+        calls.append((rows[0], grad.reshape(-1, width), means, rows[-1], coefficients, ids))
+        updates += zip(state, rows, strict=True)
+    if calls:
+        _step(*map(list, zip(*calls, strict=True)))
+    for tensor, updated in updates:
         if not tensor.is_contiguous():
             tensor.copy_(updated.view_as(tensor))
-    torch.autograd.graph.increment_version(state)  # so that autograd notices a stale graph
+        torch.autograd.graph.increment_version(tensor)  # so that autograd notices a stale graph
 
 
 def reference(
@@ -49,6 +63,7 @@ def reference(
     ids: Tensor | None = None,
 ) -> None:
     if ids is not None:
+        grad, ids = grad[ids >= 0], ids[ids >= 0]
         rows, squares = parameter.index_select(0, ids), square.index_select(0, ids)
         means = None if mean is None else mean.index_select(0, ids)
         reference(rows, grad, means, squares, coefficients)
@@ -63,16 +78,17 @@ def reference(
     parameter.mul_(shrink).addcdiv_(mean * -rate, spread)
 
 
-def _run(parameter: Tensor, *rest: Tensor | None) -> None:
-    if (ids := rest[-1]) is not None:
-        check_range("adaptive_step", "ids", ids, 0, len(parameter))
-    launch("adaptive_step", parameter, *rest)
+def _run(parameters: list[Tensor], *rest: list[Tensor | None]) -> None:
+    for parameter, ids in zip(parameters, rest[-1], strict=True):
+        if ids is not None:
+            check_range("adaptive_step", "ids", ids, -1, len(parameter))
+    launch("adaptive_step", parameters, *rest)
 
 
 @operator(
-    "adaptive_step(Tensor(a!) parameter, Tensor grad, Tensor(b!)? mean, Tensor(c!) square, "
-    "Tensor coefficients, Tensor? ids) -> ()",
+    "adaptive_step(Tensor(a!)[] parameters, Tensor[] grads, Tensor(b!)?[] means, "
+    "Tensor(c!)[] squares, Tensor[] coefficients, Tensor?[] ids) -> ()",
     _run,
 )
-def _step(*_: Tensor | None) -> None:
+def _step(*_: object) -> None:
     return None

@@ -23,6 +23,10 @@ _NO_CUDA_BUILD = (
     "rhkh_ext was built without its CUDA kernels. To build them, install the CUDA toolkit and run "
     "`RHKH_CUDA=ON pip install --force-reinstall --no-deps .` in the checkout."
 )
+_NO_CUDA_CODE = (
+    "the CUDA kernels cannot run on cuda:{index} ({error}). Update the driver, or build them with "
+    "a toolkit that the driver supports and with `CUDAARCHS=native`."
+)
 
 _NARROW = (torch.bfloat16, torch.float16)
 
@@ -70,17 +74,25 @@ def active_isa() -> str:
     return native.active_isa()
 
 
-def has_kernels(device: torch.device, dtype: torch.dtype = torch.float32) -> bool:
-    """Whether, on the active backend, tensors like these go to native kernels."""
+def has_kernels(
+    device: torch.device, dtype: torch.dtype = torch.float32, *, tensor_cores: bool = False
+) -> bool:
+    """Whether, on the active backend, tensors like these go to native kernels.
+
+    `tensor_cores` asks about the kernels that multiply matrices, which need sm_80 on a GPU.
+    """
     if active_backend() == "torch":
         return False
-    obstacle = _gpu_obstacle(device) if device.type == "cuda" else None
-    if dtype == torch.float32 and device.type in ("cpu", "cuda") and obstacle is None:
-        return True
-    allow_reference(obstacle or f"there are no kernels for {dtype} on {device.type}")
-    if obstacle and not torch.compiler.is_compiling():
-        _warn_of_slow_path(obstacle)
-    return False
+    obstacle = gpu_obstacle(device) if device.type == "cuda" else None
+    if obstacle or dtype != torch.float32 or device.type not in ("cpu", "cuda"):
+        allow_reference(obstacle or f"there are no kernels for {dtype} on {device.type}")
+        if obstacle and not torch.compiler.is_compiling():
+            _warn_of_slow_path(obstacle)
+        return False
+    if tensor_cores and device.type == "cuda" and gpu_architecture(device) < 80:
+        allow_reference("the kernels that multiply matrices need compute capability 8.0 or later")
+        return False
+    return True
 
 
 def allow_reference(reason: str) -> None:
@@ -98,16 +110,32 @@ def needs_grad(*tensors: Tensor | None) -> bool:
     return False
 
 
-def _gpu_obstacle(device: torch.device) -> str | None:
+def gpu_obstacle(device: torch.device) -> str | None:
+    """Why the kernels cannot run on a GPU, or None if they can."""
+    return _probe(device)[1]
+
+
+def gpu_architecture(device: torch.device) -> int:
+    """What a GPU's kernels were compiled for, such as 90 for sm_90. Without kernels it is 0."""
+    return _probe(device)[0]
+
+
+_probes: dict[int, tuple[int, str | None]] = {}
+
+
+def _probe(device: torch.device) -> tuple[int, str | None]:
+    """Loads a kernel on a GPU, once. Gives its architecture, or else the reason for the failure."""
     if not CUDA_COMPILED:
-        return _NO_CUDA_BUILD
-    if not _is_ampere_or_later(device):
-        return "the CUDA kernels need a GPU of compute capability 8.0 or later."
-    return None
-
-
-def _is_ampere_or_later(device: torch.device) -> bool:
-    return torch.cuda.get_device_properties(device).major >= 8  # torch.compile folds this call
+        return 0, _NO_CUDA_BUILD
+    index = torch.cuda.current_device() if device.index is None else device.index
+    if index not in _probes:
+        if torch.compiler.is_compiling():  # the compiler cannot trace the native call
+            return 10 * torch.cuda.get_device_properties(device).major, None
+        try:
+            _probes[index] = native.compiled_architecture(index), None
+        except RuntimeError as error:
+            _probes[index] = 0, _NO_CUDA_CODE.format(index=index, error=error)
+    return _probes[index]
 
 
 @functools.cache  # so that each warning is logged once
@@ -115,7 +143,7 @@ def _warn_of_slow_path(obstacle: str) -> None:
     logging.getLogger("rhkh_ext").warning("Using the slower PyTorch path: %s", obstacle)
 
 
-def use_kernel(op: str, first: Tensor, *others: Tensor | None) -> bool:
+def use_kernel(op: str, first: Tensor, *others: Tensor | None, tensor_cores: bool = False) -> bool:
     """Whether a kernel takes these floating-point inputs, which must agree in dtype and device."""
     if not first.is_floating_point():
         raise TypeError(f"{op}: expected floating-point tensors, got {first.dtype}")
@@ -125,7 +153,7 @@ def use_kernel(op: str, first: Tensor, *others: Tensor | None) -> bool:
             raise TypeError(f"{op}: got both {dtype} and {other.dtype}")
         if other is not None and other.device != device:
             raise ValueError(f"{op}: got tensors on both {device} and {other.device}")
-    if not has_kernels(device, dtype):
+    if not has_kernels(device, dtype, tensor_cores=tensor_cores):
         return False
     for tensor in (first, *others):
         if tensor is not None and _is_transformed(tensor):
@@ -154,6 +182,11 @@ def widen(tensor: Tensor | None) -> Tensor | None:
     if tensor is None or tensor.dtype not in _NARROW:
         return tensor
     return tensor.float() if torch.is_autocast_enabled(tensor.device.type) else tensor
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """`tensor.to(device)`, except that a copy to a GPU does not wait for the GPU's earlier work."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def wants_bf16(tensor: Tensor) -> bool:
@@ -206,5 +239,5 @@ def _rounding_switches(device: torch.device) -> list[tuple[Any, str]]:
 def has_fast_bf16(device: torch.device) -> bool:
     """Whether the hardware has instructions for bf16 products."""
     if device.type == "cuda":
-        return _is_ampere_or_later(device)
+        return torch.cuda.get_device_properties(device).major >= 8
     return device.type == "cpu" and active_isa() == "avx512_bf16"

@@ -22,7 +22,7 @@ def launch(kernel: str, *arguments: Any, strided: bool = False) -> list[Tensor]:
     Unless the kernel takes `strided` inputs, those that are not contiguous are copied. The result
     lists any outputs that the kernel allocated itself, as tensors of bytes.
     """
-    first = arguments[0]
+    first = arguments[0][0] if isinstance(arguments[0], list) else arguments[0]
     stream = torch.cuda.current_stream(first.device).cuda_stream if first.is_cuda else 0
     call = native.Call(
         kernel,
@@ -31,11 +31,13 @@ def launch(kernel: str, *arguments: Any, strided: bool = False) -> list[Tensor]:
         torch.get_num_threads(),
         lambda size: first.new_empty(size, dtype=torch.uint8),
     )
-    views = [
-        to_dlpack(item if strided else item.contiguous()) if isinstance(item, Tensor) else item
-        for item in arguments
-    ]
-    getattr(native, kernel)(call, *views)
+
+    def view(item: Any) -> Any:
+        if isinstance(item, Tensor):
+            return to_dlpack(item if strided else item.contiguous())
+        return list(map(view, item)) if isinstance(item, list) else item
+
+    getattr(native, kernel)(call, *map(view, arguments))
     return call.results()
 
 

@@ -38,14 +38,18 @@ def can_read(tensor: Tensor) -> bool:
 
 def check_range(op: str, name: str, ids: Tensor, low: int, end: int) -> None:
     if can_read(ids) and ids.numel():
-        least, most = map(int, torch.aminmax(ids))
+        least, most = torch.stack(torch.aminmax(ids)).tolist()  # one wait for a GPU
         if least < low or most >= end:
             found = least if least < low else most
             raise IndexError(f"{op}: {name} holds {found}, outside {low}..{end - 1}")
 
 
 def check_offsets(op: str, offsets: Tensor, total: int) -> None:
-    if can_read(offsets) and (
-        len(offsets) == 0 or offsets[0] != 0 or offsets[-1] != total or (offsets.diff() < 0).any()
+    if not can_read(offsets):
+        return
+    # This is one test, so that a GPU is waited for once.
+    if (
+        len(offsets) == 0
+        or torch.cat([offsets[:1] != 0, offsets[-1:] != total, offsets.diff() < 0]).any()
     ):
         raise ValueError(f"{op}: offsets must rise from 0 to {total}")

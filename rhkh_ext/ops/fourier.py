@@ -21,7 +21,7 @@ def fourier(x: Tensor, inverse: bool = False) -> Tensor:
     """The spectrum of each row of `x`, `(rows, d)`, or with `inverse` the signal of each."""
     x = widen(x)
     check_shape("fourier", "x", x, None, None)
-    if use_kernel("fourier", x) and x.is_cpu and suits_kernel("fourier", x):  # a GPU uses cuFFT
+    if use_kernel("fourier", x) and suits_kernel("fourier", x):
         return _fourier(x, inverse)
     return reference(x, inverse)
 
@@ -29,9 +29,9 @@ def fourier(x: Tensor, inverse: bool = False) -> Tensor:
 def spectrum_scale(like: Tensor) -> Tensor:
     """The factors that turn an orthonormal spectrum as wide as `like` into an unscaled DFT."""
     d = like.shape[-1]
-    index = torch.arange(d, device=like.device)
-    is_real = (index == 0) | (2 * index == d)
-    return ((is_real.to(like.dtype) + 1) * (d / 2)).sqrt()
+    scale = like.new_full((d,), (d / 2) ** 0.5)
+    scale[:: max(d if d % 2 else d // 2, 1)].fill_(d**0.5)  # the frequencies that are real
+    return scale
 
 
 def reference(x: Tensor, inverse: bool = False) -> Tensor:

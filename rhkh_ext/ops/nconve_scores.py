@@ -174,7 +174,9 @@ def prepare(
     if reader_offsets is not None:
         reader_offsets = as_ids(op, "reader_offsets", reader_offsets, images.device, count + 1)
     weights = NConvEWeights(filters, filter_bias, projection, gain, offset, weights.activation)
-    is_native = use_kernel(op, images, base, readers, scale, shifts, *weights[:5])
+    is_native = use_kernel(
+        op, images, base, readers, scale, shifts, *weights[:5], tensor_cores=True
+    )
     contexts = Contexts(images, base, readers, list_offsets, reader_offsets, scale)
     return contexts, shifts, weights, is_native
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from rhkh_ext.ops import target_scores
 from rhkh_ext.ops.binding import launch, operator
 from rhkh_ext.ops.checks import as_ids, check_range
-from rhkh_ext.ops.target_scores import Exclusions, Shifts
+from rhkh_ext.ops.target_scores import Adjustments, Exclusions, Shifts
 
 
 @torch.no_grad()
@@ -19,7 +21,7 @@ def rank(
     *,
     bias: Tensor | None = None,  # (N,)
     exclude: Exclusions | None = None,
-    shifts: Shifts | None = None,  # on CUDA these take the reference
+    shifts: Shifts | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Each answer's best and worst rank among ties, from 1. A query's own answer is never excluded.
 
@@ -27,26 +29,18 @@ def rank(
     """
     queries, table, bias, is_native = target_scores.prepare("rank", queries, table, bias)
     answers = as_ids("rank", "answers", answers, queries.device, queries.shape[0])
-    offsets, ids = target_scores.unpack_exclusions("rank", exclude, queries)
-    shifts = target_scores.checked_shifts("rank", shifts, queries, table)
-    if is_native and target_scores.takes_shifts(queries, shifts):
-        lists = target_scores.merged("rank", offsets, ids, shifts)
-        return _rank(queries, table, bias, answers, *lists)
-    return reference(queries, table, bias, answers, offsets, ids, shifts)
+    adjustments = target_scores.adjustments("rank", queries, exclude, shifts)
+    return (_rank if is_native else reference)(queries, table, bias, answers, *adjustments)
 
 
 def reference(
-    queries: Tensor,
-    table: Tensor,
-    bias: Tensor | None,
-    answers: Tensor,
-    offsets: Tensor | None,
-    ids: Tensor | None,
-    shifts: Shifts | None = None,
+    queries: Tensor, table: Tensor, bias: Tensor | None, answers: Tensor, *adjustments: Any
 ) -> tuple[Tensor, Tensor]:
-    _check(table, answers, offsets, ids)
-    scores = target_scores.exact_scores(queries, table, bias)
-    return rank_scores(target_scores.shifted(scores, shifts), answers, offsets, ids)
+    _check(table, answers, adjustments)
+    return target_scores.joined(
+        rank_scores(scores, answers[rows], *excluded)
+        for rows, scores, excluded in target_scores.score_blocks(queries, table, bias, adjustments)
+    )
 
 
 def rank_scores(
@@ -61,23 +55,21 @@ def rank_scores(
     return (1 + (rivals > target).sum(1)) * is_query, (1 + (rivals >= target).sum(1)) * is_query
 
 
-def _check(table: Tensor, answers: Tensor, offsets: Tensor | None, ids: Tensor | None) -> None:
+def _check(table: Tensor, answers: Tensor, adjustments: Adjustments) -> None:
     check_range("rank", "answers", answers, -1, len(table))
-    target_scores.check_exclusions("rank", offsets, ids, table)
+    target_scores.check_adjustments("rank", adjustments, table)
 
 
-def _run(
-    queries: Tensor, table: Tensor, bias: Tensor | None, answers: Tensor, *rest: Tensor
-) -> None:
-    offsets, ids, _, best, _ = rest
-    _check(table, answers, offsets, ids)
-    launch("rank", queries, table, bias, answers, *rest)
-    target_scores.check_finite("rank", best < 0)
+def _run(queries: Tensor, table: Tensor, bias: Tensor | None, answers: Tensor, *rest: Any) -> None:
+    adjustments, best = rest[:-2], rest[-2]
+    with target_scores.checking(queries, lambda: _check(table, answers, adjustments)):
+        launch("rank", queries, table, bias, answers, *rest)
+        target_scores.check_finite("rank", best < 0)
 
 
 @operator(
-    "rank(Tensor queries, Tensor table, Tensor? bias, Tensor answers, Tensor? offsets, "
-    "Tensor? ids, Tensor? shifts) -> (Tensor, Tensor)",
+    "rank(Tensor queries, Tensor table, Tensor? bias, Tensor answers, "
+    f"{target_scores.ADJUSTMENTS_SCHEMA}) -> (Tensor, Tensor)",
     _run,
 )
 def _rank(queries: Tensor, *_: object) -> tuple[Tensor, Tensor]:

@@ -22,7 +22,10 @@ def softmax_loss(
     bias: Tensor | None = None,  # (N,)
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """The mean cross-entropy of `queries @ table.T + bias`; 0 if every query is padding."""
+    """The mean cross-entropy of `queries @ table.T + bias`; 0 if every query is padding.
+
+    A bias of -inf removes its candidate, from the smoothing too.
+    """
     return _losses(queries, table, answers, bias, label_smoothing)[0]
 
 
@@ -53,14 +56,17 @@ def reference(
     """The mean loss, and each query's."""
     check_range("softmax_loss", "answers", answers, -1, len(table))
     scores = all_scores(queries, table, bias)
-    losses = functional.cross_entropy(
-        scores, answers, ignore_index=-1, label_smoothing=smoothing, reduction="none"
-    )
-    return _mean(losses, answers), losses
-
-
-def _mean(losses: Tensor, answers: Tensor) -> Tensor:
-    return losses.sum() / (answers >= 0).sum().clamp(min=1)
+    is_query = answers >= 0
+    if bias is None or smoothing == 0:
+        losses = functional.cross_entropy(
+            scores, answers, ignore_index=-1, label_smoothing=smoothing, reduction="none"
+        )
+    else:  # torch would smooth over the removed candidates too
+        logs, is_present = scores.log_softmax(1), bias > -torch.inf
+        own = functional.nll_loss(logs, answers, ignore_index=-1, reduction="none")
+        uniform = torch.where(is_present, logs, 0).sum(1) / is_present.sum()
+        losses = (1 - smoothing) * own - smoothing * uniform * is_query
+    return losses.sum() / is_query.sum().clamp(min=1), losses
 
 
 def _run(
@@ -71,13 +77,10 @@ def _run(
     smoothing: float,
     bf16: bool,
     with_grads: bool,
-    mean: Tensor,
-    losses: Tensor,
-    *grads: Tensor | None,
+    *outputs: Tensor | None,
 ) -> None:
     check_range("softmax_loss", "answers", answers, -1, len(table))
-    launch("softmax_loss", queries, table, bias, answers, smoothing, bf16, losses, *grads)
-    mean.copy_(_mean(losses, answers))
+    launch("softmax_loss", queries, table, bias, answers, smoothing, bf16, *outputs)
 
 
 # Forward also forms the gradients, while each tile of scores is at hand. That takes three matrix

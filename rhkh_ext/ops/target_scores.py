@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from rhkh_ext.ops.backend import full_float32, use_kernel, widen
+from rhkh_ext.ops.backend import full_float32, send, use_kernel, widen
 from rhkh_ext.ops.checks import as_ids, check_offsets, check_range, check_shape
 
 # CSR: query q leaves out the candidates ids[offsets[q]:offsets[q + 1]].
 Exclusions = tuple[Tensor, Tensor]
+
+# What the kernels take: the exclusions' offsets and ids, then the shifts' offsets, ids and values.
+Adjustments = tuple[Tensor | None, ...]
+ADJUSTMENTS_SCHEMA = (
+    "Tensor? excluded_offsets, Tensor? excluded_ids, "
+    "Tensor? shifted_offsets, Tensor? shifted_ids, Tensor? shifts"
+)
+SCORES_CHUNK = 1 << 26  # how many scores a reference holds at a time
 
 
 class Shifts(NamedTuple):
@@ -26,7 +36,7 @@ class Shifts(NamedTuple):
         return torch.repeat_interleave(self.offsets.diff(), output_size=len(self.ids))
 
     def to(self, device: torch.device) -> Shifts:
-        return Shifts(*(part.to(device) for part in self))
+        return Shifts(*(send(part, device) for part in self))
 
 
 def prepare(
@@ -39,62 +49,51 @@ def prepare(
     check_shape(op, "bias", bias, table.shape[0])
     if table.numel() == 0:
         raise ValueError(f"{op}: the table is empty")
-    return queries, table, bias, use_kernel(op, queries, table, bias)
+    return queries, table, bias, use_kernel(op, queries, table, bias, tensor_cores=True)
 
 
-def unpack_exclusions(
-    op: str, exclude: Exclusions | None, queries: Tensor
-) -> tuple[Tensor | None, Tensor | None]:
-    if exclude is None:
-        return None, None
-    offsets, ids = exclude
-    return (
-        as_ids(op, "exclude's offsets", offsets, queries.device, queries.shape[0] + 1),
-        as_ids(op, "exclude's ids", ids, queries.device, None),
-    )
+def adjustments(
+    op: str, queries: Tensor, exclude: Exclusions | None, shifts: Shifts | None
+) -> Adjustments:
+    """The exclusions and shifts, with their types and shapes checked but not their values."""
 
+    def checked(name: str, offsets: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+        return (
+            as_ids(op, f"the offsets of {name}", offsets, queries.device, queries.shape[0] + 1),
+            as_ids(op, f"the ids of {name}", ids, queries.device, None),
+        )
 
-def checked_shifts(op: str, shifts: Shifts | None, queries: Tensor, table: Tensor) -> Shifts | None:
+    excluded = (None, None) if exclude is None else checked("exclude", *exclude)
     if shifts is None:
-        return None
-    offsets = as_ids(op, "shifts' offsets", shifts[0], queries.device, queries.shape[0] + 1)
-    ids, values = as_ids(op, "shifts' ids", shifts[1], queries.device, None), shifts[2]
-    check_shape(op, "shifts' values", values, len(ids))
-    check_offsets(op, offsets, len(ids))
-    check_range(op, "shifts", ids, 0, len(table))
-    check_finite(op, ~values.isfinite())
-    return Shifts(offsets, ids, values.to(queries))
+        return *excluded, None, None, None
+    offsets, ids = checked("shifts", *shifts[:2])
+    check_shape(op, "the values of shifts", shifts[2], ids.shape[0])
+    return *excluded, offsets, ids, shifts[2].to(queries)
 
 
-def takes_shifts(queries: Tensor, shifts: Shifts | None) -> bool:
-    """Whether the kernels on this device can do what is asked. CUDA's know only exclusions."""
-    return shifts is None or not queries.is_cuda
+def check_adjustments(op: str, adjustments: Adjustments, table: Tensor) -> None:
+    for name, (offsets, ids) in ("exclude", adjustments[:2]), ("shifts", adjustments[2:4]):
+        if offsets is not None and ids is not None:
+            check_offsets(op, offsets, len(ids))
+            check_range(op, name, ids, 0, len(table))
+    if adjustments[4] is not None:
+        check_finite(op, ~adjustments[4].isfinite())
 
 
-def merged(
-    op: str, offsets: Tensor | None, ids: Tensor | None, shifts: Shifts | None
-) -> tuple[Tensor | None, ...]:
-    """The kernels' one list: each query's shifts, then its exclusions as shifts of -inf."""
-    if shifts is None:
-        return offsets, ids, None
-    if offsets is None or ids is None:
-        return shifts
-    check_offsets(op, offsets, len(ids))
-    places = torch.arange(len(ids)) + shifts.offsets[1:].repeat_interleave(offsets.diff())
-    is_shift = ids.new_ones(len(ids) + len(shifts.ids), dtype=torch.bool).index_fill(0, places, 0)
-    all_ids = ids.new_empty(len(is_shift)).index_copy_(0, places, ids)
-    values = shifts.values.new_full(is_shift.shape, -torch.inf)
-    return (
-        offsets + shifts.offsets,
-        all_ids.masked_scatter_(is_shift, shifts.ids),
-        values.masked_scatter_(is_shift, shifts.values),
-    )
+@contextmanager
+def checking(queries: Tensor, check: Callable[[], None]) -> Iterator[None]:
+    """Surrounds a kernel's call with `check`, which raises if an input's values are wrong.
 
-
-def check_exclusions(op: str, offsets: Tensor | None, ids: Tensor | None, table: Tensor) -> None:
-    if offsets is not None and ids is not None:
-        check_offsets(op, offsets, len(ids))
-        check_range(op, "exclude", ids, 0, len(table))
+    A CPU kernel needs the check first. On a GPU each part of it would wait for the device, so the
+    kernel reports a wrong input like a score that is not finite, and the check then says which.
+    """
+    if not queries.is_cuda or len(queries) == 0:
+        check()
+    try:
+        yield
+    except FloatingPointError:
+        check()
+        raise
 
 
 def check_finite(op: str, is_bad: Tensor) -> None:
@@ -115,6 +114,39 @@ def exact_scores(queries: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
         queries = torch.nn.functional.pad(queries, (0, 0, 0, 16 - count))
     with full_float32(queries.device):
         return all_scores(queries, table, bias)[:count]
+
+
+def score_blocks(
+    queries: Tensor, table: Tensor, bias: Tensor | None, adjustments: Adjustments
+) -> Iterator[tuple[slice, Tensor, tuple[Tensor, ...]]]:
+    """For each block of the queries: its rows, its shifted scores and its exclusions."""
+    excluded, shifts = (
+        () if part[0] is None else part for part in (adjustments[:2], adjustments[2:])
+    )
+    step = max(SCORES_CHUNK // len(table), 16)
+    for start in range(0, max(len(queries), 1), step):
+        rows = slice(start, start + step)
+        scores = exact_scores(queries[rows], table, bias)
+        if shifts:
+            scores = shifted(scores, Shifts(*rows_of(shifts, rows)))
+        yield rows, scores, rows_of(excluded, rows)
+
+
+def rows_of(lists: tuple[Any, ...], rows: slice) -> tuple[Tensor, ...]:
+    """Some consecutive rows of CSR lists, which are offsets followed by columns."""
+    if not lists:
+        return ()
+    start, stop, _ = rows.indices(len(lists[0]) - 1)
+    if stop - start == len(lists[0]) - 1:
+        return lists
+    offsets = lists[0][start : stop + 1]
+    first, end = int(offsets[0]), int(offsets[-1])
+    return offsets - first, *(column[first:end] for column in lists[1:])
+
+
+def joined(pairs: Iterator[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    firsts, seconds = zip(*pairs, strict=True)
+    return torch.cat(firsts), torch.cat(seconds)
 
 
 def shifted(scores: Tensor, shifts: Shifts | None) -> Tensor:

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from rhkh_ext import ops
@@ -23,46 +21,25 @@ def softmax(model: Model, table: Tensor, batch: Batch, chunks: Chunks | None = N
     The softmax covers every row of `table` or, with `chunks`, those of the query's chunk.
     """
     smoothing, penalty = model.settings.label_smoothing, model.settings.norm_penalty
-    terms = []
+    losses, bounds = [], []
     for targets in model.targets(table, batch):
         answers = batch.answers[targets.rows]
         parts = chunks.split(targets, answers) if chunks else [(targets, answers)]
         for (_, queries, candidates, bias), own in parts:
             loss = ops.softmax_loss(queries, candidates, own, bias=bias, label_smoothing=smoothing)
-            terms.append(loss * (own >= 0).sum())
+            losses.append((loss, own))
         if penalty:
-            terms.append(penalty * _trace_norm(targets.queries, targets.candidates, answers))
-    return torch.stack(terms).sum() / (batch.answers >= 0).sum()
+            bounds.append((ops.trace_bound(targets.queries, targets.candidates, answers), answers))
+    loss = _mean_over_queries(losses)
+    return loss.add(_mean_over_queries(bounds), alpha=penalty) if penalty else loss
 
 
-def _trace_norm(queries: Tensor, candidates: Tensor, answers: Tensor) -> Tensor:
-    """A bound on the trace norm of the scores that the queries give one another's answers.
-
-    Keeping it small favours scores of low rank, which carry over to facts that were not seen.
-    """
-    is_real = (answers >= 0).to(queries.dtype)
-    uses = is_real.new_zeros(len(candidates)).index_add_(0, answers.clamp(min=0), is_real)
-    return (_ColumnNorms.apply(queries, is_real) * _ColumnNorms.apply(candidates, uses)).sum()
-
-
-class _ColumnNorms(torch.autograd.Function):
-    """The norm of each column, where row `i` counts `weights[i]` times.
-
-    The backward pass is one product, where autograd would make several passes over the matrix.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weights: Tensor) -> Tensor:
-        weighted = x * weights[:, None]
-        norms = (weighted * x).sum(0).sqrt()
-        ctx.save_for_backward(weighted, norms)
-        return norms
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        weighted, norms = ctx.saved_tensors
-        return weighted * torch.where(norms > 0, grad / norms, 0), None
+def _mean_over_queries(parts: list[tuple[Tensor, Tensor]]) -> Tensor:
+    """Takes each part's mean and its answers, and gives the mean over the whole batch."""
+    if len(parts) == 1:
+        return parts[0][0]
+    counts = torch.stack([(answers >= 0).sum() for _, answers in parts])
+    return (torch.stack([mean for mean, _ in parts]) * counts).sum() / counts.sum()
 
 
 def bce(model: Model, table: Tensor, batch: Batch) -> Tensor:

@@ -64,7 +64,9 @@ class Optimizer:
         self._groups["entities"] = 0
 
     def step(self, gradients: Mapping[str, SparseRows], coefficients: Tensor) -> None:
+        steps = []
         for name, (grad, ids) in gradients.items():
             state = self.means.get(name), self.squares[name]
             row = coefficients[self._groups.get(name, 2)]
-            ops.adaptive_step(self.parameters[name], grad, *state, row, ids)
+            steps.append((self.parameters[name], grad, *state, row, ids))
+        ops.adaptive_steps(steps)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.distributed import ProcessGroup
-from rhkh_ext.graph.batch import FactTable
+from rhkh_ext.graph.batch import Batch, FactTable
 from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.graph.neighbours import GraphView, RemovedFacts, is_large
 from rhkh_ext.models import Model
@@ -21,7 +21,9 @@ from rhkh_ext.training.losses import LOSSES
 from rhkh_ext.training.optimizer import Optimizer, SparseRows
 from rhkh_ext.training.subgraph import Subgraph
 
-# Takes a batch's fact ids and the optimiser's coefficients, and gives the loss.
+PACKED_CHUNK = 1 << 21  # how many positions are cut into batches at a time
+
+# Takes a packed batch and the optimiser's coefficients, and gives the loss.
 Recording = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -31,6 +33,7 @@ class Work(NamedTuple):
     ids: Tensor  # of training facts
     size: int  # the positions to make room for
     weight: float = 1.0  # its share of the whole batch's loss
+    packed: Tensor | None = None  # for a padded step: the tensors of its `Batch`, end to end
 
 
 class Step:
@@ -47,19 +50,41 @@ class Step:
         )
         # A GPU aggregates a whole graph sooner than it samples one, unless the graph is large.
         must_sample = model.settings.fanout and is_large(graph.num_entities, len(graph.entities))
-        is_static = model.static_shapes and not must_sample and self.group.size == 1
+        is_static = model.static_shapes and not (must_sample or model.settings.chunk_size)
+        is_static = is_static and self.group.size == 1
         # A CUDA graph needs fixed shapes, so its batches are padded.
         self.padded = is_static and device.type == "cuda" and has_kernels(device)
         self._recordings: dict[int, Recording] = {}
+        self._widths: dict[int, list[int | None]] = {}  # of a packed batch's fields, by its size
 
     def __call__(self, work: Work, coefficients: Tensor) -> Tensor:
         """Learns from a batch, and gives its loss."""
-        if not (self.padded and work.ids.is_cuda):
+        if work.packed is None or not work.packed.is_cuda:
             return self.run(work, coefficients)
         if work.size not in self._recordings:
-            own = work._replace(ids=work.ids.clone())
-            self._recordings[work.size] = self._record(own, coefficients.clone())
-        return self._recordings[work.size](work.ids, coefficients)
+            inputs = work.packed.clone(), coefficients.clone()
+            self._recordings[work.size] = self._record(work, *inputs)
+        return self._recordings[work.size](work.packed, coefficients)
+
+    def padded_work(self, ids: Tensor, size: int) -> Iterator[Work]:
+        """Yields a step for each row of `ids`.
+
+        Cutting a batch takes twenty small operators, so this cuts many batches at once. It packs
+        each into one tensor, which one copy hands to the recorded step.
+        """
+        for some in ids.split(max(PACKED_CHUNK // size, 1)):
+            batches = self.facts.batch(some, size, padded=True)
+            packed = torch.cat([field for field in batches if field is not None], 1)
+            self._widths[size] = [None if field is None else field.shape[1] for field in batches]
+            for own, row in zip(some, packed, strict=True):
+                yield Work(own, size, packed=row)
+
+    def _batch(self, work: Work) -> Batch:
+        if work.packed is None:
+            return self.facts.batch(work.ids, work.size, padded=False)
+        widths = self._widths[work.size]
+        fields = iter(work.packed.split([width for width in widths if width is not None]))
+        return Batch._make(width and next(fields) for width in widths)
 
     def run(self, work: Work, coefficients: Tensor) -> Tensor:
         loss, gradients = self.gradients(work)
@@ -69,7 +94,7 @@ class Step:
     def gradients(self, work: Work) -> tuple[Tensor, dict[str, SparseRows]]:
         """The whole batch's loss and gradients, summed over the processes."""
         model, parameters = self.model, self.optimizer.parameters
-        batch = self.facts.batch(work.ids, work.size, padded=self.padded)
+        batch = self._batch(work)
         read: dict[str, SparseRows] = {}
         with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
             if self.subgraph is None:
@@ -78,7 +103,8 @@ class Step:
                 loss = LOSSES[model.settings.loss](model, table, batch)
             else:
                 loss, read = self.subgraph.loss(batch, parameters, self.padded)
-        loss = loss * work.weight
+        if work.weight != 1:
+            loss = loss * work.weight
         leaves = [read[name].values if name in read else p for name, p in parameters.items()]
         found = torch.autograd.grad(loss, leaves, materialize_grads=True)
         grads = dict(zip(parameters, found, strict=True))
@@ -98,9 +124,10 @@ class Step:
         """Recordings run one at a time, so they share their memory, which takes one stream."""
         return {"stream": torch.cuda.Stream(self.device), "pool": torch.cuda.graph_pool_handle()}
 
-    def _record(self, work: Work, coefficients: Tensor) -> Recording:
+    def _record(self, work: Work, packed: Tensor, coefficients: Tensor) -> Recording:
         # A rehearsal builds the plans and libraries' workspaces. It changes no weight and no
         # random state, so a resumed run matches an unbroken one.
+        work = work._replace(packed=packed)
         graph, stream = torch.cuda.CUDAGraph(), self._capture["stream"]
         stream.wait_stream(torch.cuda.current_stream(self.device))
         with torch.random.fork_rng([self.device]), torch.cuda.stream(stream):
@@ -108,8 +135,8 @@ class Step:
             with _no_garbage_collection(), torch.cuda.graph(graph, **self._capture):
                 loss = self.run(work, coefficients)
 
-        def replay(new_ids: Tensor, new_coefficients: Tensor) -> Tensor:
-            work.ids.copy_(new_ids)
+        def replay(new_batch: Tensor, new_coefficients: Tensor) -> Tensor:
+            packed.copy_(new_batch)
             coefficients.copy_(new_coefficients)
             graph.replay()
             return loss.clone()  # the next replay overwrites it

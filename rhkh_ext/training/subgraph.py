@@ -12,6 +12,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from rhkh_ext.graph.batch import Batch
 from rhkh_ext.graph.hypergraph import Hypergraph
@@ -36,22 +37,25 @@ class Subgraph(nn.Module):
         share = min(settings.batch_size, len(graph.facts)) / processes
         self._in_batch = share / len(graph.facts)  # a fact's chance
         self._chunks = math.ceil(share / settings.chunk_size) if settings.chunk_size else 1
+        self._corrections = functional.pad(self._log_q(), (0, 1), value=-math.inf)
 
     def loss(
         self, batch: Batch, parameters: Mapping[str, Tensor], padded: bool
     ) -> tuple[Tensor, dict[str, SparseRows]]:
         """Gives the batch's loss, and the rows that stood in for each entity table."""
-        draw = self._draw_fixed_count if padded else self._draw
-        candidates, local, chunks = draw(batch)
+        draw = self._draw_padded if padded else self._draw
+        ids, local, chunks = draw(batch)
+        candidates = ids.clamp(min=0) if padded else ids
         view = self._view(batch, candidates, local, padded)
-        batch = batch._replace(entities=local, answers=torch.where(batch.answers < 0, -1, local))
+        # An entity's place among the candidates never exceeds its id, so only -1 is kept here.
+        batch = batch._replace(entities=local, answers=batch.answers.minimum(local))
 
         read = {}
         for name, table in parameters.items():
             is_encoded = name == "entities" and len(view.layers) > 0  # layers read the whole table
             if self.model.rows.get(name) == "entity" and not is_encoded:
                 rows = table.detach().index_select(0, candidates).requires_grad_()
-                read[name] = SparseRows(rows, candidates)
+                read[name] = SparseRows(rows, ids)
         if not read:
             return self(batch, view, chunks), read
         swapped = {f"model.{name}": rows.values for name, rows in read.items()}
@@ -65,7 +69,7 @@ class Subgraph(nn.Module):
         total, count, size = self.graph.num_entities, self._chunks, len(batch.entities)
         drawn = torch.randint(total, (self._negatives,), device=batch.entities.device)
         candidates, local = distinct_ids(torch.cat([batch.entities, drawn]), total)
-        correction = self._log_q(candidates, (1 - 1 / total) ** len(drawn), count)
+        correction = self._corrections[candidates]
         if count == 1:
             return candidates, local[:size], Chunks(correction)
         # A chunk's candidates are the entities of its share of the facts, and all the negatives.
@@ -79,21 +83,26 @@ class Subgraph(nn.Module):
         parts = ChunkParts(keys % len(candidates), offsets.diff().tolist(), of_position, answers)
         return candidates, local[:size], Chunks(correction, parts)
 
-    def _draw_fixed_count(self, batch: Batch) -> tuple[Tensor, Tensor, Chunks]:
-        """A CUDA graph needs fixed shapes, so more negatives take the places of repeats."""
-        total, present = self.graph.num_entities, batch.entities
-        size = min(len(present) + self._negatives, total)
-        lots = torch.rand(total, device=present.device).index_fill_(0, present, 2.0)
-        candidates = lots.topk(size).indices.sort().values
-        correction = self._log_q(candidates, (total - size) / (lots < 2).sum().clamp(min=1), 1)
-        return candidates, torch.searchsorted(candidates, present), Chunks(correction)
+    def _draw_padded(self, batch: Batch) -> tuple[Tensor, Tensor, Chunks]:
+        """Draws like `_draw`, but fills the candidates up with -1 to a fixed size for a CUDA graph.
 
-    def _log_q(self, candidates: Tensor, not_drawn: Tensor | float, chunks: int) -> Tensor:
+        The padding gets a correction of -inf, which removes it from the loss.
+        """
+        total, device = self.graph.num_entities, batch.answers.device
+        chosen = torch.cat([batch.answers, torch.randint(total, (self._negatives,), device=device)])
+        is_chosen = torch.zeros(total + 1, dtype=torch.bool, device=device)
+        is_chosen.index_fill_(0, chosen, True)  # the batch's own padding marks the spare last place
+        ids = is_chosen[:total].nonzero_static(size=min(len(chosen), total))[:, 0]
+        local = torch.searchsorted(ids % (total + 1), batch.entities)
+        return ids, local, Chunks(self._corrections[ids])
+
+    def _log_q(self) -> Tensor:
         """The log-Q correction, which makes the small softmax learn what the full one would.
 
         It is minus the log of each entity's chance of being one of a chunk's candidates.
         """
-        not_in_chunk = (1 - self._in_batch / chunks) ** self.graph.degrees[candidates].double()
+        not_drawn = (1 - 1 / self.graph.num_entities) ** self._negatives
+        not_in_chunk = (1 - self._in_batch / self._chunks) ** self.graph.degrees.double()
         return -torch.log1p(-not_in_chunk * not_drawn).float()
 
     def _view(self, batch: Batch, candidates: Tensor, local: Tensor, padded: bool) -> GraphView:

@@ -178,8 +178,8 @@ class Trainer:
         if self.step.padded:
             size = math.ceil(np.diff(positions[bounds]).max() / PADDING_MULTIPLE) * PADDING_MULTIPLE
             order = np.append(order, np.full(-len(order) % batch_size, self.step.facts.padding))
-            for ids in torch.from_numpy(order).to(self.device).split(batch_size):
-                yield Work(ids, size)
+            ids = torch.from_numpy(order).to(self.device).view(-1, batch_size)
+            yield from self.step.padded_work(ids, size)
             return
         ids = torch.from_numpy(order).to(self.device)
         terms = np.arange(len(order) + 1) if self.settings.loss in WHOLE_FACT_LOSSES else positions

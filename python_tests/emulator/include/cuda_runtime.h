@@ -22,6 +22,9 @@ struct alignas(16) uint4 {
 
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
+inline void sincospi(double x, double* sine, double* cosine) { sincos(M_PI * x, sine, cosine); }
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 
@@ -52,6 +55,13 @@ T __shfl_xor_sync(unsigned mask, T value, int bits) {
   return __shfl_sync(mask, value, threadIdx.x ^ bits);
 }
 
+inline unsigned __ballot_sync(unsigned mask, bool vote) {
+  if (mask != 0xffffffff) emulator::fail("only whole warps can vote here");
+  unsigned votes = vote;
+  emulator::execute_in_warp(emulator::ballot, &votes);
+  return votes;
+}
+
 enum cudaError_t { cudaSuccess, cudaErrorInvalidValue };
 enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount, cudaDevAttrL2CacheSize };
 enum cudaFuncAttribute {
@@ -59,7 +69,12 @@ enum cudaFuncAttribute {
   cudaFuncAttributePreferredSharedMemoryCarveout,
 };
 enum { cudaSharedmemCarveoutMaxL1 };
+enum cudaMemcpyKind { cudaMemcpyDeviceToDevice };
 using cudaStream_t = struct Stream*;
+
+struct cudaFuncAttributes {
+  int ptxVersion;
+};
 
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
@@ -80,7 +95,9 @@ const char* cudaGetErrorString(cudaError_t);
 cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int device);
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, const void* kernel);
 cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute, int value);
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t);
 cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t);
 
 template <class... Parameters, class... Arguments>

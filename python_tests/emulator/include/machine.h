@@ -44,6 +44,6 @@ struct MatrixRegisters {
   float c[4];
 };
 
-WarpInstruction synchronise, shuffle, multiply_bf16, multiply_tf32;
+WarpInstruction synchronise, shuffle, ballot, multiply_bf16, multiply_tf32;
 
 }  // namespace emulator
