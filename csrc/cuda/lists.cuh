@@ -1,4 +1,4 @@
-// Reads the exclusions and shifts of `rank` and `topk`, which nobody has checked yet.
+// Reads the exclusions and shifts of the ranking ops. Python has not checked them.
 #pragma once
 
 #include "cuda/warp.cuh"
@@ -28,13 +28,13 @@ class ListWalk {
   // Calls visit(id).
   template <class Visit>
   RHKH_DEVICE void exclusions(Visit visit) {
-    walk(adjustments_.excluded, [&](int64_t id, int64_t) { visit(id); });
+    each(adjustments_.excluded, [&](int64_t id, int64_t) { visit(id); });
   }
 
   // Calls visit(id, shift).
   template <class Visit>
   RHKH_DEVICE void shifts(Visit visit) {
-    walk(adjustments_.shifted, [&](int64_t id, int64_t i) {
+    each(adjustments_.shifted, [&](int64_t id, int64_t i) {
       const float shift = adjustments_.shifts[i];
       has_fault_ |= 0.0f * shift != 0.0f;
       visit(id, shift);
@@ -44,9 +44,9 @@ class ListWalk {
   // Whether this thread has met one.
   RHKH_DEVICE bool has_fault() const { return has_fault_; }
 
- private:
+  // Calls visit(id, its index in lists.ids).
   template <class Visit>
-  RHKH_DEVICE void walk(const CandidateLists& lists, Visit visit) {
+  RHKH_DEVICE void each(const CandidateLists& lists, Visit visit) {
     if (!lists.offsets) return;
     const auto [begin, end] = span_of(lists, query_);
     has_fault_ |= begin != lists.offsets[query_] || end != lists.offsets[query_ + 1];
@@ -61,6 +61,7 @@ class ListWalk {
     }
   }
 
+ private:
   const TargetScores& scores_;
   const Adjustments& adjustments_;
   int64_t query_;

@@ -48,18 +48,35 @@ RHKH_DEVICE float lane_max(float value) {
 // The grid for a kernel of one block that calls block_sum.
 constexpr Grid kSummingBlock{1, 1, 1, kBlockThreads, kBlockWarps * sizeof(int64_t)};
 
-// The sum of term(i) for i below `count`, in a fixed order. The whole block calls it.
+// Reduces a value from each thread of the block. `over_lanes` reduces one from each lane of a warp,
+// and `nothing` leaves its result unchanged. The whole block calls this.
+template <class T, class Reduce>
+RHKH_DEVICE T block_reduce(T value, T nothing, Reduce over_lanes) {
+  T* values = shared_memory<T>();
+  value = over_lanes(value);
+  if (lane() == 0) values[warp_in_block()] = value;
+  __syncthreads();
+  value = over_lanes(lane() < kBlockWarps ? values[lane()] : nothing);
+  __syncthreads();  // the shared memory is free again
+  return value;
+}
+
+RHKH_DEVICE float block_max(float value) {
+  return block_reduce(value, -INFINITY, [](float x) { return lane_max(x); });
+}
+
+template <class T>
+RHKH_DEVICE T block_sum(T value) {
+  return block_reduce(value, T{0}, [](T x) { return lane_sum(x); });
+}
+
+// The sum of term(i) for i below `count`, in a fixed order.
 template <class T, class Term>
 RHKH_DEVICE T block_sum(int64_t count, Term term) {
   T sum = 0;
 #pragma unroll 8
   for (int64_t i = threadIdx.x; i < count; i += kBlockThreads) sum += term(i);
-  sum = lane_sum(sum);
-  T* sums = shared_memory<T>();
-  __syncthreads();  // an earlier call's sums have been read
-  if (lane() == 0) sums[warp_in_block()] = sum;
-  __syncthreads();
-  return lane_sum<kBlockWarps>(sums[lane() % kBlockWarps]);
+  return block_sum(sum);
 }
 
 RHKH_DEVICE float fast_exp(float x) { return fast_exp2(x * 1.44269504f); }
