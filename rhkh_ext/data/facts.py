@@ -87,8 +87,17 @@ class Facts:
         """The same facts, with each one's pairs sorted by role and then by entity."""
         if self.explicit_roles is None:
             return self
-        order = np.lexsort((self.entities, self.explicit_roles, self.owners))
-        return Facts(self.relations, self.offsets, self.entities[order], self.explicit_roles[order])
+        roles, entities = self.explicit_roles.copy(), self.entities.copy()
+        steps = np.diff(roles)
+        descents = 1 + np.flatnonzero((steps < 0) | (steps == 0) & (np.diff(entities) < 0))
+        # Most facts are sorted already, and sorting is slow, so only the others are touched.
+        owners = np.searchsorted(self.offsets, descents, side="right") - 1
+        unsorted = np.unique(owners[descents != self.offsets[owners]])
+        arities = self.arities[unsorted]
+        places = ranges(self.offsets[unsorted], arities)
+        order = places[np.lexsort((entities[places], roles[places], np.repeat(unsorted, arities)))]
+        roles[places], entities[places] = roles[order], entities[order]
+        return Facts(self.relations, self.offsets, entities, roles)
 
     @property
     def roles(self) -> Ids:

@@ -55,7 +55,7 @@ def find_start(rows: Rows, options: Options, known: Known | None) -> tuple[int, 
     """The first row that is not a title, and whether it is a header."""
     rows = rows.select(np.arange(len(rows)) < _SAMPLE)
     top = [rows.text(row) for row in range(min(_PREAMBLE, len(rows)))]
-    novel = _novel(rows)
+    novel = np.zeros(len(rows), dtype=bool) if known else _novel(rows)
     if known:
         novel[: len(top)] = [not any(map(known.has, cells)) for cells in top]
     filled = rows.filled
@@ -121,11 +121,14 @@ def _stands_out(rows: Rows, row: int, novel: Mask) -> bool:
 
 def _novel(rows: Rows) -> Mask:
     """Marks rows that share no name with another row in the same column."""
+    is_first_novel = not _recurs(rows, 0).any()  # Joined files repeat their header.
+    if not is_first_novel and rows.filled[0] > 1:
+        return np.zeros(len(rows), dtype=bool)  # The facts start at once, so nothing else matters.
     keys = rows.columns() * len(rows.names) + rows.cells
     _, index, counts = np.unique(keys, return_inverse=True, return_counts=True)
     shared = (counts[index] > 1) & (rows.cells != EMPTY)
     novel = ~np.logical_or.reduceat(shared, rows.offsets[:-1])
-    novel[0] = not _recurs(rows, 0).any()  # joined files repeat their header
+    novel[0] = is_first_novel
     return novel
 
 

@@ -13,7 +13,7 @@ from rhkh_ext.data.hashing import first_occurrences
 from rhkh_ext.data.names import ISO_DATE, show, show_all
 from rhkh_ext.data.options import Notes, Options
 from rhkh_ext.data.qualifiers import MAIN_COLUMNS, qualified
-from rhkh_ext.data.rows import Rows, occurring, trailing_empties
+from rhkh_ext.data.rows import Rows, occurring
 from rhkh_ext.data.screening import ENOUGH_ROWS, INTEGER, Column, note_left_out
 from rhkh_ext.data.statements import Known, Statements, group_by, pick_cells, renumber
 from rhkh_ext.errors import UserError
@@ -52,7 +52,7 @@ def read_layout(rows: Rows, options: Options, known: Known | None, notes: Notes)
     if options.columns or (relation is None and np.ptp(rows.written) == 0):
         rows = pick_cells(rows, np.zeros_like(relations), [entities])
         if relation is not None:
-            rows = rows.without_cells(trailing_empties(rows.cells, rows.offsets))
+            rows = rows.without_trailing_empties()
     else:
         for place in sorted({*range(width)} - {*entities}, reverse=True):
             rows = rows.without_column(place)
@@ -118,11 +118,16 @@ def _best_fit(rows: Rows, options: Options, known: Known) -> Options:
     is_positional = trained.has_layout and trained.format not in ("table", "role-value", "gran")
     if is_positional and (not options.has_layout or options.layout == trained.layout):
         layouts.insert(0, options.with_layout_of(trained))
-    sample = [rows.text(row) for row in range(0, len(rows), 1 + len(rows) // 200)]
-    fits = [sum(known.fit(*_reading(cells, layout)) for cells in sample) for layout in layouts]
-    # Integers fit a wrong layout by chance, so another one must fit most rows to be preferred.
-    best = int(np.argmax(fits))
-    return layouts[best if fits[best] >= len(sample) >= fits[0] else 0]
+    sample = [rows.text(row) for row in range(0, len(rows), 1 + len(rows) // 64)]
+
+    def fit(layout: Options) -> int:
+        return sum(known.fit(*_reading(cells, layout)) for cells in sample)
+
+    # Integers fit a wrong layout by chance, so the first is kept unless it fits few rows.
+    if fit(layouts[0]) > len(sample):
+        return layouts[0]
+    best = max(layouts, key=fit)
+    return best if fit(best) >= len(sample) else layouts[0]
 
 
 def _settle(rows: Rows, options: Options, notes: Notes) -> Options:

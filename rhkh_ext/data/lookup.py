@@ -69,18 +69,21 @@ def read_new_facts(
     """
     reader = _reader(vocabulary, like, options)
     statements = reader.read_facts(source, "the data")
-    columns = {}
+    columns = dict(statements.columns)
     for name, width, own in statements.forms[0]:
-        known = reader.known.columns.get(name, []) if reader.known else []
-        is_renamed = len(known) == width and {*map(column_key, own or ())} != {
-            *map(column_key, known)
-        }
-        columns[name] = (
-            known if is_renamed and not vocabulary.qualifiers else statements.columns.get(name, [])
+        # Cells without the known headings stand in the known columns' order.
+        known = (
+            vocabulary.columns[vocabulary.relation_ids[name]]
+            if name in vocabulary.relation_ids
+            else None
         )
+        has_headings = {*map(column_key, own or ())} == {*map(column_key, known or ())}
+        if known and len(known) == width and not has_headings and not vocabulary.qualifiers:
+            columns[name] = known
     chosen = replace(reader.options, symmetric=None, separate=None, ordered=None)
-    statements = replace(statements, columns=columns)
-    own_vocabulary, (facts,) = index([statements], chosen, reader.notes, vocabulary)
+    own_vocabulary, (facts,) = index(
+        [replace(statements, columns=columns)], chosen, reader.notes, vocabulary
+    )
     merged = merge_vocabularies(vocabulary, own_vocabulary)
     restated, kept = restate(facts, own_vocabulary, merged)
     if not kept.all():

@@ -9,6 +9,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import lru_cache
 from heapq import nsmallest
 
 import numpy as np
@@ -71,6 +72,7 @@ def look(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().translate(_TYPEWRITER)
 
 
+@lru_cache(maxsize=1 << 14)
 def column_key(name: str) -> str:
     """A column's name without its case, and with one spelling of the gaps between words."""
     return "_".join(name.casefold().replace("-", " ").split())

@@ -92,7 +92,7 @@ class Rows:
         return replace(self, names=names, cells=recode[1:][self.cells])._trimmed()
 
     def _trimmed(self) -> Rows:
-        rows = self.without_cells(trailing_empties(self.cells, self.offsets))
+        rows = self.without_trailing_empties()
         return rows.select(rows.widths > 0)
 
     def __len__(self) -> int:
@@ -149,6 +149,22 @@ class Rows:
             return self
         widths = self.widths - count_per_row(drop, self.offsets)
         return replace(self, cells=self.cells[~drop], offsets=offsets_of(widths))
+
+    def without_trailing_empties(self) -> Rows:
+        widths, keep = self.widths.copy(), np.ones(len(self.cells), dtype=bool)
+        rows = np.flatnonzero(widths)
+        while len(rows):  # Each pass takes the last cell off the rows that end in an empty one.
+            last = self.offsets[rows] + widths[rows] - 1
+            is_empty = self.cells[last] == EMPTY
+            rows = rows[is_empty]
+            keep[last[is_empty]] = False
+            widths[rows] -= 1
+            rows = rows[widths[rows] > 0]
+        return (
+            self
+            if keep.all()
+            else replace(self, cells=self.cells[keep], offsets=offsets_of(widths))
+        )
 
     def filled_with(self, name: str, where: Mask) -> Rows:
         """The same rows with `name` in the marked cells."""
@@ -213,16 +229,6 @@ def occurring(codes: NDArray[np.integer], size: int) -> Mask:
 
 def count_per_row(marked: Mask, offsets: Ids) -> Ids:
     return np.diff(np.searchsorted(np.flatnonzero(marked), offsets))
-
-
-def trailing_empties(cells: Codes, offsets: Ids) -> Mask:
-    """Marks the empty cells that no filled cell follows in their row."""
-    marked = cells == EMPTY
-    empties = np.flatnonzero(marked)
-    ends = offsets[np.searchsorted(offsets, empties, side="right")]
-    empties_to_end = np.searchsorted(empties, ends) - np.arange(len(empties))
-    marked[empties] = empties_to_end == ends - empties
-    return marked
 
 
 def map_unusual(change: Callable[[str], str], names: pa.Array) -> pa.Array:

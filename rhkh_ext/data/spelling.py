@@ -157,8 +157,11 @@ def find_shape(
 def shape_by_name(vocabulary: Vocabulary, relation: int, columns: Sequence[str]) -> Shape:
     """The roles of cells that come with their column's name. A qualifier may repeat."""
     own = vocabulary.columns[relation] or numbered_columns(vocabulary.arities[relation])
-    roles = dict(zip(unique_keys(own), vocabulary.column_roles(relation), strict=True))
     qualifiers = vocabulary.qualifiers if vocabulary.takes_qualifiers(relation) else []
+    keys = unique_keys(own[:2] if qualifiers else own)
+    roles = dict(
+        zip(keys, (0, 1) if qualifiers else vocabulary.column_roles(relation), strict=True)
+    )
     found: list[int] = []
     for name, key in zip(columns, unique_keys(columns), strict=True):
         if name in qualifiers and (len(found) >= 2 or name not in MAIN_COLUMNS):
@@ -178,12 +181,7 @@ def canonical(facts: Facts, vocabulary: Vocabulary) -> Facts:
     """Sorts each fact's pairs, and drops the explicit roles if every fact has all its columns."""
     if facts.explicit_roles is None:
         return facts
-    roles, entities = facts.explicit_roles, facts.entities
-    is_descent = (roles[1:] < roles[:-1]) | (roles[1:] == roles[:-1]) & (
-        entities[1:] < entities[:-1]
-    )
-    if (is_descent & (facts.positions[1:] > 0)).any():
-        facts = facts.sorted_pairs()
+    facts = facts.sorted_pairs()
     is_whole = np.array_equal(facts.arities, np.take(vocabulary.arities, facts.relations))
     if is_whole and np.array_equal(facts.roles, facts.positions):
         return replace(facts, explicit_roles=None)

@@ -9,7 +9,7 @@ import numpy as np
 
 from rhkh_ext.data.dataset import Dataset
 from rhkh_ext.data.facts import Facts, Ids, offsets_of
-from rhkh_ext.data.hashing import distinct, first_occurrences
+from rhkh_ext.data.hashing import distinct, first_occurrences, splitmix64
 from rhkh_ext.data.merging import restate_dataset
 from rhkh_ext.data.names import show_all
 from rhkh_ext.data.options import Notes
@@ -18,7 +18,7 @@ from rhkh_ext.data.qualifiers import numbered_columns
 _NEARLY_ALL = 0.95
 _MIN_FACTS = 20
 _MIN_VALUES = 8  # Columns of a few values, such as yes and no, mirror each other by chance.
-_SAMPLE = 50_000
+_SAMPLE = 10_000
 _MAX_PAIRS = 3
 
 
@@ -34,8 +34,15 @@ def with_detected_symmetry(data: Dataset) -> Dataset:
     pairs = zip(vocabulary.columns, vocabulary.arities, strict=True)
     columns = [names or numbered_columns(arity) for names, arity in pairs]
     symmetric: list[str] = []
-    for pair in _swapped_columns(data.train, columns):
+    # A fact and its mirror image have the same sum of ids, so both or neither are sampled.
+    sums = np.add.reduceat(data.train.entities, data.train.offsets[:-1])
+    sample = data.train[splitmix64(sums) % np.uint64(1 + len(sums) // _SAMPLE) == 0]
+    for pair in _swapped_columns(sample, columns):
         if {*pair} & {*vocabulary.separate} or (symmetric and not {*pair} & {*symmetric}):
+            continue
+        mirrored, total = _count_mirrored(sample, columns, pair)
+        is_likely = (mirrored >= _NEARLY_ALL * total) & (total >= _MIN_FACTS)
+        if not is_likely.any() and 2 * mirrored.sum() < total.sum():
             continue
         mirrored, total = _count_mirrored(data.train, columns, pair)
         is_mirrored = mirrored >= _NEARLY_ALL * total
@@ -60,9 +67,6 @@ def with_detected_symmetry(data: Dataset) -> Dataset:
 
 def _swapped_columns(facts: Facts, columns: list[list[str]]) -> list[tuple[str, str]]:
     """The pairs of columns in which facts with the same entities most often differ."""
-    # A fact and its mirror image have the same sum of ids, so both or neither are sampled.
-    sums = np.add.reduceat(facts.entities, facts.offsets[:-1])
-    facts = facts[sums % (1 + len(facts) // _SAMPLE) == 0]
     first = first_occurrences(replace(facts, explicit_roles=np.zeros_like(facts.entities)))
     later = np.flatnonzero(first != np.arange(len(facts)))
     one, other = facts[later], facts[first[later]]

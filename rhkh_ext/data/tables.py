@@ -12,7 +12,7 @@ from rhkh_ext.data.limits import MAX_COLUMNS
 from rhkh_ext.data.names import column_key, show, show_all, unique_keys, unknown
 from rhkh_ext.data.options import Notes, Options
 from rhkh_ext.data.qualifiers import MAIN_COLUMNS
-from rhkh_ext.data.rows import EMPTY, Rows, trailing_empties
+from rhkh_ext.data.rows import EMPTY, Rows
 from rhkh_ext.data.screening import (
     ENOUGH_ROWS,
     INTEGER,
@@ -103,7 +103,7 @@ def read_table(
 
     entities = pick_cells(rows, relations, picks)
     if options.mixed_arity == "split":
-        entities = entities.without_cells(trailing_empties(entities.cells, entities.offsets))
+        entities = entities.without_trailing_empties()
     if not options.columns:
         left_out = [header[i] for i in range(len(header)) if i != column and i not in chosen]
         options = replace(options, drop_columns=left_out or None)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rhkh_ext.data.names import normalise, to_name, to_number, unknown
-from rhkh_ext.data.qualifiers import MAIN_COLUMNS
+from rhkh_ext.data.qualifiers import MAIN_COLUMNS, unqualified
 from rhkh_ext.errors import UserError
 
 _ITEM_TYPES: dict[str, set[type]] = {
@@ -77,15 +77,17 @@ class Vocabulary:
 
     def takes_qualifiers(self, relation: int) -> bool:
         """Whether the relation is a predicate, with a subject, an object and any qualifiers."""
-        columns = self.columns[relation] or []
-        if not self.qualifiers or columns[:2] != MAIN_COLUMNS or self._is_spelt_out(relation):
-            return False
-        return set(columns[2:]) <= set(self.qualifiers)
+        return self._predicates[relation]
 
-    def _is_spelt_out(self, relation: int) -> bool:
-        """Runs of format 2 have a relation with fixed roles for each mix, such as `P1+P7`."""
-        extra = (self.columns[relation] or [])[2:]
-        return bool(extra) and self.relations[relation].endswith("+" + "+".join(extra))
+    @cached_property
+    def _predicates(self) -> list[bool]:
+        known = set(self.qualifiers)
+        # Runs of format 2 have a relation with fixed roles for each mix, such as `P1+P7`.
+        return [
+            bool(known and columns and columns[:2] == MAIN_COLUMNS and known >= set(columns[2:]))
+            and not unqualified(name, len(columns or ()), columns)[1]
+            for name, columns in zip(self.relations, self.columns, strict=True)
+        ]
 
     def entity_values(self) -> NDArray[np.float64]:
         """Each entity's numeric value, or NaN. An ISO date's value is its days since 1970."""
