@@ -67,7 +67,9 @@ def hold_out_by(data: Dataset, column: str, shares: Sequence[float], seed: int) 
         raise UserError(f"{show(column)} has too few values for three splits")
     ends = np.cumsum(sizes) / len(facts)
     last_train = min(int(np.abs(ends - (1 - sum(shares))).argmin()), len(sizes) - 3)
-    last_valid = np.clip(np.abs(ends - (1 - shares[1])).argmin(), last_train + 1, len(sizes) - 2)
+    last_valid = min(
+        max(int(np.abs(ends - (1 - shares[1])).argmin()), last_train + 1), len(sizes) - 2
+    )
     part = np.searchsorted([last_train, last_valid], groups)
     train, valid, test = (facts[part == index] for index in range(3))
     how = "the latest values" if is_ordered else f"whole groups, with seed {seed},"
