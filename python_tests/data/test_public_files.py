@@ -76,7 +76,7 @@ def test_each_suggestion_reads_the_first_row_as_it_shows(save):
     )
     with pytest.raises(UserError) as caught:
         rows_of(path)
-    shown = re.findall(r"reads (.*)", str(caught.value))
+    shown = re.findall(r"reads ([^;]*)", str(caught.value))
     assert len(shown) == 5
     for option, text in zip(suggestions(caught.value), shown, strict=True):
         assert rows_of(path, **option)[0] == re.findall(r"'(.*?)'", text)

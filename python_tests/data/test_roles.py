@@ -171,7 +171,9 @@ def test_symmetric_columns_by_number():
 
 def test_symmetry_is_not_assumed_without_cause():
     assert not load_dataset(BOTH_ORDERS, relation="mix", symmetric="none").vocabulary.symmetric
-    assert not load_dataset(BOTH_ORDERS[:-20], relation="mix").vocabulary.symmetric
+    partly = load_dataset(BOTH_ORDERS[:-20], relation="mix")
+    assert not partly.vocabulary.symmetric
+    assert any('`symmetric="a,b"`' in note for note in partly.notes)
     given = {"train": BOTH_ORDERS, "valid": COMBINED[:1], "test": COMBINED[1:2]}
     assert not load_dataset(given, relation="mix").vocabulary.symmetric
     cube = [list("abcde"), *map(list, product(["yes", "no"], repeat=5))]

@@ -66,7 +66,7 @@ def split(
     if to is None:
         to = data.read_options.get("format") or "relation-first"
         if to == "id-column" or (to == "triples" and max(data.arities) > 2):
-            to = "relation-first"
+            to = "table" if data.vocabulary.ordered else "relation-first"
         to = "table" if _needs_table(data) else to
     return _write(data, Path(out).expanduser(), to, overwrite, one_file=False)
 
@@ -130,7 +130,9 @@ def _write(data: Dataset, out: Path, to: str, overwrite: bool, one_file: bool) -
     if one_file and out.suffix.lower() != ".parquet" == paths.suffix_of(out):
         raise UserError(f"Parquet is compressed already: leave {out.suffix} off {out.name}")
     files = {"train": out} if one_file else {s: out / (s + suffixes[0]) for s in data.splits}
-    if len(data.aux) and not one_file and to not in _BINARISERS:
+    if len(data.aux) and (one_file or to in _BINARISERS):
+        Notes(data.notes).warn(f"the {len(data.aux):,} aux fact(s) are not written to {out}")
+    elif len(data.aux):
         files["aux"] = out / f"aux{suffixes[0]}"
     _check_free(list(files.values()), overwrite, one_file)
 

@@ -22,6 +22,9 @@ from rhkh_ext.data.statements import GAP, Statements
 from rhkh_ext.data.vocabulary import Vocabulary
 from rhkh_ext.errors import UserError
 
+# These columns are meant to share their entities.
+_ENDS_OF_EDGES = {"head", "tail", "subject", "object", "source", "target", "node1", "node2"}
+
 Relations = dict[str, tuple[int, list[str] | None]]  # each relation's arity and columns
 
 
@@ -197,7 +200,8 @@ def note_shared_numbers(vocabulary: Vocabulary, facts: Facts, notes: Notes) -> N
     last_column = np.empty(len(entities), dtype=np.int64)
     last_column[numbers] = columns
     is_shared = occurring(numbers[last_column[numbers] != columns], len(entities))
-    if sharing := [names[i] for i in np.unique(columns[is_shared[numbers]])]:
+    sharing = [names[i] for i in np.unique(columns[is_shared[numbers]])]
+    if not set(map(column_key, sharing)) <= _ENDS_OF_EDGES:
         advice = (
             f'`separate="{",".join(sharing)}"`'
             if any(vocabulary.columns)

@@ -317,5 +317,5 @@ def _refuse(rows: Rows, options: Options, places: list[int]) -> NoReturn:
     for layout in [*layouts, {"relation": "NAME"}]:
         relation, entities = _reading(cells, replace(options, **layout))  # type: ignore[arg-type]
         ((key, value),) = layout.items()
-        lines.append(f'  `{key}="{value}"` reads {show(relation)}({show_all(entities)})')
-    rows.refuse(0, "\n".join(["cannot tell which cell is the relation. Choose one:", *lines]))
+        lines.append(f'`{key}="{value}"` reads {show(relation)}({show_all(entities)})')
+    rows.refuse(0, f"cannot tell which cell is the relation. Choose one: {'; '.join(lines)}")

@@ -56,20 +56,15 @@ def complete(data: Dataset, seed: int) -> Dataset:
         data = separate_splits(data)
     if missing := [split for split in SPLITS[1:] if not len(data.splits[split])]:
         data = carve(data, dict.fromkeys(missing, HELD_OUT_SHARE), seed)
-    aux = (
-        absent_from(Facts.concatenate([data.valid, data.test]), data.aux)
-        if len(data.aux)
-        else data.aux
-    )
-    if count := len(data.aux) - len(aux):
-        Notes(data.notes).warn(
-            f"left {count:,} fact(s) out of aux, since valid or test holds them out"
-        )
+    notes = Notes(data.notes)
+    if len(data.aux):
+        aux = absent_from(Facts.concatenate([data.valid, data.test]), data.aux)
+        if count := len(data.aux) - len(aux):
+            notes.warn(f"left {count:,} fact(s) out of aux, since valid or test holds them out")
         data = replace(data, aux=aux)
     for split, count in unseen_in_train(data)["facts"].items():
-        note = f"{count:,} {split} fact(s) hold an entity or relation absent from train"
         if count:
-            Notes(data.notes).tell(note)
+            notes.tell(f"{count:,} {split} fact(s) hold an entity or relation absent from train")
     return data
 
 
@@ -112,11 +107,8 @@ def read_dataset(source: Any, **options: Unpack[ReadOptions]) -> Dataset:
         return replace(source, notes=list(source.notes))
     sources, notes = locate(source), Notes()
     given: Any = {key: value for key, value in options.items() if value is not None}
-    if (
-        sources
-        and isinstance(source, str | os.PathLike)
-        and not Path(source).expanduser().is_file()
-    ):
+    is_path = isinstance(source, str | os.PathLike)
+    if sources and is_path and not Path(source).expanduser().is_file():
         given = saved_roles(sources["train"].parent) | given
     chosen = Options.of(given)
     if sources is None:

@@ -72,11 +72,8 @@ def read_new_facts(
     columns = dict(statements.columns)
     for name, width, own in statements.forms[0]:
         # Cells without the known headings stand in the known columns' order.
-        known = (
-            vocabulary.columns[vocabulary.relation_ids[name]]
-            if name in vocabulary.relation_ids
-            else None
-        )
+        relation = vocabulary.relation_ids.get(name)
+        known = None if relation is None else vocabulary.columns[relation]
         has_headings = {*map(column_key, own or ())} == {*map(column_key, known or ())}
         if known and len(known) == width and not has_headings and not vocabulary.qualifiers:
             columns[name] = known

@@ -53,6 +53,15 @@ def with_detected_symmetry(data: Dataset) -> Dataset:
                 f"nearly every fact of {show_all([vocabulary.relations[r] for r in found])} has "
                 "its mirror image, which makes the held-out ones easy to predict"
             )
+        elif (
+            data.num_relations == 1
+            and vocabulary.columns[0]
+            and mirrored[0] >= max(_MIN_FACTS, total[0] / 2)
+        ):
+            notes.warn(
+                f"{mirrored[0] / total[0]:.0%} of the rows have their mirror image. If the order "
+                f'of these columns means nothing, pass `symmetric="{",".join(pair)}"`'
+            )
     if not symmetric:
         return data
     restated = restate_dataset(data, replace(vocabulary, columns=[*columns], symmetric=symmetric))
