@@ -1,4 +1,4 @@
-"""Fits evidence to trained runs afresh: what each source gains on valid, and what it costs."""
+"""Fits evidence to trained runs afresh: what each source adds on valid, and what it costs."""
 
 from __future__ import annotations
 
@@ -8,17 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import torch
 
 import rhkh_ext
 from benchmarks.timing import Job, command_line, medians, report
-from rhkh_ext import ops
-from rhkh_ext.evidence.evidence import Betas
-from rhkh_ext.evidence.fitting import choose_betas
-from rhkh_ext.evidence.overlaps import overlap_evidence
-from rhkh_ext.evidence.paths import path_evidence
-from rhkh_ext.evidence.peers import peer_evidence
-from rhkh_ext.evidence.weights import fit_weights
+from rhkh_ext import Facts, ops
+from rhkh_ext.evaluation import KnownAnswers, evaluate
+from rhkh_ext.evidence import Evidence, EvidenceRanker
+from rhkh_ext.evidence.fitting import fit_combiner, fit_sources
 from rhkh_ext.graph.queries import Queries
 
 
@@ -28,29 +25,26 @@ def on_references(job: Job) -> None:
 
 
 def measure(run: rhkh_ext.Run) -> Iterator[dict[str, Any]]:
-    valid = run.data.valid
-    valid = valid[np.random.default_rng(0).permutation(len(valid))[: run.settings.valid_facts]]
-    start = time.perf_counter()
-    evidence = fit_weights(run.graph)
-    seconds, evidence.betas = time.perf_counter() - start, Betas(1.0, 1.0, 1.0)
-    margins = run.ranker().margins(valid, run.known, evidence)
-
-    questions = Queries.of(valid, run.graph).pick(slice(256))
-    walks: dict[str, Job] = {
-        "overlaps": partial(overlap_evidence, evidence.index, questions),
-        "paths": partial(path_evidence, evidence.index, questions, evidence.hops),
-        "peers": partial(peer_evidence, evidence.answers, questions),
-    }
-    for count, (source, walk) in enumerate(walks.items(), 1):
-        so_far = margins.clone()
-        so_far[:, :, 1 + count :] = 0
+    valid, start = run.data.valid, time.perf_counter()
+    sources = fit_sources(run.indexes, run.settings.seed)
+    seconds = time.perf_counter() - start
+    known = KnownAnswers(Facts.concatenate([run.data.train, valid]), run.graph)
+    queries = Queries.of(valid, run.graph).pick(slice(256))
+    for count, source in enumerate(sources, 1):
+        evidence = Evidence(
+            sources[:count], torch.tensor([s.beta for s in sources[:count]]).double()
+        )
+        ranker = EvidenceRanker(run.ranker(evidence=False), evidence, run.indexes, valid)
+        evidence.combiner = fit_combiner(ranker, valid, known, run.settings.seed)
+        result = evaluate(ranker, valid, run.known)
+        walk = partial(source.links, run.indexes, queries)
         times = medians({"kernel": walk, "reference": partial(on_references, walk)}, budget=0.1)
         yield {
             "data": run.data.benchmark or str(run.path),
-            "fitting s": seconds,
-            "adding": source,
-            "valid gain so far": choose_betas(so_far, forced=True)[1],
-            **{f"{kind} µs": 1e6 * s / len(questions.slots) for kind, s in times.items()},
+            "weights s": seconds,
+            "adding": source.name,
+            "valid gain so far": result["mrr"] - result["without_evidence"]["mrr"],
+            **{f"{kind} µs": 1e6 * s / queries.size for kind, s in times.items()},
         }
 
 

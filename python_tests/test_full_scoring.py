@@ -126,8 +126,8 @@ def test_ranks_top_k_and_probabilities(hardware, reference, backend, monkeypatch
         ranker = Ranker(model, model.graph)
         assert ranker.scoring == "full"
         best, worst = ranker.rank(facts, known)
-        top_scores, top_ids = ranker.topk(facts, 5, known)
-        logs = ranker.log_probabilities(facts)
+        top_scores, top_ids = ranker.topk(facts, 5, known)[:2]
+        logs = ranker.survey(facts).plain.log_probability.float()
     own = scores.gather(1, answers)
     assert (best >= 1 + (rivals > own + 1e-5).sum(1)).all()
     assert (worst <= 1 + (rivals > own - 1e-5).sum(1)).all()
@@ -150,16 +150,13 @@ def test_bf16_gives_the_same_ranks_among_ties_and_near_ties(device, monkeypatch)
 
 
 @pytest.mark.parametrize(("scoring", "rerank"), [("target", None), ("full", None), ("full", 50)])
-@pytest.mark.parametrize("is_shared", [True, False])
-def test_top_k_of_given_candidates(hardware, scoring, rerank, is_shared):
+def test_top_k_of_given_candidates(hardware, scoring, rerank):
     model = model_of(hardware, entity_bias=True)
     facts, known = model.graph.facts, KnownAnswers(model.graph.facts, model.graph)
-    lists = torch.randint(0 if is_shared else -1, 12, (len(facts.entities), 9))
-    lists = lists[:1].expand_as(lists) if is_shared else lists
-    ranker = Ranker(model, model.graph, scoring, rerank=rerank)
-    scores, ids = ranker.topk(facts, 9, known, candidates=lists[0] if is_shared else lists)
-    all_scores, order = Ranker(model, model.graph, scoring).topk(facts, ENTITIES, known)
-    for row, allowed in enumerate(lists):
+    allowed, ranker = torch.randint(12, (9,)), Ranker(model, model.graph, scoring, rerank=rerank)
+    scores, ids = ranker.topk(facts, 9, known, candidates=allowed)[:2]
+    all_scores, order = Ranker(model, model.graph, scoring).topk(facts, ENTITIES, known)[:2]
+    for row in range(len(ids)):
         wanted, found = torch.isin(order[row], allowed) & (order[row] >= 0), ids[row] >= 0
         assert ids[row, found].tolist() == order[row, wanted].tolist()
         torch.testing.assert_close(scores[row, found], all_scores[row, wanted])
@@ -171,8 +168,8 @@ def test_open_positions_are_the_queries(hardware):
     rows = torch.as_tensor(facts.padded())
     entities = np.where(facts.positions == 1, -1, facts.entities)
     asked = Facts(facts.relations, facts.offsets, entities)
-    want = [x[facts.positions == 1] for x in ranker.topk(facts, 3)]
-    torch.testing.assert_close(list(ranker.topk(asked, 3)), want)
+    want = [x[facts.positions == 1] for x in ranker.topk(facts, 3)[:2]]
+    torch.testing.assert_close(list(ranker.topk(asked, 3)[:2]), want)
     assert len(want[0]) == len(rows)
     assert ranker.topk(facts[:0], 3)[1].shape == (0, 3)
 

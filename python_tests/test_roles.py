@@ -12,7 +12,8 @@ from rhkh_ext import Facts, Hypergraph, Settings
 from rhkh_ext.data import Vocabulary, distinct
 from rhkh_ext.data.facts import offsets_of
 from rhkh_ext.evaluation import KnownAnswers, Ranker
-from rhkh_ext.evidence import overlaps, paths, peers
+from rhkh_ext.evidence import overlaps, pairs, paths, peers
+from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.models import MODELS, build_model
 
 NAMED = Vocabulary(
@@ -26,17 +27,16 @@ NAMED = Vocabulary(
 
 def facts_of(rows):
     """Each row is a relation and a list of (role, entity) pairs."""
-    roles, entities = np.array([pair for _, pairs in rows for pair in pairs]).T.copy()
-    offsets = offsets_of([len(pairs) for _, pairs in rows])
+    roles, entities = np.array([pair for _, items in rows for pair in items]).T.copy()
+    offsets = offsets_of([len(items) for _, items in rows])
     return Facts(np.array([relation for relation, _ in rows]), offsets, entities, roles)
 
 
-def random_graph(seed, count=150, repeats=True):
+def random_graph(seed, count=150):
     random, rows = np.random.default_rng(seed), []
     for relation in random.integers(2, size=count).tolist():
-        pairs = random.integers([NAMED.arities[relation], 6], size=(random.integers(2, 5), 2))
-        if repeats or len({*pairs[:, 1]}) == len(pairs):
-            rows.append((relation, pairs.tolist()))
+        items = random.integers([NAMED.arities[relation], 6], size=(random.integers(2, 5), 2))
+        rows.append((relation, items.tolist()))
     return Hypergraph(distinct(facts_of(rows)), 6, NAMED.arities, vocabulary=NAMED)
 
 
@@ -46,26 +46,28 @@ def answers_by_query(facts):
     for relation, start, end in zip(
         facts.relations, facts.offsets, facts.offsets[1:], strict=False
     ):
-        pairs = list(zip(facts.roles[start:end], facts.entities[start:end].tolist(), strict=True))
-        for place, (role, entity) in enumerate(pairs):
-            queries.append((relation, role, *sorted(pairs[:place] + pairs[place + 1 :])))
+        items = list(zip(facts.roles[start:end], facts.entities[start:end].tolist(), strict=True))
+        for place, (role, entity) in enumerate(items):
+            queries.append((relation, role, *sorted(items[:place] + items[place + 1 :])))
             answers.setdefault(queries[-1], set()).add(entity)
     return queries, answers
 
 
 @given(seed=st.integers(0, 99))
 def test_known_answers_and_known_overlaps_ignore_the_order_of_pairs(seed):
-    graph = random_graph(seed, repeats=False)
+    graph = random_graph(seed)
     queries, answers = answers_by_query(graph.facts)
     asked = questions_of(graph.facts, graph)
     offsets, ids = KnownAnswers(graph.facts, graph).answers(asked.keys)
     expected = [answers[query] for query in queries]
     assert [set(part.tolist()) for part in ids.split(offsets.diff().tolist())] == expected
 
-    found = overlaps.overlap_evidence(graph.index, asked, 10**4)
-    marked = torch.where(found.known[found.link_patterns] > 0, found.link_candidates, -1)
-    parts = marked.split(found.link_offsets.diff().tolist())
-    assert [set(found.candidates[part[part >= 0]].tolist()) for part in parts] == expected
+    seen = overlaps.sightings(graph.index, asked, 10**4)
+    is_known = seen.known > 0
+    found = [
+        set(seen.candidates[is_known & (seen.queries == i)].tolist()) for i in range(asked.size)
+    ]
+    assert found == expected
 
 
 @given(seed=st.integers(0, 99))
@@ -73,9 +75,10 @@ def test_the_evidence_kernels_match_their_references(seed):
     graph = random_graph(seed)
     asked = questions_of(graph.facts, graph, hide=True).pick(slice(40))
     for module, op, arguments in (
-        (overlaps, overlaps.overlap_evidence, (graph.index, asked, 200)),
-        (paths, paths.path_evidence, (graph.index, asked, 3, 100)),
-        (peers, peers.peer_evidence, (KnownAnswers(graph.facts, graph), asked, 64, 500)),
+        (overlaps, overlaps.overlap_evidence, (Indexes(graph), asked, 200)),
+        (paths, paths.path_evidence, (Indexes(graph), asked, 3, 100)),
+        (peers, peers.peer_evidence, (Indexes(graph), asked, 64, 500)),
+        (pairs, pairs.pair_evidence, (Indexes(graph), asked, 500)),
     ):
         assert_kernels_give(module.reference(*arguments), lambda: op(*arguments))  # noqa: B023
 
@@ -84,8 +87,8 @@ def test_a_peer_is_found_wherever_sorting_puts_the_entities_of_a_shared_role():
     # 2 goes with 1 and 3 goes with 1, so 3's other partners are candidates for 2.
     graph = Hypergraph(facts_of([(0, [(0, a), (0, b)]) for a, b in ((2, 1), (1, 3), (0, 3))]), 4)
     asked = questions_of(facts_of([(0, [(0, 2), (0, -1)])]), graph)
-    found = peers.peer_evidence(KnownAnswers(graph.facts, graph), asked)
-    assert sorted(links_of(found, 0)) == [(0, 0, 0.25), (1, 0, 0.25)]
+    found = peers.peer_evidence(Indexes(graph), asked)
+    assert sorted((c, root) for c, _, _, root in links_of(found, 0)) == [(0, 0.5), (1, 0.5)]
 
 
 def model_of(name, graph, **changes):
@@ -100,10 +103,10 @@ def model_of(name, graph, **changes):
 def test_scores_follow_roles_and_not_places(name, scoring):
     graph = random_graph(0)
     ranker = Ranker(shaken(model_of(name, graph)), graph, scoring)
-    pairs = [(0, 1), (2, -1), (2, 4), (3, 5)]
+    items = [(0, 1), (2, -1), (2, 4), (3, 5)]
     other_role = [(0, 1), (2, -1), (3, 4), (3, 5)]
     new_qualifier = [(0, 1), (1, -1), (3 + 1, 4)]  # P8 is not among P2's columns
-    rows = [(0, pairs), (0, pairs[::-1]), (0, other_role), (1, new_qualifier)]
+    rows = [(0, items), (0, items[::-1]), (0, other_role), (1, new_qualifier)]
     scores, ids = ranker.topk(facts_of(rows), 6)[:2]
     scores = scores.gather(1, ids.argsort(1))
     torch.testing.assert_close(scores[0], scores[1], rtol=1e-4, atol=1e-4)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -12,12 +12,11 @@ import torch
 from torch import Tensor
 
 from rhkh_ext import ops
-from rhkh_ext.evidence.merge_lists import merge_lists
-from rhkh_ext.evidence.overlaps import overlap_evidence
-from rhkh_ext.evidence.paths import path_evidence
-from rhkh_ext.evidence.peers import peer_evidence
-from rhkh_ext.graph.answers import KnownAnswers
+from rhkh_ext.evidence.evidence import SOURCES
+from rhkh_ext.evidence.scoring import describe_candidates, sum_links
+from rhkh_ext.evidence.weights import fit_links, initial_states
 from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.queries import Queries
 from rhkh_ext.ops.backend import CUDA_COMPILED, has_fast_bf16
 
@@ -43,7 +42,7 @@ def diagnose() -> dict[str, Any]:
             "CUDA toolkit and reinstall with RHKH_CUDA=ON."
         )
     if not all(check["ok"] for check in checks):
-        advice.append("A kernel failed. Reinstall; until then, pass --backend torch.")
+        advice.append("A kernel failed. Reinstall; until then, pass `backend='torch'`.")
     return {
         "ok": all(check["ok"] for check in checks),
         "python": platform.python_version(),
@@ -125,15 +124,20 @@ def _cases(device: torch.device) -> dict[str, Case]:
         ops.adaptive_step(parameter, grad, mean, square.abs_(), coefficients)
         return [parameter, mean, square]
 
-    questions = Queries.of(graph.facts[:4], graph, hidden=np.arange(4))
-    index, answered = graph.index.cpu(), KnownAnswers(graph.facts, graph)
+    asked, indexes = Queries.of(graph.facts[:9], graph, hidden=np.arange(9)), Indexes(graph)
 
-    def lists(found: Sequence[Tensor]) -> list[Tensor]:
-        return [torch.cat([column % 997 for column in found])]  # keys are too long for a float
+    def evidence() -> list[Tensor]:
+        """Runs every source's kernel, and those that fit, sum and describe their links."""
+        sources = [source for kind in SOURCES if (source := kind.unfitted(indexes))]
+        links = [source.links(indexes, asked) for source in sources]
+        fit_links(indexes, asked, sources, links, initial_states(sources))
+        links = [source.links(indexes, asked) for source in sources]
+        ids = torch.arange(_ENTITIES).expand(asked.size, -1)
+        described = describe_candidates(indexes, asked, sources, links, ids)
+        return [*sum_links(sources, links, torch.ones(len(sources))), described]
 
-    def merged() -> list[Tensor]:
-        offsets, ids, places = merge_lists([(segments.cpu(), answers.cpu() % 3)] * 2)
-        return lists([offsets, ids, *places])
+    def surveyed(queries: Tensor, table: Tensor) -> list[Tensor]:
+        return list(ops.survey(queries.round(), table.round(), answers, 5, exclude=exclude))
 
     def full_scores(images: Tensor, base: Tensor, readers: Tensor, *rest: Tensor) -> Tensor:
         shifts, filters, bias, projection, gain, offset = rest
@@ -145,10 +149,10 @@ def _cases(device: torch.device) -> dict[str, Case]:
         "adaptive_step": (adam, [rows] * 4),
         "circular_correlation": (ops.circular_correlation, [rows, rows]),
         "conv_features": (ops.conv_features, [(_ROWS, 9, 19), (3, 3, 3), (3,)]),
+        "evidence": (evidence, []),
         "fourier": (ops.fourier, [rows]),
         "leave_one_out": (lambda x: ops.leave_one_out(x, segments), [rows]),
         "linear": (ops.linear, [table, (_WIDTH, _WIDTH), vector]),
-        "merge_lists": (merged, []),
         "nconve_scores": (
             full_scores,
             [
@@ -164,9 +168,6 @@ def _cases(device: torch.device) -> dict[str, Case]:
             ],
         ),
         "norm_activate": (ops.norm_activate, [rows, vector, vector]),
-        "overlap_evidence": (lambda: lists(overlap_evidence(index, questions, 100)), []),
-        "path_evidence": (lambda: lists(path_evidence(index, questions, 3, 50)), []),
-        "peer_evidence": (lambda: lists(peer_evidence(answered, questions)), []),
         "rank": (
             lambda q, t: ops.rank(q.round(), t.round(), answers, exclude=exclude),
             [rows, table],
@@ -179,5 +180,6 @@ def _cases(device: torch.device) -> dict[str, Case]:
             lambda q, t: ops.softmax_loss(q / 4, t, answers, label_smoothing=0.1),
             [rows, table],
         ),
+        "survey": (surveyed, [rows, table]),
         "topk": (lambda q, t: ops.topk(q.round(), t.round(), 5, exclude=exclude), [rows, table]),
     }

@@ -1,94 +1,162 @@
-// Bindings of the ops that gather evidence from the training facts.
-#include "bindings/call.h"
+// Bindings of the ops that gather evidence from the training facts, and that weigh it.
 #include "bindings/fact_index.h"
-#include "ops/merge_lists.h"
 #include "ops/overlap_evidence.h"
+#include "ops/pair_evidence.h"
 #include "ops/path_evidence.h"
 #include "ops/peer_evidence.h"
 
 namespace rhkh {
 namespace {
 
-Queries queries_of(Call& call, Tensor entities, Tensor roles, Tensor slots, Tensor list) {
-  const int64_t count = list.size(0), pairs = entities.size(0);
-  const Call::Shape shape{count, sizeof(Query) / sizeof(int64_t)};
-  return {count, id_list(call, "given", entities), call.dense<int64_t>("roles", roles, {pairs}),
-          call.dense<int64_t>("given slots", slots, {pairs}),
-          reinterpret_cast<Query*>(call.dense<int64_t>("queries", list, shape))};
-}
+// Reads a call's arguments in order. Python passes a struct as its fields, one after another.
+class Fields {
+ public:
+  Fields(Call& call, const py::args& arguments) : call_(call), arguments_(arguments) {}
 
-Links links_for(Call& call, int64_t count, Tensor offsets, Tensor candidates, Tensor keys,
-                Tensor strengths) {
-  const int64_t room = candidates.size(1);
-  call.require(room <= INT32_MAX / 4, "the limit is too high");
-  return {room, call.dense<int64_t>("offsets", offsets, {count + 1}),
-          call.dense<int64_t>("candidates", candidates, {count, room}),
-          call.dense<int64_t>("keys", keys, {count, room}),
-          call.dense<double>("strengths", strengths, {count, room})};
+  template <class T = int64_t>
+  T number() {
+    return arguments_[next_++].cast<T>();
+  }
+
+  // The size of the next tensor.
+  int64_t size(int axis = 0) const { return arguments_[next_].cast<Tensor>().size(axis); }
+
+  template <class T = int64_t>
+  T* array(const char* name, Call::Shape shape) {
+    return call_.dense<T>(name, arguments_[next_++].cast<OptionalTensor>(), shape);
+  }
+
+  Tensor tensor() { return arguments_[next_++].cast<Tensor>(); }
+
+  const int64_t* ids(const char* name) { return id_list(call_, name, tensor()); }
+
+  FactIndex fact_index() {
+    const Tensor parts[] = {tensor(), tensor(), tensor(), tensor(), tensor()};
+    return rhkh::fact_index(call_, parts[0], parts[1], parts[2], parts[3], parts[4]);
+  }
+
+  RoleCounts role_counts() { return {ids("role offsets"), ids("role slots"), ids("role counts")}; }
+
+  Queries queries() {
+    const int64_t pairs = size();
+    Queries out{0, ids("given"), array("roles", {pairs}), array("given slots", {pairs}), nullptr};
+    count_ = out.count = size();
+    out.list = reinterpret_cast<Query*>(array("queries", {count_, sizeof(Query) / 8}));
+    return out;
+  }
+
+  Links links() {
+    if (count_ < 0) count_ = size();
+    Links out{0, array("starts", {count_}), array("sizes", {count_}), nullptr};
+    out.room = size() / greater(count_, 1);
+    out.items = reinterpret_cast<Link*>(array<int32_t>("links", {size(), sizeof(Link) / 4}));
+    return out;
+  }
+
+  Weights weights() {
+    const int64_t rows = size();
+    call_.require(rows > 0 && !(rows & (rows - 1)), "a table's length must be a power of two");
+    return {array<float>("weights", {rows, 2}), static_cast<uint32_t>(rows - 1),
+            array<float>("state", {rows, 4})};
+  }
+
+  Sources sources() {
+    Sources out{number(), 0, {}};
+    call_.require(out.count > 0 && out.count <= Sources::kMax, "there must be 1 to 8 sources");
+    for (int64_t s = 0; s < out.count; ++s) out.list[s] = {links(), {weights(), weights()}};
+    out.queries = count_;
+    return out;
+  }
+
+  int64_t count() const { return count_; }
+
+ private:
+  Call& call_;
+  const py::args& arguments_;
+  size_t next_ = 0;
+  int64_t count_ = -1;  // of the queries
+};
+
+// `read` gives the op. Braces evaluate their items from left to right.
+template <class Read>
+void define(py::module_& module, const char* name, Read read) {
+  module.def(name, [read](Call& call, const py::args& arguments) {
+    Fields fields(call, arguments);
+    call.run(read(fields));
+  });
 }
 
 }  // namespace
 
 void bind_evidence(py::module_& module) {
   module.attr("max_peer_positions") = kMaxPeerPositions;
+  module.attr("max_affinity_slots") = DescribeCandidates::kMaxSlots;
 
-  module.def(
-      "overlap_evidence",
-      [](Call& call, Tensor fact_offsets, Tensor entities, Tensor slots, Tensor member_offsets,
-         Tensor members, Tensor given, Tensor roles, Tensor given_slots, Tensor queries,
-         int64_t limit, Tensor offsets, Tensor candidates, Tensor patterns, Tensor links) {
-        const int64_t count = queries.size(0), room = candidates.size(1), total = count * room;
-        call.require(limit >= 0 && limit < room, "limit must be from 0 to below the room");
-        call.require(total <= INT32_MAX, "there are too many queries for one call");
-        static_assert(sizeof(Pattern) == 4 * sizeof(int64_t));
-        int32_t* link_rows = call.dense<int32_t>("links", links, {3, total});
-        call.run(OverlapEvidence{
-            fact_index(call, fact_offsets, entities, slots, member_offsets, members),
-            queries_of(call, given, roles, given_slots, queries), limit, room,
-            call.dense<int64_t>("offsets", offsets, {3, count + 1}),
-            call.dense<int64_t>("candidates", candidates, {count, room}),
-            reinterpret_cast<Pattern*>(call.dense<int64_t>("patterns", patterns, {total, 4})),
-            link_rows, link_rows + total, link_rows + 2 * total});
-      });
-
-  module.def("path_evidence", [](Call& call, Tensor fact_offsets, Tensor entities, Tensor slots,
-                                 Tensor member_offsets, Tensor members, Tensor given, Tensor roles,
-                                 Tensor given_slots, Tensor queries, int64_t hops, int64_t limit,
-                                 int64_t longest, Tensor offsets, Tensor candidates, Tensor keys,
-                                 Tensor strengths) {
-    const int64_t count = queries.size(0);
-    const Links links = links_for(call, count, offsets, candidates, keys, strengths);
-    call.require(hops >= 2 && limit >= 0 && links.room == (hops - 1) * limit,
-                 "the room must be (hops - 1) * limit");
-    call.run(PathEvidence{fact_index(call, fact_offsets, entities, slots, member_offsets, members),
-                          queries_of(call, given, roles, given_slots, queries), hops, limit,
-                          longest, links});
+  define(module, "overlap_evidence", [](Fields& in) {
+    return OverlapEvidence{in.fact_index(),        in.queries(), in.ids("slot relations"),
+                           in.ids("slot arities"), in.number(),  in.links()};
   });
 
-  module.def("peer_evidence", [](Call& call, Tensor entities, Tensor asked, Tensor in_fact,
-                                 Tensor answer_offsets, Tensor places, Tensor given, Tensor roles,
-                                 Tensor given_slots, Tensor queries, int64_t width, Tensor offsets,
-                                 Tensor candidates, Tensor keys, Tensor strengths) {
-    const int64_t count = queries.size(0), positions = entities.size(0);
-    const AnswerIndex index{positions,
-                            id_list(call, "entities", entities),
-                            call.dense<int64_t>("asked", asked, {positions}),
-                            call.dense<int64_t>("positions", in_fact, {positions}),
-                            id_list(call, "answer offsets", answer_offsets),
-                            call.dense<int64_t>("places", places, {positions})};
-    call.run(PeerEvidence{index, queries_of(call, given, roles, given_slots, queries), width,
-                          links_for(call, count, offsets, candidates, keys, strengths)});
+  define(module, "path_evidence", [](Fields& in) {
+    return PathEvidence{in.fact_index(), in.queries(), in.number(),
+                        in.number(),     in.number(),  in.links()};
   });
 
-  module.def("merge_lists", [](Call& call, Tensor offsets, Tensor ids, Tensor merged_offsets,
-                               Tensor merged, Tensor places) {
-    const int64_t sources = offsets.size(0), rows = offsets.size(1) - 1, total = ids.size(0);
-    call.require(rows >= 0 && total <= INT32_MAX, "the lists have no offsets, or are too long");
-    call.run(MergeLists{sources, rows, call.dense<int64_t>("offsets", offsets, {sources, rows + 1}),
-                        id_list(call, "ids", ids),
-                        call.dense<int64_t>("merged offsets", merged_offsets, {rows + 1}),
-                        call.dense<int64_t>("merged", merged, {total}),
-                        call.dense<int64_t>("places", places, {total})});
+  define(module, "peer_evidence", [](Fields& in) {
+    const int64_t size = in.size();
+    const AnswerIndex index{size,
+                            in.ids("entities"),
+                            in.array("asked", {size}),
+                            in.array("positions", {size}),
+                            in.ids("answer offsets"),
+                            in.array("places", {size})};
+    return PeerEvidence{index, in.queries(), in.ids("fact offsets"), in.number(), in.links()};
+  });
+
+  define(module, "pair_evidence", [](Fields& in) {
+    return PairEvidence{in.queries(), in.ids("offsets"), in.ids("usual answers"), in.links()};
+  });
+
+  define(module, "sum_links", [](Fields& in) {
+    const double* betas = in.array<double>("betas", {in.size()});
+    const Sources sources = in.sources();
+    int64_t* offsets = in.array("offsets", {in.count() + 1});
+    const int64_t room = in.size();
+    return SumLinks{sources, betas, offsets, in.array("ids", {room}),
+                    in.array<float>("sums", {room})};
+  });
+
+  define(module, "fit_links", [](Fields& in) {
+    const Queries queries = in.queries();
+    const int64_t count = queries.count;
+    return FitLinks{in.sources(),
+                    queries,
+                    in.role_counts(),
+                    in.array<double>("floors", {count}),
+                    in.array<double>("totals", {count}),
+                    in.array("known offsets", {count + 1}),
+                    in.ids("known"),
+                    in.number<float>(),
+                    in.number<float>()};
+  });
+
+  define(module, "describe_candidates", [](Fields& in) {
+    using Op = DescribeCandidates;
+    const Queries queries = in.queries();
+    const Sources sources = in.sources();
+    const RoleCounts roles = in.role_counts();
+    const int64_t *degrees = in.ids("degrees"), rows = in.size();
+    const int32_t* together = in.array<int32_t>("together", {rows});
+    const int64_t width = in.size(1), columns = Op::kBySource * sources.count + Op::kOthers;
+    return Op{sources,
+              queries,
+              roles,
+              degrees,
+              together,
+              static_cast<uint64_t>(rows - 1),
+              width,
+              in.array("ids", {queries.count, width}),
+              in.array<float>("out", {queries.count, width, columns})};
   });
 }
 

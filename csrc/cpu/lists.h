@@ -1,10 +1,10 @@
-// Builds a list of unknown length for each query: in its own room first, then closed up.
+// What the kernels that make a list for each query share.
 #pragma once
 
 #include <new>
 
 #include "cpu/parallel.h"
-#include "ops/fact_index.h"
+#include "ops/links.h"
 
 namespace rhkh::RHKH_ISA {
 
@@ -37,6 +37,12 @@ class Numbering {
 
   bool has(uint64_t key) const { return cell_of(key).round == round_; }
 
+  // Gives the key's number, or -1.
+  int32_t find(uint64_t key) const {
+    const Cell& cell = cell_of(key);
+    return cell.round == round_ ? cell.number : -1;
+  }
+
   // Calls on_new(number) if the key is new.
   template <class OnNew>
   int32_t add(uint64_t key, const OnNew& on_new) {
@@ -62,41 +68,44 @@ class Numbering {
   int32_t size_ = 0, round_ = 0;
 };
 
-// Calls walk(query) for each query, on a Walker(op, launch) that no other thread uses.
-template <class Walker, class Op>
-void walk_queries(const Op& op, const Launch& launch) {
+// Calls walk(query) for each query, on a Walker(arguments..., launch) that no other thread uses.
+template <class Walker, class... Arguments>
+void walk_queries(int64_t count, const Launch& launch, Arguments&... arguments) {
   constexpr int64_t kGrain = 8;
-  const int workers = parts_for(op.queries.count, kGrain, launch.threads);
+  const int workers = parts_for(count, kGrain, launch.threads);
   Walker* walkers = launch.scratch<Walker>(workers);
-  for (int worker = 0; worker < workers; ++worker) new (walkers + worker) Walker(op, launch);
-  parallel_ranges(op.queries.count, kGrain, workers, [&](int64_t begin, int64_t end, int worker) {
+  for (int worker = 0; worker < workers; ++worker)
+    new (walkers + worker) Walker(arguments..., launch);
+  parallel_ranges(count, kGrain, workers, [&](int64_t begin, int64_t end, int worker) {
     for (int64_t query = begin; query < end; ++query) walkers[worker].walk(query);
   });
 }
 
-// Takes each query's size in offsets[query + 1].
+// Turns the lists' sizes, which start at offsets[1], into their offsets.
 inline void sizes_to_offsets(int64_t count, int64_t* offsets) {
   offsets[0] = 0;
-  for (int64_t query = 0; query < count; ++query) offsets[query + 1] += offsets[query];
+  for (int64_t list = 0; list < count; ++list) offsets[list + 1] += offsets[list];
 }
 
-template <class T>
-void close_gaps(int64_t count, int64_t room, const int64_t* offsets, T* list) {
-  for (int64_t query = 0; query < count; ++query) {
-    const int64_t size = offsets[query + 1] - offsets[query];
-    if (size) __builtin_memmove(list + offsets[query], list + query * room, size * sizeof(T));
+// Hands out room for each query's links, to any thread. The lists lie next to one another, so
+// that the memory which no link needs is never touched.
+class LinkWriter {
+ public:
+  explicit LinkWriter(const Links& links) : links_(links) {}
+
+  Link* claim(int64_t query, int64_t size) {
+    links_.sizes[query] = size;
+    links_.starts[query] = __atomic_fetch_add(&used_, size, __ATOMIC_RELAXED);
+    return links_.items + links_.starts[query];
   }
-}
 
-inline void close_gaps(int64_t count, const Links& links) {
-  sizes_to_offsets(count, links.offsets);
-  close_gaps(count, links.room, links.offsets, links.candidates);
-  close_gaps(count, links.room, links.offsets, links.keys);
-  close_gaps(count, links.room, links.offsets, links.strengths);
-}
+ private:
+  const Links links_;
+  int64_t used_ = 0;
+};
 
-// Gives up items from the highest priority down, and of equal ones the earliest. Only those that
-// are taken cost a logarithm. Those of priority 0 are left out.
+// A priority queue. Of equal priorities the earliest item comes first, and an item of priority 0 is
+// left out.
 class Queue {
  public:
   Queue(const Launch& launch, int64_t most) : heap_(launch.scratch<Item>(most)) {}

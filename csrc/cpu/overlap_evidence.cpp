@@ -5,37 +5,38 @@
 namespace rhkh::RHKH_ISA {
 namespace {
 
-// One thread's state. It writes a query's lists at the start of the query's room.
 class alignas(64) Walker {
  public:
-  Walker(const OverlapEvidence& op, const Launch& launch)
+  Walker(const OverlapEvidence& op, LinkWriter& writer, const Launch& launch)
       : op_(op),
-        given_(launch.scratch<Given>(op.room)),
-        facts_(launch.scratch<int64_t>(op.room)),
-        numbers_(launch.scratch<int32_t>(op.room)),
-        seen_(launch, op.room),
-        candidates_(launch, op.room),
-        patterns_(launch, op.room),
-        links_(launch, op.room) {}
+        writer_(writer),
+        given_(launch.scratch<Given>(op.links.room)),
+        facts_(launch.scratch<int64_t>(op.links.room)),
+        numbers_(launch.scratch<int32_t>(op.links.room)),
+        met_(launch.scratch<Link>(op.links.room)),
+        seen_(launch, op.links.room),
+        candidates_(launch, op.links.room),
+        links_(launch, op.links.room) {}
 
   void walk(int64_t number) {
     const Query& query = op_.queries.list[number];
-    start_ = number * op_.room;
     const int64_t items = gather_given(query) + choose_facts(query);
     candidates_.restart(items);
-    patterns_.restart(items);
     links_.restart(items);
 
     const uint64_t asker = static_cast<uint64_t>(query.slot) << 32;
     for (int32_t i = 0; i < given_count_; ++i) {  // so candidate i is given_[i]
-      link(candidate(given_[i].entity), {static_cast<int64_t>(given_[i].places + asker), -1, 0, 0});
+      candidate(given_[i].entity);
+      link(given_[i].entity, given_[i].places + asker, kind_of(query.slot, -1, 0, false));
     }
     for (int64_t i = 0; i < fact_count_; ++i) read(facts_[i], query, asker);
 
-    int64_t* sizes = op_.offsets + number + 1;
-    sizes[0] = candidates_.size();
-    sizes[op_.queries.count + 1] = patterns_.size();
-    sizes[2 * (op_.queries.count + 1)] = links_.size();
+    Link* out = writer_.claim(number, links_.size());
+    for (int32_t i = 0; i < links_.size(); ++i) {
+      const float count = met_[i].features[1];
+      out[i] = met_[i];
+      out[i].features[1] = count == 1 ? 0 : __builtin_log(count);
+    }
   }
 
  private:
@@ -109,8 +110,8 @@ class alignas(64) Walker {
       if (answer >= 0 ? at == answer : number >= given_count_) {
         // A fact that has other roles than the query must not share a known answer's pattern.
         const uint64_t resized = slot == query.slot && length != query.end - query.begin;
-        const int64_t key = placement + slot + (resized << 31);
-        link(number, {key, slot, shared, answer >= 0});
+        const uint64_t key = placement + slot + (resized << 31);
+        link(index.entities[at], key, kind_of(query.slot, slot, shared, answer >= 0));
       }
     }
   }
@@ -128,54 +129,45 @@ class alignas(64) Walker {
     return -1;
   }
 
-  int32_t candidate(int64_t entity) {
-    return candidates_.add(entity, [&](int32_t fresh) { op_.candidates[start_ + fresh] = entity; });
+  // Gives the coarser pattern. A candidate that is in the query itself has the slot -1.
+  uint64_t kind_of(int64_t asking, int64_t slot, int64_t shared, bool known) const {
+    const bool same_relation = slot >= 0 && op_.slot_relations[slot] == op_.slot_relations[asking];
+    const int64_t arity = slot >= 0 ? op_.slot_arities[slot] : 1;
+    return (op_.slot_arities[asking] << 48) + (arity << 32) + (shared << 8) + same_relation +
+           (slot == asking) + known;
   }
 
-  void link(int32_t candidate, const Pattern& met) {
-    const int32_t pattern =
-        patterns_.add(met.key, [&](int32_t fresh) { op_.patterns[start_ + fresh] = met; });
-    const uint64_t pair = static_cast<uint64_t>(pattern) << 32 | candidate;
-    const int32_t number = links_.add(pair, [&](int32_t fresh) {
-      op_.link_candidates[start_ + fresh] = candidate;
-      op_.link_patterns[start_ + fresh] = pattern;
-      op_.link_counts[start_ + fresh] = 0;
+  int32_t candidate(int64_t entity) {
+    return candidates_.add(entity, [](int32_t) {});
+  }
+
+  // Until the end of the walk, a link's second feature is its count.
+  void link(int64_t entity, uint64_t pattern, uint64_t kind) {
+    const uint64_t key = splitmix64(pattern);
+    const int32_t number = links_.add(key + entity, [&](int32_t fresh) {
+      met_[fresh] = {static_cast<int32_t>(entity),
+                     {static_cast<uint32_t>(key), static_cast<uint32_t>(splitmix64(~kind))},
+                     {1, 0}};
     });
-    ++op_.link_counts[start_ + number];
+    ++met_[number].features[1];
   }
 
   const OverlapEvidence& op_;
+  LinkWriter& writer_;
   Given* given_;
   int64_t* facts_;
   int32_t* numbers_;  // the candidates of the fact being read
-  Numbering seen_, candidates_, patterns_, links_;
+  Link* met_;
+  Numbering seen_, candidates_, links_;
   int32_t given_count_ = 0;
-  int64_t fact_count_ = 0, start_ = 0;
+  int64_t fact_count_ = 0;
 };
-
-// Makes items that count from their query's start in another list count from that list's start.
-void rebase(int64_t count, const int64_t* offsets, const int64_t* bases, int32_t* items) {
-  for (int64_t query = 0; query < count; ++query) {
-    for (int64_t i = offsets[query]; i < offsets[query + 1]; ++i) items[i] += bases[query];
-  }
-}
 
 }  // namespace
 
 void run(Tag, const OverlapEvidence& op, const Launch& launch) {
-  walk_queries<Walker>(op, launch);
-  int64_t *candidates = op.offsets, *patterns = candidates + op.queries.count + 1;
-  int64_t* links = patterns + op.queries.count + 1;
-  for (int64_t* offsets = candidates; offsets <= links; offsets += op.queries.count + 1) {
-    sizes_to_offsets(op.queries.count, offsets);
-  }
-  close_gaps(op.queries.count, op.room, candidates, op.candidates);
-  close_gaps(op.queries.count, op.room, patterns, op.patterns);
-  close_gaps(op.queries.count, op.room, links, op.link_candidates);
-  close_gaps(op.queries.count, op.room, links, op.link_patterns);
-  close_gaps(op.queries.count, op.room, links, op.link_counts);
-  rebase(op.queries.count, links, candidates, op.link_candidates);
-  rebase(op.queries.count, links, patterns, op.link_patterns);
+  LinkWriter writer(op.links);
+  walk_queries<Walker>(op.queries.count, launch, op, writer);
 }
 
 }  // namespace rhkh::RHKH_ISA

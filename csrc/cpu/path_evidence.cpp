@@ -7,12 +7,14 @@ namespace {
 
 class alignas(64) Walker {
  public:
-  Walker(const PathEvidence& op, const Launch& launch)
+  Walker(const PathEvidence& op, LinkWriter& writer, const Launch& launch)
       : op_(op),
+        writer_(writer),
         from_(launch.scratch<End>(op.limit + op.longest)),
         to_(launch.scratch<End>(op.limit + op.longest)),
         crossings_(launch.scratch<Crossing>(op.limit)),
         exits_(launch.scratch<int64_t>(op.limit)),
+        found_(launch.scratch<Link>(op.links.room)),
         queue_(launch, op.limit + op.longest),
         given_(launch, kSparse * op.longest),
         reached_(launch, 2 * op.limit) {}
@@ -20,7 +22,7 @@ class alignas(64) Walker {
   void walk(int64_t number) {
     const Query& query = op_.queries.list[number];
     int32_t count = start(query);
-    int64_t at = number * op_.links.room;
+    int64_t size = 0;
     for (int64_t hop = 1; hop <= op_.hops; ++hop) {
       End* ends = to_;
       to_ = from_;
@@ -29,22 +31,25 @@ class alignas(64) Walker {
       reached_.restart(2 * op_.limit);
       for (int32_t i = 0; i < crossings; ++i) cross(crossings_[i]);
       count = reached_.size();
-      for (int32_t i = 0; hop > 1 && i < count; ++i, ++at) {
-        op_.links.candidates[at] = to_[i].entity;
-        op_.links.keys[at] = to_[i].key;
-        op_.links.strengths[at] = to_[i].strength;
+      for (int32_t i = 0; hop > 1 && i < count; ++i) {
+        const End& end = to_[i];
+        const uint32_t kind = splitmix64(splitmix64((query.slot << 8) + hop) + end.step);
+        const float root = __builtin_sqrt(end.strength);
+        found_[size++] = {static_cast<int32_t>(end.entity),
+                          {static_cast<uint32_t>(end.key), kind},
+                          {root, __builtin_sqrtf(root)}};
       }
     }
-    op_.links.offsets[number + 1] = at - number * op_.links.room;
+    __builtin_memcpy(writer_.claim(number, size), found_, size * sizeof(Link));
   }
 
  private:
   static constexpr int64_t kSparse = 16;  // so that a miss, which is usual, is a predicted branch
 
-  // Where some paths end, and the last fact of the first of them.
+  // The paths that share a key and an end. `fact` is the last fact of the first of those paths.
   struct End {
     int64_t entity, fact;
-    uint64_t key;
+    uint64_t key, step;  // `step` holds the slots by which the last fact was entered and left
     double strength;
   };
 
@@ -61,12 +66,12 @@ class alignas(64) Walker {
       if (at == query.open) continue;
       given_.add(op_.queries.entities[at], [](int32_t) {});
       to_[count++] = {op_.queries.entities[at], -1,
-                      splitmix64(~((query.slot << 32) + op_.queries.roles[at])), 1};
+                      splitmix64(~((query.slot << 32) + op_.queries.roles[at])), 0, 1};
     }
     return count;
   }
 
-  // Choosing them all first gives memory the time to deliver them.
+  // All of a hop's facts are chosen before any is read, so that prefetching has time to work.
   int32_t choose_facts(const Query& query, int32_t count, bool is_first) {
     const FactIndex& index = op_.index;
     queue_.restart(count, [&](int32_t i) {
@@ -98,7 +103,7 @@ class alignas(64) Walker {
     const FactIndex& index = op_.index;
     const End from = *crossing.from;
     const int64_t fact = crossing.fact, begin = crossing.begin, end = crossing.end;
-    int64_t entry = begin, exits = 0;  // found without a branch, which would be a coin's toss
+    int64_t entry = begin, exits = 0;  // a branch here could not be predicted
     for (int64_t at = end - 1; at >= begin; --at) {
       const bool is_entry = index.entities[at] == from.entity;
       entry = is_entry ? at : entry;
@@ -108,16 +113,19 @@ class alignas(64) Walker {
     while (exits > 0) {
       const int64_t at = exits_[--exits], entity = index.entities[at];
       if (given_.has(entity)) continue;
-      const uint64_t key = splitmix64(from.key + (index.slots[entry] << 32) + index.slots[at]);
-      const auto begin_end = [&](int32_t fresh) { to_[fresh] = {entity, fact, key, 0}; };
+      const uint64_t step = (index.slots[entry] << 32) + index.slots[at];
+      const uint64_t key = splitmix64(from.key + step);
+      const auto begin_end = [&](int32_t fresh) { to_[fresh] = {entity, fact, key, step, 0}; };
       to_[reached_.add(key + entity, begin_end)].strength += crossing.strength;
     }
   }
 
   const PathEvidence& op_;
+  LinkWriter& writer_;
   End *from_, *to_;
   Crossing* crossings_;
   int64_t* exits_;
+  Link* found_;
   Queue queue_;
   Numbering given_, reached_;
 };
@@ -125,8 +133,8 @@ class alignas(64) Walker {
 }  // namespace
 
 void run(Tag, const PathEvidence& op, const Launch& launch) {
-  walk_queries<Walker>(op, launch);
-  close_gaps(op.queries.count, op.links);
+  LinkWriter writer(op.links);
+  walk_queries<Walker>(op.queries.count, launch, op, writer);
 }
 
 }  // namespace rhkh::RHKH_ISA

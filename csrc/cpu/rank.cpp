@@ -3,19 +3,6 @@
 #include "cpu/target_scores.h"
 
 namespace rhkh::RHKH_ISA {
-namespace {
-
-// An answer is shifted like its rivals, but never left out.
-float shifted(float score, const Adjustments& adjustments, int64_t query, int64_t answer) {
-  const CandidateLists& lists = adjustments.shifted;
-  if (!lists.offsets) return score;
-  for (int64_t i = lists.offsets[query]; i < lists.offsets[query + 1]; ++i) {
-    if (lists.ids[i] == answer) score += adjustments.shifts[i];
-  }
-  return score;
-}
-
-}  // namespace
 
 void run(Tag, const Rank& op, const Launch& launch) {
   ScoreStream(op.scores, op.adjustments, launch).each_block([&](ScoreStream::Block& block) {
@@ -26,7 +13,7 @@ void run(Tag, const Rank& op, const Launch& launch) {
       const int64_t v = lane / kLanes, i = lane % kLanes;
       answers[v][i] = greater(op.answers[block.first + lane], 0);
       const float score = block.score(answers[v][i], v * kLanes)[i];
-      targets[v][i] = shifted(score, op.adjustments, block.first + lane, answers[v][i]);
+      targets[v][i] = shifted_score(score, op.adjustments, block.first + lane, answers[v][i]);
     }
 
     block.scan([&](int64_t lane, int64_t first, int64_t rows, float* scores, int64_t stride) {

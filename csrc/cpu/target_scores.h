@@ -23,6 +23,17 @@ inline void add_bias(const float* bias, int64_t rows, int64_t count, float* scor
   }
 }
 
+// An answer is shifted like its rivals, but never left out.
+inline float shifted_score(float score, const Adjustments& adjustments, int64_t query,
+                           int64_t answer) {
+  const CandidateLists& lists = adjustments.shifted;
+  if (!lists.offsets) return score;
+  for (int64_t i = lists.offsets[query]; i < lists.offsets[query + 1]; ++i) {
+    if (lists.ids[i] == answer) score += adjustments.shifts[i];
+  }
+  return score;
+}
+
 // Blocks of nearly equal size, and equally many for each of `workers`.
 inline int64_t block_size(int64_t count, int64_t workers) {
   return round_up(divide_up(count, round_up(divide_up(count, kQueryBlock), workers)), kLanes);
@@ -57,6 +68,7 @@ class ScoreStream {
     const int64_t first, count;
     Bits faults[kQueryBlock / kLanes] = {};
 
+    int worker() const { return worker_; }
     bool is_finite(int64_t lane) const { return faults[lane / kLanes][lane % kLanes] == 0; }
 
     // One candidate's score for the vector of queries at `lane`, rounded just as `scan` rounds it.
@@ -221,6 +233,17 @@ class ScoreStream {
     const int64_t* ends_ = nullptr;  // of each chunk's adjustments
   };
 
+  int64_t workers() const { return workers_; }
+
+  // Gives the largest number of items that the lists of one block have.
+  int64_t most_items(const CandidateLists& lists) const {
+    int64_t most = 0;
+    for (int64_t first = 0; lists.offsets && first < in_.count; first += block_) {
+      most = greater(most, lists.offsets[lesser(first + block_, in_.count)] - lists.offsets[first]);
+    }
+    return most;
+  }
+
   template <class Body>
   void each_block(const Body& body) const {
     parallel_ranges(in_.count, block_, workers_, [&](int64_t begin, int64_t end, int worker) {
@@ -239,15 +262,7 @@ class ScoreStream {
   bool screens() const { return screen_from_ < in_.candidates; }
 
   int64_t most_adjustments() const {
-    int64_t most = 0;
-    for (int64_t first = 0; first < in_.count; first += block_) {
-      const int64_t end = lesser(first + block_, in_.count);
-      const auto size = [&](const CandidateLists& lists) {
-        return lists.offsets ? lists.offsets[end] - lists.offsets[first] : 0;
-      };
-      most = greater(most, size(adjustments_.excluded) + size(adjustments_.shifted));
-    }
-    return most;
+    return most_items(adjustments_.excluded) + most_items(adjustments_.shifted);
   }
 
   const TargetScores in_;

@@ -30,12 +30,17 @@ struct Queries {
   const Query* list;                        // (count)
 };
 
-// A list for each query, one after another. A link is one way in which a query reaches a candidate.
-struct Links {
-  int64_t room;      // the most links of one query; each array has that much for every query
-  int64_t* offsets;  // (queries + 1)
-  int64_t *candidates, *keys;
-  double* strengths;
+// Says how often each entity fills each slot. Entity e has the items [offsets[e], offsets[e + 1]),
+// with its most frequent slot first.
+struct RoleCounts {
+  const int64_t *offsets, *slots, *counts;
+
+  RHKH_INLINE int64_t count(int64_t entity, int64_t slot) const {
+    for (int64_t i = offsets[entity]; i < offsets[entity + 1]; ++i) {
+      if (slots[i] == slot) return counts[i];
+    }
+    return 0;
+  }
 };
 
 // SplitMix64's public-domain finaliser.

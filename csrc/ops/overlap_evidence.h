@@ -1,31 +1,22 @@
 #pragma once
 
-#include "ops/fact_index.h"
+#include "ops/links.h"
 
 namespace rhkh {
 
-// How a candidate is tied to a query.
-struct Pattern {
-  int64_t key;     // a hash of both slots, and of where each query entity sits in the fact
-  int64_t slot;    // the candidate's in the fact; -1 if the candidate is in the query itself
-  int64_t shared;  // the fact's positions that hold a query entity
-  int64_t known;   // 1 if the fact is the query itself, with the candidate for its answer
-};
-
 // For each query, reads the facts of its entities, rarest entity first, until the next fact would
-// pass `limit` positions. Their other entities, and the query's own, are the candidates. A link
-// joins one of a query's patterns to one of its candidates, and counts how often they met.
+// pass `limit` positions. The other entities of those facts, and the query's own, are candidates.
 //
-// Lists are in order of first appearance, query after query. Each has room for `room` items a
-// query, which is at least `limit` plus the query's arity.
+// A candidate's pattern is the query's slot, the candidate's slot in the fact, and the slots that
+// the query's entities have there. The coarser pattern is the two arities, the number of shared
+// entities, and whether the relation and the slot are the query's. A link's features are 1 and the
+// logarithm of how often its candidate has its pattern.
 struct OverlapEvidence {
   FactIndex index;
   Queries queries;
-  int64_t limit, room;
-  int64_t* offsets;  // (3, count + 1): of each query's candidates, patterns and links
-  int64_t* candidates;
-  Pattern* patterns;
-  int32_t *link_candidates, *link_patterns, *link_counts;
+  const int64_t *slot_relations, *slot_arities;  // (slots)
+  int64_t limit;
+  Links links;  // with room for `limit` plus the query's arity
 };
 RHKH_CPU_KERNEL(OverlapEvidence)
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/fact_index.h"
+#include "ops/links.h"
 
 namespace rhkh {
 
@@ -10,6 +10,9 @@ namespace rhkh {
 //
 // A hop goes on from the links with the most strength for each of their entity's facts, until the
 // next fact would pass `limit` positions. The first hop's links are left out of the result.
+//
+// The coarser key is a hash of the query's slot, the path's length and its last two slots. The
+// features are the square root and the fourth root of the strength.
 struct PathEvidence {
   FactIndex index;
   Queries queries;

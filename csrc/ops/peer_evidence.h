@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/fact_index.h"
+#include "ops/links.h"
 
 namespace rhkh {
 
@@ -18,10 +18,12 @@ struct AnswerIndex {
 // shared³ / (the query's answers × its own²), counted over the first `width` items of each list.
 //
 // The `width` likest peers each add their likeness to their answers, until `links.room` of those
-// are read. A link's key says which of the given entities its peers differ in, from 0.
+// are read. A link sums the peers that differ in the same given entity, and its key is a hash of
+// the query's slot and that entity's place. Its features are log(1 + 100 sum) and the sum's root.
 struct PeerEvidence {
   AnswerIndex index;
-  Queries queries;  // a query's `key` is its number in the index, or -1
+  Queries queries;              // a query's `key` is its number in the index, or -1
+  const int64_t* fact_offsets;  // (facts + 1), to find a hidden fact
   int64_t width;
   Links links;
 };

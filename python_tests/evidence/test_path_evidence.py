@@ -13,6 +13,7 @@ from python_tests.evidence.walks import (
 from python_tests.ops.oracle import random_graph
 from rhkh_ext import Facts, Hypergraph, ops
 from rhkh_ext.evidence.paths import path_evidence, reference
+from rhkh_ext.graph.indexes import Indexes
 
 
 @given(**GRAPHS, hops=st.integers(2, 4), limit=st.sampled_from([0, 5, 40, 512]), hide=st.booleans())
@@ -22,7 +23,7 @@ def test_matches_reference_on_every_instruction_set(
     threads, arities, facts, entities, workers, hops, limit, hide
 ):
     graph = random_graph(arities, facts, entities)
-    index, questions = graph.index, questions_of(graph.facts, graph, hide).pick(slice(20))
+    index, questions = Indexes(graph), questions_of(graph.facts, graph, hide).pick(slice(20))
     threads(workers)
     expected = reference(index, questions, hops, limit)
     assert_kernels_give(expected, lambda: path_evidence(index, questions, hops, limit))
@@ -35,14 +36,14 @@ def test_a_worked_example(backend):
     graph = Hypergraph(torch.tensor(rows), 5)
     with ops.use_backend(backend):
         seen, hidden = (
-            links_of(path_evidence(graph.index, questions, hops=3), 1)  # 0(0, ?)
+            links_of(path_evidence(Indexes(graph), questions, hops=3), 1)  # 0(0, ?)
             for questions in (questions_of(graph.facts, graph, hide) for hide in (False, True))
         )
     # Without 0(0, 1), only the way through 2 is left. 1 and 2 have degree 2, and 3 has 3.
     one_way = [(3, 2**-0.5), (1, 6**-0.5), (4, 6**-0.5)]
-    assert sorted((c, pytest.approx(s)) for c, _, s in hidden) == sorted(one_way)
-    assert seen[0] == (3, hidden[0][1], pytest.approx(2 * 2**-0.5))
-    assert len({key for _, key, _ in hidden}) == 3
+    assert sorted((c, pytest.approx(root**2)) for c, _, root, _ in hidden) == sorted(one_way)
+    assert seen[0] == (3, hidden[0][1], pytest.approx(2**0.25), pytest.approx(2**0.125))
+    assert len({key for _, key, *_ in hidden}) == 3
 
 
 @given(limit=st.sampled_from([10, 300]), seed=st.integers(0, 99))
@@ -56,5 +57,5 @@ def test_a_hub_is_crossed_last_and_only_in_part():
     hub = [[0, 1, spoke] for spoke in range(4, 5000)]
     graph = Hypergraph(torch.tensor([[0, 0, 1], [0, 0, 2], [0, 2, 3], *hub]), 5000, lazy=True)
     asked = questions_of(Facts.from_padded([[0, 0, 0]]), graph).pick(slice(1, 2))
-    found = path_evidence(graph.index, asked, hops=2, limit=100)
+    found = path_evidence(Indexes(graph), asked, hops=2, limit=100).unpacked()
     assert found.candidates[0] == 3 and len(found.candidates) == 50

@@ -10,21 +10,23 @@ from python_tests.ops.oracle import random_graph
 from rhkh_ext import Facts, Hypergraph
 from rhkh_ext.data import distinct
 from rhkh_ext.evidence.peers import peer_evidence, reference
-from rhkh_ext.graph.answers import KnownAnswers
+from rhkh_ext.graph.indexes import Indexes
+from rhkh_ext.graph.queries import pair_hashes
 
 
-def index_of(graph):
-    return KnownAnswers(graph.facts, graph)
-
-
-@given(**GRAPHS, width=st.sampled_from([0, 2, 64]), limit=st.sampled_from([0, 5, 2048]))
-@example(arities=[20, 2], facts=80, entities=2, workers=2, width=64, limit=2048)
-@example(arities=[2, 3], facts=900, entities=12, workers=2, width=5, limit=20)
+@given(
+    **GRAPHS,
+    width=st.sampled_from([0, 2, 64]),
+    limit=st.sampled_from([0, 5, 2048]),
+    hide=st.booleans(),
+)
+@example(arities=[20, 2], facts=80, entities=2, workers=2, width=64, limit=2048, hide=False)
+@example(arities=[2, 3], facts=900, entities=12, workers=2, width=5, limit=20, hide=True)
 def test_matches_reference_on_every_instruction_set(
-    threads, arities, facts, entities, workers, width, limit
+    threads, arities, facts, entities, workers, width, limit, hide
 ):
     graph = random_graph(arities, facts, entities)
-    index, questions = index_of(graph), questions_of(graph.facts, graph).pick(slice(40))
+    index, questions = Indexes(graph), questions_of(graph.facts, graph, hide).pick(slice(40))
     threads(workers)
     expected = reference(index, questions, width, limit)
     assert_kernels_give(expected, lambda: peer_evidence(index, questions, width, limit))
@@ -39,7 +41,7 @@ def test_sums_the_likeness_of_every_peer(seed):
             answers[(*row[:place], None, *row[place + 1 :])].add(row[place])
 
     asked = random_graph([2, 3], 8, 6, seed + 1).facts  # these need not be in the graph
-    found = peer_evidence(index_of(graph), questions_of(asked, graph))
+    found = peer_evidence(Indexes(graph), questions_of(asked, graph))
     for number, (fact, place) in enumerate(zip(asked.owners, asked.positions + 1, strict=True)):
         query = asked.padded()[fact].tolist()
         query[place], expected = None, Counter()
@@ -53,12 +55,23 @@ def test_sums_the_likeness_of_every_peer(seed):
                 expected.update(
                     {(answer, changed[0] - 1 - (changed[0] > place)): likeness for answer in theirs}
                 )
-        assert {(c, key): s for c, key, s in links_of(found, number)} == pytest.approx(expected)
+        slot = torch.tensor(graph.slots_of(asked)[number])
+        places = {int(pair_hashes(slot, torch.tensor(place)).int()): place for place in range(2)}
+        got = {(c, places[key]): root**2 for c, key, _, root in links_of(found, number)}
+        assert got == pytest.approx(expected)
+
+
+def test_a_hidden_fact_makes_no_peer():
+    graph = Hypergraph(torch.tensor([[0, 0, 1], [0, 2, 1], [0, 2, 3]]), 4)
+    seen, hidden = (
+        peer_evidence(Indexes(graph), questions_of(graph.facts, graph, h)) for h in (False, True)
+    )
+    assert {c for c, *_ in links_of(seen, 1)} == {1, 3} and not links_of(hidden, 1)
 
 
 def test_a_false_match_of_keys_stays_within_the_index():
     graph = Hypergraph(torch.tensor([[1, 0, 1, 2], [0, 0, 1, -1], [0, 2, 1, -1]]), 3)
     pair = questions_of(graph.facts, graph).pick(slice(6, 7))
     longer = questions_of(Facts.from_padded([[1, 0, 1, 2]]), graph).pick(slice(2, 3))
-    arguments = index_of(graph), longer._replace(keys=pair.keys), 64, 64
+    arguments = Indexes(graph), longer._replace(keys=pair.keys), 64, 64
     assert_kernels_give(reference(*arguments), lambda: peer_evidence(*arguments))

@@ -4,8 +4,10 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 
-from python_tests.ops.oracle import random_graph
+from python_tests.ops.oracle import normal, random_graph
 from rhkh_ext import ops
+from rhkh_ext.evidence.evidence import SOURCES
+from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.queries import Queries
 
 GRAPHS = {
@@ -21,21 +23,34 @@ def questions_of(facts, graph, hide=False):
 
 
 def many_and_one(seed):
-    """An index, its own queries, and number `seed` of them alone with another answer."""
+    """A graph's indexes, its own queries, and number `seed` of them alone with another answer."""
     graph = random_graph([2, 3, 5], 200, 40, seed)
     questions = questions_of(graph.facts, graph)
     alone = questions.pick(slice(seed, seed + 1))
     alone = alone._replace(entities=alone.entities.index_fill(0, alone.opens, 0))
-    return graph.index, questions, alone
+    return Indexes(graph), questions, alone
 
 
 def assert_kernels_give(expected, call):
+    """`expected` and the result of `call` are links. Only their features may differ by rounding."""
     for isa in ops.available_isas():
         with ops.use_backend("native"), ops.use_isa(isa):
-            torch.testing.assert_close(call(), expected, rtol=0, atol=0)
+            torch.testing.assert_close(
+                call().unpacked()[:3], expected.unpacked()[:3], rtol=0, atol=0
+            )
+            torch.testing.assert_close(call().unpacked().features, expected.unpacked().features)
 
 
 def links_of(links, query):
-    """[(candidate, key, strength)]"""
-    some = slice(*links.offsets[query : query + 2].tolist())
-    return list(zip(*(column[some].tolist() for column in links[1:]), strict=True))
+    """[(candidate, key, first feature, second feature)]"""
+    found = links.unpacked()
+    columns = found.candidates, found.keys[:, 0], *found.features.T
+    return list(zip(*(column[found.queries == query].tolist() for column in columns), strict=True))
+
+
+def random_sources(indexes, seed=0):
+    """Every source that suits the graph, with small tables of random weights."""
+    sources = [source for kind in SOURCES if (source := kind.unfitted(indexes))]
+    for number, source in enumerate(sources):
+        source.tables = [normal(rows, 2, seed=seed + number) / 20 for rows in (4096, 256)]
+    return sources

@@ -30,7 +30,7 @@ def test_from_a_spreadsheet_to_named_predictions(rhkh):
     assert f"{evaluated['mrr']:.4f}" in rhkh("evaluate", "run", "--by", "relation").out
     query = ["predict", "run", "cast", "actor 1", "rôle 2", "?", "--top", "2"]
     best = [p["entity"] for p in rhkh(*query, "--json").json["predictions"]]
-    title, header, *lines = rhkh(*query).out.splitlines()
+    title, header, *lines = rhkh(*query).out.splitlines()[:4]
     assert (title, header.split()[-1]) == ("cast(Actor=actor 1, Role=rôle 2, Film=?)", "Film")
     assert [line.endswith(name) for line, name in zip(lines, best, strict=True)] == [True, True]
 

@@ -12,7 +12,6 @@ from rhkh_ext.cli.app import all_flags
 from rhkh_ext.cli.flags import with_flags
 
 PACKAGE = Path(rhkh_ext.__file__).parent
-NOT_CONVERTED = ("data/", "doctor.py", "runs/run.py")
 
 
 @pytest.mark.parametrize(
@@ -50,7 +49,7 @@ def test_only_the_command_line_names_flags():
     found = []
     for path in PACKAGE.rglob("*.py"):
         name = path.relative_to(PACKAGE).as_posix()
-        if name.startswith("cli/") or name.startswith(NOT_CONVERTED):
+        if name.startswith("cli/"):
             continue
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Constant) and isinstance(node.value, str):

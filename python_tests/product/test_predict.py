@@ -141,7 +141,7 @@ def test_rows_show_each_query_under_its_columns(demo, queries):
     rows = demo.predict_many(queries, top=1).to_pylist()
     for (relation, *names), row in zip(queries, rows, strict=True):
         assert [row[c] for c in vocabulary.columns[vocabulary.relation_id(relation)]] == names
-        assert sum(cell is not None for cell in row.values()) == len(names) + 5
+        assert sum(cell is not None for cell in row.values()) == len(names) + 8
 
 
 def test_a_faulty_row_or_a_taken_name_writes_nothing(demo, queries, tmp_path):
@@ -171,9 +171,10 @@ def test_a_score_is_the_mean_log_probability_of_the_positions(demo, held_out):
     logs, ranks = [], []
     for place, name in enumerate(names):
         query = [None if i == place else other for i, other in enumerate(names)]
-        scores = dict(demo.predict(relation, query, 1000, include_known=True))
-        logs.append(scores[name] - np.logaddexp.reduce(list(scores.values())))
-        ranks.append(1 + sum(p.score >= scores[name] for p in demo.predict(relation, query, 1000)))
+        own = dict(demo.predict(relation, query, 1000, include_known=True))
+        rivals = [p.score for p in demo.predict(relation, query, 1000, include_known=False)]
+        logs.append(own[name] - np.logaddexp.reduce([own[name], *rivals]))
+        ranks.append(1 + sum(score >= own[name] for score in rivals))
     (row,) = demo.score([held_out[-1]]).to_pylist()
     assert row["score"] == pytest.approx(np.mean(logs), abs=1e-4)
     assert row["worst_rank"] == max(ranks) == ranks[names.index(row["worst_entity"])]

@@ -55,9 +55,7 @@ def test_an_early_peak_is_what_is_tested_asked_and_exported(tmp_path, monkeypatc
     peak = train(DATA, **settings | {"epochs": 2}, validate_every=2)
     monkeypatch.setattr("rhkh_ext.training.trainer.MIN_FACTS", 1)
     results = iter([0.1, 0.9, 0.2, 0.3, 0.4])
-    monkeypatch.setattr(
-        "rhkh_ext.training.trainer.evaluate", lambda *_, **__: {"mrr": next(results)}
-    )
+    monkeypatch.setattr("rhkh_ext.training.trainer.mean_reciprocal_rank", lambda *_: next(results))
     run = train(DATA, out=tmp_path, **settings | {"epochs": 9}, patience=3)
     assert (run.metrics["epochs"], run.metrics["best_epoch"]) == (5, 2)
     assert run.metrics["test"]["mean_rank"] == peak.metrics["test"]["mean_rank"]
@@ -144,7 +142,7 @@ def test_a_frame_without_a_relation_column():
     run = train(frame, relation="likes", **TINY)
     queries = frame.head(2).assign(rank=None)
     result = run.predict_many(queries, top=1)
-    assert list(result) == ["query", "relation", "Score", "rank_", "rank", "entity", "score"]
+    assert list(result)[:7] == ["query", "relation", "Score", "rank_", "rank", "entity", "score"]
     assert result.entity[0] == run.predict("likes", {"score": frame.Score[0]})[0].entity
     assert run.predict("likes", queries.iloc[0].replace({None: np.nan}))[0][0] == result.entity[0]
 

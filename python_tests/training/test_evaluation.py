@@ -70,7 +70,7 @@ def test_metrics_equal_a_plain_filtered_ranking(hardware, backend):
     groups = {
         "by_arity": facts.arities[facts.owners],
         "by_position": facts.positions,
-        "by_relation": facts.relations[facts.owners],
+        "by_relation": np.array(data.vocabulary.relations)[facts.relations[facts.owners]],
     }
     for name, keys in groups.items():
         expected = {str(key): ranks[keys == key].mean() for key in keys}

@@ -60,7 +60,7 @@ def test_valid_and_test_facts_do_not_reach_the_weights():
 
 def test_stops_early_and_restores_the_best_weights(monkeypatch):
     curve = iter([0.1, 0.5, 0.5, 0.2, 0.9])
-    monkeypatch.setattr(trainer_module, "evaluate", lambda *_, **__: {"mrr": next(curve)})
+    monkeypatch.setattr(trainer_module, "mean_reciprocal_rank", lambda *_: next(curve))
     run = trainer(epochs=9, patience=2)
     tables = [run.model.entities.detach().clone() for _ in run.fit()]
     run.restore_best()
@@ -234,7 +234,7 @@ def test_the_log_q_correction_counts_one_process_share_of_the_batch():
 
 def test_a_valid_split_that_is_too_small_chooses_no_epoch(monkeypatch):
     curve = iter([0.9, 0.1, 0.1, 0.1])
-    monkeypatch.setattr(trainer_module, "evaluate", lambda *_, **__: {"mrr": next(curve)})
+    monkeypatch.setattr(trainer_module, "mean_reciprocal_rank", lambda *_: next(curve))
     data = dataclasses.replace(small_world(), valid=small_world().valid[:1])
     run = fitted(data=data, epochs=4, patience=1)
     assert (len(run.history), run.best_epoch) == (4, 4)

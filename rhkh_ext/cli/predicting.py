@@ -1,7 +1,7 @@
 """`predict` and `score`."""
 
 import logging
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,7 +11,13 @@ from rhkh_ext.cli.terminal import print_json, print_table, printable, rows_strea
 from rhkh_ext.data import spell
 from rhkh_ext.errors import UserError
 
+if TYPE_CHECKING:
+    from rhkh_ext.evidence.explanations import Explanation
+    from rhkh_ext.prediction import Predictions
+
 log = logging.getLogger("rhkh_ext")
+
+_MAX_KNOWN = 10  # how many known answers are printed under the table
 
 Out = Annotated[str | None, Option(metavar="FILE", help="By default, standard output.")]
 To = Annotated[
@@ -35,8 +41,12 @@ def predict(
         str | None, Option(metavar="FILE", help="Consider only these, one on each line.")
     ] = None,
     include_known: Annotated[
-        bool, Option("--include-known", help="Also give entities that make a known fact.")
-    ] = False,
+        bool | None,
+        Option(
+            "--include-known/--exclude-known",
+            help="List all known answers, or none. By default only a role's one answer is listed.",
+        ),
+    ] = None,
     explain: Annotated[
         bool, Option("--explain", help="List the training facts that support each one.")
     ] = False,
@@ -52,7 +62,7 @@ def predict(
     as_json: options.Json = False,
     **reading: Any,
 ) -> None:
-    """Name the best new completions of a fact, or of a file of them."""
+    """Name the best completions of a fact, or of a file of them."""
     if bool(query) == (queries is not None):
         raise UserError("give one query, as RELATION A '?' C, or else a file, as --queries FILE")
     if candidate and candidates is not None:
@@ -81,8 +91,6 @@ def predict(
     best = loaded.predict(query[0], query[1:], top, **choices)
     (asked,) = spell(named_query(vocabulary, query[0], query[1:]), vocabulary)
     relation, names, columns, _ = asked
-    if candidate and len(best) < min(top, len(set(candidate))):
-        log.info("candidates that make a known fact are left out; --include-known shows them")
     found = [prediction.entity for prediction in best]
     reasons = loaded.explain(query[0], query[1:], found, **scorer) if explain else []
     if as_json:
@@ -90,20 +98,44 @@ def predict(
         records = [prediction._asdict() for prediction in best]
         for record, reason in zip(records, reasons, strict=False):
             record |= {"model_score": record["score"] - reason.evidence, **reason._asdict()}
-        return print_json(about | {"evidence": uses_evidence, "predictions": records})
+        return print_json(
+            about
+            | {
+                "evidence": uses_evidence,
+                "known": best.known,
+                "unseen": best.unseen,
+                "predictions": records,
+            }
+        )
     print(printable(asked.text(labelled=True)))
-    rows = [(rank, f"{p.score:.3f}", p.entity) for rank, p in enumerate(best, 1)]
-    heading = columns[names.index(None)] if columns else "entity"
-    if not explain:
-        return print_table([("rank", "score", heading), *rows], ">><")
-    table: list[tuple[object, ...]] = [("rank", "score", "evidence", heading, "training facts")]
-    for (rank, total, entity), reason in zip(rows, reasons, strict=True):
-        facts = [f"{name}({', '.join(members)})" for name, *members in reason.facts] or ["none"]
-        if more := reason.fact_count - len(reason.facts):
-            facts.append(f"and {more:,} more")
-        table.append((rank, total, f"{reason.evidence:+.3f}", entity, facts[0]))
-        table += [("", "", "", "", fact) for fact in facts[1:]]
-    print_table(table, ">>><<")
+    _print_predictions(best, reasons, columns[names.index(None)] if columns else "entity")
+
+
+def _print_predictions(best: "Predictions", reasons: "list[Explanation]", heading: str) -> None:
+    if best.unseen:
+        print(printable(f"Unseen in training, so these are guesses: {', '.join(best.unseen)}"))
+    header = ["rank", "probability", "score", heading]
+    rows = [
+        [rank, f"{p.probability:.3f}", f"{p.score:.3f}", p.entity + " (known)" * p.known]
+        for rank, p in enumerate(best, 1)
+    ]
+    if not reasons:
+        print_table([header, *rows], ">>><")
+    else:
+        table: list[list[object]] = [[*header[:3], "evidence", heading, "training facts"]]
+        for (*numbers, entity), reason in zip(rows, reasons, strict=True):
+            facts = [f"{name}({', '.join(map(str, cells))})" for name, *cells in reason.facts] or [
+                "none"
+            ]
+            if more := reason.fact_count - len(reason.facts):
+                facts.append(f"and {more:,} more")
+            table.append([*numbers, f"{reason.evidence:+.3f}", entity, facts[0]])
+            table += [[*[""] * 5, fact] for fact in facts[1:]]
+        print_table(table, ">>>><<")
+    listed = {p.entity for p in best if p.known}
+    if others := [name for name in best.known if name not in listed]:
+        rest = f" and {len(others) - _MAX_KNOWN:,} more" * (len(others) > _MAX_KNOWN)
+        print(printable(f"Already known: {', '.join(others[:_MAX_KNOWN])}{rest}"))
 
 
 @options.reads_facts
@@ -132,7 +164,7 @@ def score(
 
 def _uses_evidence(run: "rhkh_ext.Run", scorer: dict[str, Any]) -> bool:
     """Also tells the user, since rows of scores do not show it."""
-    used = run.ranker(**scorer).evidence is not None
+    used = run.ranker(**scorer).uses_evidence
     if used:
         log.info(
             "scores include evidence from the training facts; --no-evidence gives the model's own"

@@ -9,9 +9,9 @@ import rhkh_ext
 from rhkh_ext.cli import options
 from rhkh_ext.cli.terminal import print_json, print_table, progress_bar
 from rhkh_ext.data.options import check_choice
-from rhkh_ext.report.rows import beside_own
+from rhkh_ext.report.rows import beside_own, calibration_summary, few_facts_warnings
 
-_BREAKDOWNS = ("arity", "position", "relation")
+_BREAKDOWNS = ("arity", "column", "position", "relation")
 
 
 @options.reads_facts
@@ -85,6 +85,12 @@ def evaluate(
         str, Option(metavar="realistic|optimistic|pessimistic", help="The rank among ties.")
     ] = "realistic",
     limit: Annotated[int | None, Option(metavar="N", help="Take the first N facts.")] = None,
+    positions: Annotated[
+        str | None, Option(metavar="A,B", help="Rank only these columns, by name or number from 0.")
+    ] = None,
+    min_probability: Annotated[
+        float, Option(metavar="P", help="Show precision and coverage at this threshold.")
+    ] = 0.9,
     by: Annotated[str, Option(metavar="|".join(_BREAKDOWNS), help="The table's rows.")] = "arity",
     skip_unknown: options.SkipUnknown = False,
     device: options.Device = "auto",
@@ -106,13 +112,18 @@ def evaluate(
             evidence=not no_evidence,
             ties=ties,
             limit=limit,
+            positions=positions,
+            min_probability=min_probability,
             group=group,
             skip_unknown=skip_unknown,
             **reading,
         )
     if as_json:
         return print_json(result)
-    _print_metrics({"all": result} | {f"{by} {key}": v for key, v in result[f"by_{by}"].items()})
+    parts = result["by_column" if by == "position" else f"by_{by}"]
+    is_named = by == "relation" or (by != "arity" and not all(map(str.isdecimal, parts)))
+    _print_metrics({"all": result}, {k if is_named else f"{by} {k}": v for k, v in parts.items()})
+    print(calibration_summary(result, min_probability))
     print(
         f"{result['facts']:,} facts, {result['facts_with_unseen_entities']:,} with an entity "
         f"absent from train; {ties} ties; scoring: {result['scoring']}; "
@@ -120,9 +131,11 @@ def evaluate(
     )
 
 
-def _print_metrics(results: Mapping[str, Mapping[str, Any]]) -> None:
+def _print_metrics(results: Mapping[str, Mapping[str, Any]], parts: Mapping[str, Any] = {}) -> None:
     rows = [["", "MRR", "Hits@1", "Hits@3", "Hits@10", "Mean rank", "Queries"]]
-    for label, result in beside_own(results):
+    for label, result in [*beside_own(results), *parts.items()]:
         shares = [f"{result[key]:.4f}" for key in ("mrr", "hits@1", "hits@3", "hits@10")]
         rows.append([label, *shares, f"{result['mean_rank']:,.1f}", f"{result['queries']:,}"])
     print_table(rows, "<>>>>>>")
+    for warning in few_facts_warnings(results):
+        print(warning)

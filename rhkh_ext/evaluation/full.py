@@ -10,22 +10,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rhkh_ext.data.facts import Facts
+from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.data.hashing import fact_hashes
 from rhkh_ext.evaluation.queries import Group, among
 from rhkh_ext.evaluation.sweep import Sweep
 from rhkh_ext.graph.batch import Batch, FactTable
 from rhkh_ext.graph.hypergraph import Hypergraph
-from rhkh_ext.graph.queries import query_places
 from rhkh_ext.models.base import Model
 from rhkh_ext.nn import OpenFacts
 from rhkh_ext.ops.nconve_scores_bound import RoughScorer
 from rhkh_ext.ops.rank import rank_scores
-from rhkh_ext.ops.target_scores import Exclusions, check_finite
+from rhkh_ext.ops.survey import Survey, survey_scores
+from rhkh_ext.ops.target_scores import Exclusions, Shifts, shifted
 from rhkh_ext.ops.topk import topk_scores
 
 MAX_SCORES = 1 << 25  # held at once, unless one query has more candidates
 MAX_POSITIONS = 1 << 14
+LISTED_CHUNK = 1 << 15
 
 
 @dataclasses.dataclass
@@ -40,7 +41,7 @@ class FullQueries:
     arity: int
     position: int
 
-    def __getitem__(self, rows: slice) -> FullQueries:
+    def __getitem__(self, rows: slice | Tensor) -> FullQueries:
         return dataclasses.replace(self, facts=self.facts[rows])
 
     @cached_property
@@ -55,29 +56,50 @@ class FullQueries:
         return open_facts
 
     def rank(self, answers: Tensor, exclude: Exclusions | None) -> tuple[Tensor, Tensor]:
-        sweep = Sweep(self.open_facts)
-        scores = sweep.exact_near(answers, self.rough) if self.rough else sweep.exact()
-        return rank_scores(scores, answers, *exclude or ())
+        return rank_scores(self._scores_for(answers, self.rough), answers, *exclude or ())
 
     def topk(
-        self, k: int, exclude: Exclusions | None, ids: Tensor | None = None
+        self,
+        k: int,
+        exclude: Exclusions | None,
+        ids: Tensor | None = None,
+        shifts: Shifts | None = None,
     ) -> tuple[Tensor, Tensor]:
-        return topk_scores(Sweep(self.open_facts, ids).exact(), k, *among(ids, exclude) or ())
+        scores = shifted(Sweep(self.open_facts, ids).exact(), among(ids, shifts))
+        return topk_scores(scores, k, *among(ids, exclude) or ())
 
-    def log_probabilities(self, answers: Tensor) -> Tensor:
-        scores = Sweep(self.open_facts).exact()
-        check_finite("log_probabilities", ~scores.isfinite())
-        return scores.log_softmax(1).gather(1, answers.clamp(min=0)[:, None])[:, 0] * (answers >= 0)
+    def survey(
+        self,
+        answers: Tensor,
+        k: int,
+        exclude: Exclusions | None,
+        shifts: Shifts | None,
+        skip: Exclusions | None,
+    ) -> Survey:
+        scores = self._scores_for(answers, self.rough if k == 0 and shifts is None else None)
+        return survey_scores(scores, answers, k, exclude, shifts, skip)
 
-    def scores_of(self, ids: Tensor) -> Tensor:
-        return self.open_facts.scores_of(ids)
+    def _scores_for(self, answers: Tensor, rough: RoughScorer | None) -> Tensor:
+        sweep = Sweep(self.open_facts)
+        return sweep.exact_near(answers, rough) if rough else sweep.exact()
+
+    def scores_of(self, lists: Tensor) -> Tensor:
+        """Scores a list of candidates for each query. An id of -1 is scored as entity 0."""
+        step = max(1, LISTED_CHUNK // max(len(lists), 1))
+        return torch.cat(
+            [self.open_facts.scores_of(ids) for ids in lists.clamp(min=0).split(step, 1)], 1
+        )
 
 
 def full_groups(
-    model: Model, graph: Hypergraph, table: Tensor, facts: Facts, rough: RoughScorer | None
+    model: Model,
+    graph: Hypergraph,
+    table: Tensor,
+    facts: Facts,
+    asked: Ids,
+    rough: RoughScorer | None,
 ) -> Iterator[Group]:
-    stored, asked = FactTable(facts, graph), query_places(facts)
-    owners = facts.owners[asked]
+    stored, owners = FactTable(facts, graph), facts.owners[asked]
     # Queries go together if their facts have the same slots in the same order.
     layouts = fact_hashes(Facts(facts.relations, facts.offsets, graph.slots_of(facts)))
     kinds = layouts[owners] + facts.positions[asked].astype(np.uint64)

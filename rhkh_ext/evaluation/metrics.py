@@ -1,24 +1,41 @@
-"""MRR, mean rank and hits: overall and by arity, position and relation."""
+"""MRR, mean rank, hits and calibration: overall, and by arity, column and relation."""
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.distributed import ONE_PROCESS, ProcessGroup
 from rhkh_ext.errors import UserError
+from rhkh_ext.evaluation.positions import column_names, places_at, position_numbers
 from rhkh_ext.evaluation.ranker import Ranker
 from rhkh_ext.graph.answers import KnownAnswers
+from rhkh_ext.ops.survey import Standing, Survey
+
+Floats = NDArray[np.float64]
 
 # How far a rank lies from the best among its ties towards the worst.
 TIES = {"realistic": 0.5, "optimistic": 0.0, "pessimistic": 1.0}
 # With fewer facts than this, the standard error of an MRR is above about 0.05.
 MIN_FACTS = 50
+BINS = 10
+THRESHOLDS = (0.5, 0.7, 0.9, 0.99)
+
+
+def mean_reciprocal_rank(
+    ranker: Ranker, facts: Facts, known: KnownAnswers, group: ProcessGroup = ONE_PROCESS
+) -> float:
+    """Gives `evaluate`'s MRR alone, which takes less time."""
+    shares = group.gather(ranker.rank(facts[group.share(len(facts))], known))
+    best, worst = (np.concatenate(bounds) for bounds in zip(*shares, strict=True))
+    return float((2 / (best + worst)).mean())
 
 
 def evaluate(
@@ -27,40 +44,61 @@ def evaluate(
     known: KnownAnswers,
     *,
     ties: str = "realistic",
-    relation_names: Sequence[str] | None = None,
+    positions: Sequence[int | str] | None = None,
+    thresholds: Sequence[float] = THRESHOLDS,
     group: ProcessGroup = ONE_PROCESS,
 ) -> dict[str, Any]:
-    """Ranks every position of `facts` against all entities, less the other `known` answers."""
+    """Ranks the positions of `facts` against all entities, less the other `known` answers."""
     if ties not in TIES:
         raise UserError(f"unknown tie rule {ties!r}: choose from {', '.join(TIES)}")
     if len(facts) == 0:
         raise UserError("there are no facts to evaluate")
-    start = time.perf_counter()
-    shares = group.gather(ranker.rank(facts[group.share(len(facts))], known))
-    best, worst = (np.concatenate(bounds) for bounds in zip(*shares, strict=True))
+    graph, start = ranker.graph, time.perf_counter()
+    places = places_at(positions, facts, graph)
+    share = group.share(len(facts))
+    first, end = facts.offsets[[share.start, share.stop]]
+    own = places[(places >= first) & (places < end)] - first
+    found = Survey.joined(
+        group.gather(ranker.survey(facts[share], known, places=own, rounded=True))
+    )
     seconds = time.perf_counter() - start
-    ranks, owners = best + TIES[ties] * (worst - best), facts.owners
-    unseen = ranker.graph.degrees.cpu().numpy()[facts.entities] == 0
-    name_of = str if relation_names is None else relation_names.__getitem__
-    result = {
-        **summarise(ranks),
-        "evidence": ranker.evidence is not None,
+
+    owners, names = facts.owners[places], graph.vocabulary
+    unseen = graph.degrees.cpu().numpy()[facts.entities] == 0
+    columns, column_ids = column_names(facts, graph)
+    breakdowns: dict[str, tuple[Ids, Callable[[int], str]]] = {
+        "by_arity": (facts.arities[owners], str),
+        "by_position": (position_numbers(facts, graph)[places], str),
+        "by_column": (column_ids[places], columns.__getitem__),
+        "by_relation": (facts.relations[owners], names.relations.__getitem__ if names else str),
+    }
+    ranked = np.unique(owners)
+    about = {
         "scoring": ranker.scoring,
         "ties": ties,
         "seconds": seconds,
-        "facts": len(facts),
-        "facts_with_unseen_entities": len(np.unique(owners[unseen])),
-        "by_arity": _by(facts.arities[owners], ranks, str),
-        "by_position": _by(facts.positions, ranks, str),
-        "by_relation": _by(facts.relations[owners], ranks, name_of),
+        "facts": len(ranked),
+        "too_few_facts": len(ranked) < MIN_FACTS,
+        "facts_with_unseen_entities": len(np.intersect1d(facts.owners[unseen], ranked)),
     }
-    if ranker.evidence is not None:
-        own = evaluate(ranker.with_evidence(None), facts, known, ties=ties, group=group)
-        result["without_evidence"] = {k: own[k] for k in (*summarise(ranks), "seconds", "by_arity")}
+
+    def result_of(standing: Standing, evidence: bool) -> dict[str, Any]:
+        ranks = (standing.best + TIES[ties] * (standing.worst - standing.best).double()).numpy()
+        return {
+            **summarise(ranks),
+            **calibration(standing, thresholds),
+            "evidence": evidence,
+            **about,
+            **{name: _by(groups, ranks, label) for name, (groups, label) in breakdowns.items()},
+        }
+
+    result = result_of(found.shifted, ranker.uses_evidence)
+    if ranker.uses_evidence:
+        result["without_evidence"] = result_of(found.plain, False)
     return result
 
 
-def summarise(ranks: NDArray[np.float64]) -> dict[str, Any]:
+def summarise(ranks: Floats) -> dict[str, Any]:
     return {
         "mrr": float((1 / ranks).mean()),
         "mean_rank": float(ranks.mean()),
@@ -69,7 +107,32 @@ def summarise(ranks: NDArray[np.float64]) -> dict[str, Any]:
     }
 
 
-def _by(groups: Ids, ranks: NDArray[np.float64], name_of: Callable[[int], str]) -> dict[str, Any]:
+def calibration(standing: Standing, thresholds: Sequence[float]) -> dict[str, Any]:
+    """Compares the probability of each query's top answer with how often that answer is right."""
+    chances = standing.confidence.numpy()
+    right = torch.where(standing.best == 1, 1 / standing.worst.double(), 0).numpy()  # ties share it
+    which = np.minimum((chances * BINS).astype(int), BINS - 1)
+    bins = [
+        {
+            "probability": float(chances[inside].mean()),
+            "right": float(right[inside].mean()),
+            "queries": int(inside.sum()),
+        }
+        for inside in (which == number for number in np.unique(which))
+    ]
+    error = math.fsum(abs(b["probability"] - b["right"]) * b["queries"] for b in bins) / len(right)
+    at_thresholds = {
+        f"{threshold:g}": {
+            "precision": float(right[sure].mean()) if sure.any() else None,
+            "coverage": float(sure.mean()),
+        }
+        for threshold in sorted(set(thresholds))
+        for sure in [chances >= threshold]
+    }
+    return {"calibration_error": error, "calibration": bins, "by_threshold": at_thresholds}
+
+
+def _by(groups: Ids, ranks: Floats, name_of: Callable[[int], str]) -> dict[str, Any]:
     order = np.argsort(groups, kind="stable")
     values, starts = np.unique(groups[order], return_index=True)
     parts = np.split(ranks[order], starts[1:])

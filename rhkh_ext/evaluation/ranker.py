@@ -2,38 +2,51 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
-from rhkh_ext.data.facts import Facts
+from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation.full import FullQueries, full_groups
-from rhkh_ext.evaluation.queries import Group, ids_at, topk_of_lists
+from rhkh_ext.evaluation.queries import Group, ScoredQueries, ids_at
 from rhkh_ext.evaluation.reranking import RerankedQueries
-from rhkh_ext.evaluation.shifted import ShiftedQueries
 from rhkh_ext.evaluation.target import target_groups
-from rhkh_ext.evidence.evidence import Evidence
-from rhkh_ext.evidence.rivals import margins
 from rhkh_ext.graph.answers import KnownAnswers
 from rhkh_ext.graph.batch import Batch
 from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.lists import in_lists, offsets_from, take_lists
 from rhkh_ext.graph.queries import Queries, query_places
 from rhkh_ext.models.base import Model
 from rhkh_ext.ops.backend import full_float32, has_fast_bf16, has_kernels, send
 from rhkh_ext.ops.checks import as_ids, check_range
 from rhkh_ext.ops.nconve_scores_bound import RoughScorer
-from rhkh_ext.ops.target_scores import Exclusions
+from rhkh_ext.ops.survey import Survey
+from rhkh_ext.ops.target_scores import Exclusions, Shifts
 from rhkh_ext.settings import WHOLE_FACT_LOSSES
 
 SCORINGS = ("target", "full")
 
-# Takes a group of queries and their exclusions; gives tensors with a row for each.
-Consumer = Callable[[Group, Tensor, Exclusions | None], tuple[Tensor, ...]]
+
+class Chunk(NamedTuple):
+    """Some queries that are ranked together. All but `scored` is on the CPU."""
+
+    numbers: Tensor  # where they stand among all that were asked
+    queries: Queries
+    scored: ScoredQueries
+    exclude: Exclusions  # their known answers
+
+
+class Best(NamedTuple):
+    """Each query's best candidates. A row that runs out ends in the score -inf and the id -1."""
+
+    scores: Tensor  # (queries, k)
+    ids: Tensor
+    probabilities: Tensor  # that this is the query's one missing answer; 0 for a known answer
+    answer_scores: Tensor  # (queries,); -inf where the position is open
 
 
 def trained_scoring(model: Model) -> str:
@@ -41,15 +54,17 @@ def trained_scoring(model: Model) -> str:
 
 
 class Ranker:
-    """Answers come back on the CPU, a row for each query, whatever the model's device.
+    """Results come back on the CPU, with a row for each query, whatever the model's device.
 
-    If `facts` have open positions (an entity of -1), those are the queries; otherwise every
-    position is one. `known` names the answers to leave out.
+    The queries are the positions `places` of `facts`. By default they are the open positions (an
+    entity of -1) or, if there are none, all positions. `known` has the answers to leave out.
 
     `scoring` is by default the one that the model was trained with. With `rerank`, target scoring
     picks that many candidates and full scoring orders them. `bf16` lets full scoring find the
     same ranks sooner, where the hardware has such products.
     """
+
+    uses_evidence: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -74,26 +89,38 @@ class Ranker:
             # Where scores are linear in the candidate, the two scorings are one.
             nothing = Batch.of(graph.facts[:0], self.graph)
             opened = model.open_facts(self.table, nothing)
-        self._is_linear = opened is None
+        self.scores_as_trained = opened is None or self.scoring == trained_scoring(model)
         self._weights = opened.weights if opened is not None and scoring == "full" else None
-        self.evidence: Evidence | None = None
-
-    def with_evidence(self, evidence: Evidence | None) -> Ranker:
-        """This ranker with `evidence` added to its scores, if they are those it was fitted to."""
-        fits = self.scoring == trained_scoring(self.model) or self._is_linear
-        ranker = copy.copy(self)
-        ranker.evidence = evidence if fits else None
-        return ranker
 
     def rank(self, facts: Facts, known: KnownAnswers | None = None) -> tuple[Tensor, ...]:
-        """Each answer's best and worst rank among ties."""
-        device, rough = self.table.device, None
-        can_round = self._bf16 and self._rerank is None and has_fast_bf16(device)
-        if self._weights and can_round and has_kernels(device, self.table.dtype, tensor_cores=True):
-            rough = RoughScorer(self._weights)
-        return self._map(
-            facts, known, lambda g, answers, exclude: g.queries.rank(answers, exclude), rough
-        )
+        """Gives each answer's best and worst rank among ties."""
+
+        def ranks(chunk: Chunk) -> tuple[Tensor, Tensor]:
+            answers = self._moved(chunk.queries.answers)
+            return chunk.scored.rank(answers, self._moved(chunk.exclude))
+
+        return tuple(self.map(ranks, facts, known, rounded=True))
+
+    def survey(
+        self,
+        facts: Facts,
+        known: KnownAnswers | None = None,
+        *,
+        places: Ids | None = None,
+        hidden: Ids | None = None,
+        rounded: bool = False,
+    ) -> Survey:
+        """Gives each answer's standing: `shifted` is the final one, and `plain` the model's own.
+
+        `hidden` names, for each of `facts`, a fact of the graph that evidence must not see, or -1.
+        `rounded` lets full scoring round the scores to bf16 where that changes no rank.
+        """
+
+        def standings(chunk: Chunk) -> Survey:
+            found = self._survey(chunk, 0)[0]
+            return found._replace(scores=found.scores[:, :0], ids=found.ids[:, :0])
+
+        return Survey._make(self.map(standings, facts, known, places, hidden, rounded))
 
     def topk(
         self,
@@ -102,90 +129,137 @@ class Ranker:
         known: KnownAnswers | None = None,
         *,
         candidates: Tensor | None = None,
-    ) -> tuple[Tensor, ...]:
-        """The scores and ids of each query's best candidates, as `ops.topk` gives them.
+        include_known: bool = False,
+        places: Ids | None = None,
+        hidden: Ids | None = None,
+    ) -> Best:
+        """Gives each query's best candidates, from all entities or from the ids `candidates`."""
+        ids = None if candidates is None else self._checked(candidates)
+        k = min(k, len(self.table) if ids is None else len(ids))
+        return Best._make(
+            self.map(
+                lambda chunk: self._best(chunk, k, ids, include_known), facts, known, places, hidden
+            )
+        )
 
-        `candidates` holds the only ids to consider: `(K,)` for all the queries, or `(queries, K)`,
-        where -1 fills up a shorter list. An id that is given twice counts once.
+    def map(
+        self,
+        function: Callable[[Chunk], Sequence[Tensor]],
+        facts: Facts,
+        known: KnownAnswers | None,
+        places: Ids | None = None,
+        hidden: Ids | None = None,
+        rounded: bool = False,
+    ) -> list[Tensor]:
+        """Calls `function` on every chunk of the queries, and joins the rows that it gives."""
+        places = query_places(facts) if places is None else places
+        pieces, asked = [], Queries.of(facts, self.graph, hidden, places)
+        known = known or KnownAnswers(facts[:0], self.graph)
+        with self._inference():
+            for numbers, scored in self._groups(facts, places, rounded):
+                for rows in known.chunks(asked.keys[numbers], self._chunk_size()):
+                    some = asked.pick(numbers[rows])
+                    chunk = Chunk(numbers[rows], some, scored[rows], known.answers(some.keys))
+                    pieces.append([chunk.numbers, *function(chunk)])
+        numbers, *outputs = (torch.cat(column).cpu() for column in zip(*pieces, strict=True))
+        order = numbers.argsort()
+        return [output[order] for output in outputs]
+
+    def _survey(self, chunk: Chunk, k: int) -> tuple[Survey, Shifts | None]:
+        """Gives the final standings, some of the best candidates, and what was added to the scores.
+
+        A subclass may list any number of candidates in any order, with scores of its own. All that
+        it does not list must have the model's score plus the shift, and must rank below those.
         """
-        if candidates is None:
-            return self._map(facts, known, lambda g, _, exclude: g.queries.topk(k, exclude))
-        ids = self._checked(candidates, facts)
+        return self._sweep(chunk, k, None, chunk.exclude), None
 
-        def best(group: Group, _: Tensor, exclude: Exclusions | None) -> tuple[Tensor, Tensor]:
-            if ids.dim() == 2:
-                return topk_of_lists(group.queries, ids[group.numbers], k, exclude)
-            scores, places = group.queries.topk(k, exclude, ids)
-            return scores, ids_at(places, ids)
+    def _sweep(self, chunk: Chunk, k: int, shifts: Shifts | None, skip: Exclusions) -> Survey:
+        answers, exclude = self._moved(chunk.queries.answers), self._moved(chunk.exclude)
+        skipped = exclude if skip is chunk.exclude else self._moved(skip)
+        found = chunk.scored.survey(answers, k, exclude, self._moved(shifts), skipped)
+        return Survey._make(part.cpu() for part in found)
 
-        return self._map(facts, known, best)
+    def _best(self, chunk: Chunk, k: int, ids: Tensor | None, include_known: bool) -> Best:
+        found, shifts = self._survey(chunk, k)
+        is_wanted = found.ids >= 0 if ids is None else torch.isin(found.ids, ids)
+        if not include_known:
+            is_wanted &= ~in_lists(found.ids, chunk.exclude)
+        # A second sweep fills the rows that are too short. Known answers may outrank any row.
+        more = torch.full((len(is_wanted), k), -1)
+        scores = torch.cat([found.scores.double(), more.double()], 1)
+        listed = torch.cat([found.ids.masked_fill(~is_wanted, -1), more], 1)
+        is_short = (is_wanted.sum(1) < k) & (found.ids >= 0).all(1)
+        if len(rows := torch.nonzero(is_short | include_known)[:, 0]):
+            exclude = None if include_known else chunk.exclude
+            scores[rows, -k:], listed[rows, -k:] = self._unlisted(
+                chunk, rows, k, found.ids[rows], exclude, ids, shifts
+            )
+        scores, order = scores.masked_fill(listed < 0, -torch.inf).sort(
+            descending=True, stable=True
+        )
+        scores, listed = scores[:, :k], listed.gather(1, order[:, :k])
 
-    def log_probabilities(self, facts: Facts) -> Tensor:
-        """Each answer's log-probability under a softmax over all entities."""
-        return self._map(
-            facts, None, lambda g, answers, _: (g.queries.log_probabilities(answers),)
-        )[0]
+        standing = found.shifted
+        # If the facts are complete, their answers count as known, like those that are excluded.
+        chances = (scores - standing.log_sum[:, None].double()).exp().clamp(max=1)
+        is_new = (listed >= 0) & (listed != chunk.queries.answers[:, None])
+        if include_known:
+            is_new &= ~in_lists(listed, chunk.exclude)
+        return Best(
+            scores.float(), listed, chances.where(is_new, 0).float(), standing.score.float()
+        )
 
-    def margins(self, facts: Facts, known: KnownAnswers, evidence: Evidence) -> Tensor:
-        """`rivals.margins` for each query, with each source of `evidence` apart."""
-        questions = Queries.of(facts, self.graph)
+    def _unlisted(
+        self,
+        chunk: Chunk,
+        rows: Tensor,
+        k: int,
+        listed: Tensor,
+        exclude: Exclusions | None,
+        ids: Tensor | None,
+        shifts: Shifts | None,
+    ) -> tuple[Tensor, Tensor]:
+        """Gives the `k` best candidates of some queries, other than those that are `listed`."""
+        some: Any = [lists and self._moved(take_lists(lists, rows)) for lists in (exclude, shifts)]
+        scored, ids = chunk.scored[self._moved(rows)], self._moved(ids)
+        scores, found = scored.topk(k + listed.shape[1], some[0], ids, some[1] and Shifts(*some[1]))
+        scores, found = scores.cpu(), (found if ids is None else ids_at(found, ids)).cpu()
+        is_listed = in_lists(found, (offsets_from((listed >= 0).sum(1)), listed[listed >= 0]))
+        order = is_listed.byte().argsort(dim=1, stable=True)[:, :k]
+        scores = scores.gather(1, order).double()
+        return scores, found.masked_fill(is_listed, -1).gather(1, order)
 
-        def of_group(group: Group, answers: Tensor, exclude: Exclusions | None) -> tuple[Tensor]:
-            shifts = evidence.shifts_by_source(questions.pick(group.numbers.cpu()))
-            return (margins(group.queries, answers, exclude, shifts.to(self.table.device)),)
-
-        return self.with_evidence(None)._map(facts, known, of_group)[0]
-
-    def _checked(self, candidates: Tensor, facts: Facts) -> Tensor:
-        ids = torch.as_tensor(candidates, device=self.table.device)
-        if ids.dim() and ids.shape[-1] == 0:
+    def _checked(self, candidates: Tensor) -> Tensor:
+        ids = torch.as_tensor(candidates).cpu()
+        if ids.numel() == 0:
             raise UserError("the list of candidates is empty")
-        is_shared = ids.dim() == 1
-        queries = len(query_places(facts))
-        ids = as_ids("topk", "candidates", ids, ids.device, *(queries, None)[is_shared:])
-        check_range("topk", "candidates", ids, 0 if is_shared else -1, len(self.table))
-        return ids.unique() if is_shared else ids
+        ids = as_ids("topk", "candidates", ids, ids.device, None)
+        check_range("topk", "candidates", ids, 0, len(self.table))
+        return ids.unique()
 
-    def _groups(self, facts: Facts, rough: RoughScorer | None) -> Iterator[Group]:
-        if self.evidence is None:
-            yield from self._model_groups(facts, rough)
-            return
-        questions = Queries.of(facts, self.graph)
-        for group in self._model_groups(facts, None):
-            shifts = self.evidence.shifts(questions.pick(group.numbers.cpu()))
-            shifts = shifts.to(self.table.device)
-            yield group._replace(queries=ShiftedQueries(group.queries, shifts))
+    def _moved(self, value: Any) -> Any:
+        """Moves a tensor, or a tuple of them, to the model's device."""
+        if not isinstance(value, tuple):
+            return None if value is None else send(value, self.table.device)
+        parts = tuple(send(part, self.table.device) for part in value)
+        return Shifts(*parts) if isinstance(value, Shifts) else parts
 
-    def _model_groups(self, facts: Facts, rough: RoughScorer | None) -> Iterator[Group]:
-        if self._weights is None or len(facts) == 0:
-            yield from target_groups(self.model, self.graph, self.table, facts)
+    def _chunk_size(self) -> int:
+        return 1 << 14
+
+    def _groups(self, facts: Facts, places: Ids, rounded: bool) -> Iterator[Group]:
+        if self._weights is None or len(places) == 0:
+            yield from target_groups(self.model, self.graph, self.table, facts, places)
             return
-        for group in full_groups(self.model, self.graph, self.table, facts, rough):
+        device = self.table.device
+        can_round = rounded and self._bf16 and self._rerank is None and has_fast_bf16(device)
+        can_round = can_round and has_kernels(device, self.table.dtype, tensor_cores=True)
+        rough = RoughScorer(self._weights) if can_round else None
+        for group in full_groups(self.model, self.graph, self.table, facts, places, rough):
             if self._rerank is not None:
                 assert isinstance(group.queries, FullQueries)
                 group = group._replace(queries=RerankedQueries(group.queries, self._rerank))
             yield group
-
-    def _map(
-        self,
-        facts: Facts,
-        known: KnownAnswers | None,
-        consume: Consumer,
-        rough: RoughScorer | None = None,
-    ) -> tuple[Tensor, ...]:
-        pieces, asked, device = [], Queries.of(facts, self.graph), self.table.device
-        with self._inference():
-            for numbers, scored in self._groups(facts, rough):
-                for rows in known.chunks(asked.keys[numbers]) if known else [slice(None)]:
-                    part, some = Group(numbers[rows], scored[rows]), asked.pick(numbers[rows])
-                    exclude: Any = known and tuple(
-                        send(x, device) for x in known.answers(some.keys)
-                    )
-                    found = consume(part, send(some.answers, device), exclude)
-                    pieces.append([part.numbers, *found])
-        numbers, *outputs = (torch.cat(column).cpu() for column in zip(*pieces, strict=True))
-        order = numbers.argsort()
-        return tuple(output[order] for output in outputs)
 
     @contextmanager
     def _inference(self) -> Iterator[None]:

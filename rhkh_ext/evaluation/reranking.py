@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.evaluation.full import FullQueries
-from rhkh_ext.evaluation.queries import ids_at, keeping, listed_scores, marked, owners_of
+from rhkh_ext.evaluation.queries import ids_at, keeping, marked
 from rhkh_ext.evaluation.target import TargetQueries
 from rhkh_ext.ops.rank import rank_scores
-from rhkh_ext.ops.target_scores import Exclusions
+from rhkh_ext.ops.survey import Standing, Survey
+from rhkh_ext.ops.target_scores import Exclusions, Shifts
 from rhkh_ext.ops.topk import topk_scores
 
 
@@ -20,18 +21,21 @@ class RerankedQueries:
     full: FullQueries
     depth: int
 
-    def __getitem__(self, rows: slice) -> RerankedQueries:
+    def __getitem__(self, rows: slice | Tensor) -> RerankedQueries:
         return RerankedQueries(self.full[rows], self.depth)
 
     def rank(self, answers: Tensor, exclude: Exclusions | None) -> tuple[Tensor, Tensor]:
         """An answer that misses the shortlist keeps its target rank."""
         target = self._target()
         if exclude is not None:
-            exclude = keeping(exclude[1] != answers[owners_of(exclude)], *exclude)
+            offsets, ids = keeping(
+                exclude[1] != answers.repeat_interleave(exclude[0].diff()), *exclude
+            )
+            exclude = offsets, ids
         shortlist = target.topk(self.depth, exclude)[1]
         is_answer = shortlist == answers[:, None]
         within = rank_scores(
-            listed_scores(self.full, shortlist), is_answer.byte().argmax(1), *marked(shortlist < 0)
+            self.full.scores_of(shortlist), is_answer.byte().argmax(1), *marked(shortlist < 0)
         )
         best, worst = (
             torch.where(is_answer.any(1), near, far.clamp(min=self.depth + 1))
@@ -40,19 +44,34 @@ class RerankedQueries:
         return best, worst
 
     def topk(
-        self, k: int, exclude: Exclusions | None, ids: Tensor | None = None
+        self,
+        k: int,
+        exclude: Exclusions | None,
+        ids: Tensor | None = None,
+        shifts: Shifts | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The shortlist is at least `k` long, so all the scores are full scores."""
+        assert shifts is None, "evidence is fitted to one scoring"
         places = self._target().topk(max(k, self.depth), exclude, ids)[1].sort(1).values
-        scores = listed_scores(self.full, places if ids is None else ids_at(places, ids))
+        scores = self.full.scores_of(places if ids is None else ids_at(places, ids))
         best, order = topk_scores(scores, k, *marked(places < 0))
         return best, ids_at(order, places)
 
-    def log_probabilities(self, answers: Tensor) -> Tensor:
-        return self.full.log_probabilities(answers)
-
-    def scores_of(self, ids: Tensor) -> Tensor:
-        return self.full.scores_of(ids)
+    def survey(
+        self,
+        answers: Tensor,
+        k: int,
+        exclude: Exclusions | None,
+        shifts: Shifts | None,
+        skip: Exclusions | None,
+    ) -> Survey:
+        """The softmax is over the shortlist and the answer."""
+        scores, ids = self.topk(max(k, self.depth), exclude, shifts=shifts)
+        rivals = scores.masked_fill(ids == answers[:, None], -torch.inf)
+        own = self.full.scores_of(answers[:, None])[:, 0].masked_fill(answers < 0, -torch.inf)
+        standing = Standing(*self.rank(answers, exclude), own, rivals.amax(1), rivals.logsumexp(1))
+        best = (scores[:, :k], ids[:, :k]) if skip is exclude or k == 0 else self.topk(k, skip)
+        return Survey.of(standing, standing, *best)
 
     def _target(self) -> TargetQueries:
         (targets,) = self.full.model.targets(self.full.table, self.full.batch)

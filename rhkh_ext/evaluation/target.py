@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from rhkh_ext import ops
-from rhkh_ext.data.facts import Facts
+from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.evaluation.queries import Group, among
 from rhkh_ext.graph.batch import FactTable
 from rhkh_ext.graph.hypergraph import Hypergraph
-from rhkh_ext.graph.queries import query_places
 from rhkh_ext.models.base import Model, Targets
 from rhkh_ext.ops.backend import has_kernels, send
-from rhkh_ext.ops.target_scores import Exclusions
+from rhkh_ext.ops.survey import Survey
+from rhkh_ext.ops.target_scores import Exclusions, Shifts
 
 
 @dataclass
@@ -32,33 +32,41 @@ class TargetQueries:
         return ops.rank(queries, table, answers, bias=bias, exclude=exclude)
 
     def topk(
-        self, k: int, exclude: Exclusions | None, ids: Tensor | None = None
+        self,
+        k: int,
+        exclude: Exclusions | None,
+        ids: Tensor | None = None,
+        shifts: Shifts | None = None,
     ) -> tuple[Tensor, Tensor]:
-        _, queries, table, bias = self.among(ids)
-        return ops.topk(queries, table, k, bias=bias, exclude=among(ids, exclude))
-
-    def among(self, ids: Tensor | None) -> Targets:
-        """The targets with only these candidates, if any are given."""
-        rows, queries, table, bias = self.targets
-        if ids is None:
-            return self.targets
-        return Targets(rows, queries, table[ids], None if bias is None else bias[ids])
-
-    def log_probabilities(self, answers: Tensor) -> Tensor:
         _, queries, table, bias = self.targets
-        return ops.log_probabilities(queries, table, answers, bias=bias)
+        if ids is not None:
+            table, bias = table[ids], None if bias is None else bias[ids]
+        exclude, shifts = among(ids, exclude), among(ids, shifts)
+        return ops.topk(queries, table, k, bias=bias, exclude=exclude, shifts=shifts)
 
-    def scores_of(self, ids: Tensor) -> Tensor:
-        return self.targets.scores_of(ids)
+    def survey(
+        self,
+        answers: Tensor,
+        k: int,
+        exclude: Exclusions | None,
+        shifts: Shifts | None,
+        skip: Exclusions | None,
+    ) -> Survey:
+        _, queries, table, bias = self.targets
+        return ops.survey(
+            queries, table, answers, k, bias=bias, exclude=exclude, shifts=shifts, skip=skip
+        )
 
 
-def target_groups(model: Model, graph: Hypergraph, table: Tensor, facts: Facts) -> Iterator[Group]:
-    """Turns a block of facts at a time into queries.
+def target_groups(
+    model: Model, graph: Hypergraph, table: Tensor, facts: Facts, places: Ids
+) -> Iterator[Group]:
+    """Makes queries of the positions `places`, for a block of facts at a time.
 
     Our CPU kernels give a row the same result in any batch. Torch's products do so only at a
     fixed shape, so everywhere else each block is padded to one.
     """
-    device, stored, places = table.device, FactTable(facts, graph), query_places(facts)
+    device, stored = table.device, FactTable(facts, graph)
     padded = not (device.type == "cpu" and has_kernels(device, table.dtype))
     is_sparse = len(places) < len(facts.entities) and not padded
     size = max(8192 if device.type == "cuda" or is_sparse else 2048, facts.arities.max(initial=0))

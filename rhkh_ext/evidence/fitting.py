@@ -1,100 +1,183 @@
-"""Fits evidence to a model: its weights on train, then the strength of each source on valid."""
+"""Fits evidence to a model: the sources' weights on train, and their combination on valid."""
 
 from __future__ import annotations
 
+import copy
 import logging
 import math
 import time
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.evaluation import KnownAnswers, Ranker
-from rhkh_ext.evidence.evidence import Betas, Evidence
+from rhkh_ext.evaluation.metrics import MIN_FACTS
+from rhkh_ext.evidence.combiner import (
+    FOLDS,
+    Combiner,
+    Network,
+    corrections,
+    cross_entropy,
+    final_scores,
+)
+from rhkh_ext.evidence.evidence import SOURCES, Evidence
+from rhkh_ext.evidence.ranker import EvidenceRanker
+from rhkh_ext.evidence.shortlist import Shortlist, candidate_width, role_count_input, source_scores
+from rhkh_ext.evidence.source import Source
 from rhkh_ext.evidence.weights import fit_weights
+from rhkh_ext.graph.indexes import Indexes
 
 log = logging.getLogger("rhkh_ext")
 
-BETAS = (
-    0.0,
-    0.02,
-    0.05,
-    0.1,
-    0.15,
-    0.2,
-    0.3,
-    0.4,
-    0.5,
-    0.65,
-    0.8,
-    1.0,
-    1.4,
-    2.0,
-    3.0,
-    4.0,
-    6.0,
-    9.0,
-)
-UNVALIDATED = Betas(0.5, 0.4, 2.0)
-NOTHING = Betas(0.0, 0.0, 0.0)
-MAX_POSITIONS = 500_000  # in all of valid's queries, whose work grows with their arity
+LENGTH, HIDDEN = 48, 48  # of the shortlist, and of the networks' layers
+MAX_QUERIES, MAX_POSITIONS = 40_000, 500_000  # of valid; a query's work grows with its arity
+BETA_QUERIES = 2048
+MIN_QUERIES = 1000  # with fewer, the combiner is only linear
+ROLE_COUNT_WEIGHT = 0.5  # without valid facts, this alone demotes the wrong kind of entity
+EPOCHS, MIN_STEPS, BATCH_SIZE, LEARNING_RATE, WEIGHT_DECAY = 5, 100, 128, 0.01, 0.05
+
+
+def fit_sources(indexes: Indexes, seed: int) -> list[Source]:
+    """This needs only the graph, and not the model."""
+    sources = [source for kind in SOURCES if (source := kind.unfitted(indexes))]
+    fit_weights(indexes, sources, seed)
+    return sources
 
 
 def fit_evidence(
-    ranker: Ranker, valid: Facts, known: KnownAnswers
+    ranker: Ranker, indexes: Indexes, valid: Facts, known: KnownAnswers
 ) -> tuple[Evidence | None, dict[str, Any]]:
-    """Evidence for the ranker's model, if its `evidence` setting keeps any, and a record."""
-    settings, start = ranker.model.settings, time.perf_counter()
-    forced = settings.evidence == "on"
-    if settings.evidence == "off" or not (forced or len(valid)):
-        return None, NOTHING._asdict()
-    evidence, gain = fit_weights(ranker.graph, settings.seed), None
-    if len(valid):
-        evidence.betas = Betas(1.0, 1.0, 1.0)
-        valid = valid[: 1 + int((valid.arities**2).cumsum().searchsorted(MAX_POSITIONS))]
-        evidence.betas, gain = choose_betas(ranker.margins(valid, known, evidence), forced)
-    else:
-        evidence.betas = UNVALIDATED
-    seconds, is_kept = time.perf_counter() - start, evidence.betas != NOTHING
-    outcome = "overlaps × {}, paths × {}, peers × {}".format(*evidence.betas)
-    outcome = outcome if is_kept else "no gain on valid, so it is left out"
-    log.info("evidence: %s  %.2f s", outcome, seconds)
-    record = evidence.betas._asdict() | {"valid_gain": gain, "seconds": seconds}
-    return evidence if is_kept else None, record
+    """Gives evidence for the ranker's model unless its settings turn that off, and a record.
 
-
-def choose_betas(margins: Tensor, forced: bool) -> tuple[Betas, float]:
-    """The best of `BETAS` for each source in turn, given `Ranker.margins`, and the gain in MRR.
-
-    Paths and peers are each left out unless they gain more than one standard error. So is all
-    evidence, unless it is `forced`.
+    `known` must hold no test fact.
     """
-    model, *sources = margins.movedim(2, 0).contiguous()
+    settings, start = ranker.model.settings, time.perf_counter()
+    if settings.evidence == "off":
+        return None, {"beta": 0.0, "path_beta": 0.0, "peer_beta": 0.0}
+    sources = fit_sources(indexes, settings.seed)
+    evidence = Evidence(sources, torch.tensor([s.beta for s in sources], dtype=torch.float64))
+    combined = EvidenceRanker(ranker, evidence, indexes, valid)
+    evidence.combiner = fit_combiner(combined, valid, known, settings.seed)
+    betas = dict(zip((source.name for source in sources), evidence.betas.tolist(), strict=True))
+    seconds, is_fitted = time.perf_counter() - start, len(valid) >= MIN_FACTS
+    log.info("evidence: %s  %.2f s", ", ".join(f"{k} × {v:.2f}" for k, v in betas.items()), seconds)
+    if not is_fitted:
+        log.warning(
+            "valid has %d fact(s), and choosing anything takes %d: the last epoch is kept, "
+            "evidence has fixed weights, and probabilities are not calibrated",
+            *(len(valid), MIN_FACTS),
+        )
+    named = {"beta": "overlaps", "path_beta": "paths", "peer_beta": "peers"}
+    record = {key: betas[name] for key, name in named.items()}
+    return evidence, record | {"betas": betas, "calibrated": is_fitted, "seconds": seconds}
 
-    def reciprocals(betas: Betas) -> Tensor:
-        totals = model.clone()
-        for beta, source in zip(betas, sources, strict=True):
-            totals.add_(source, alpha=beta)
-        return 1 / (1 + (totals.sign_().sum(1).double() + totals.shape[1]) / 2)  # a tie is a half
 
-    def climb(betas: Betas, names: tuple[str, ...]) -> Betas:
-        for name in names * 3:
-            choices = (betas._replace(**{name: b}) for b in BETAS[name == "beta" :])
-            betas = max(choices, key=lambda choice: float(reciprocals(choice).sum()))
-        return betas
+def fit_combiner(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed: int) -> Combiner:
+    """Chooses the betas of the ranker's evidence, and then fits the networks to its shortlists."""
+    evidence, slots = ranker.evidence, ranker.graph.num_slots
+    inputs = candidate_width(len(evidence.sources))
+    if len(valid) < MIN_FACTS:
+        combiner = Combiner(inputs, slots, 0, LENGTH)
+        for network in combiner.networks:
+            assert isinstance(network, Network)
+            network.linear.data[role_count_input(len(evidence.sources))] = ROLE_COUNT_WEIGHT
+        return combiner
 
-    def is_better(betas: Betas, rival: Betas) -> bool:
-        gains = reciprocals(betas) - reciprocals(rival)
-        return bool(gains.mean() > gains.std(correction=0) / math.sqrt(len(gains)))
+    random = np.random.default_rng(seed)
+    order = random.permutation(len(valid))
+    arities = valid.arities[order]
+    order = (
+        order[(arities.cumsum() <= MAX_QUERIES) & ((arities**2).cumsum() <= MAX_POSITIONS)]
+        if len(order) > MIN_FACTS
+        else order
+    )
 
-    names: tuple[str, ...] = Betas._fields
-    best = climb(NOTHING, names)
-    for name in Betas._fields[1:]:
-        rest = tuple(other for other in names if other != name)
-        rival = climb(best._replace(**{name: 0.0}), rest)
-        if not is_better(best, rival):
-            best, names = rival, rest
-    if not (forced or is_better(best, NOTHING)):
-        return NOTHING, 0.0
-    return best, float((reciprocals(best) - reciprocals(NOTHING)).mean())
+    def shortlists(facts: Facts) -> Shortlist:
+        return Shortlist._make(ranker.map(lambda c: ranker.shortlist(c, LENGTH)[0], facts, known))
+
+    facts = valid[order]
+    sample = shortlists(facts[: 1 + np.searchsorted(facts.offsets, BETA_QUERIES)])
+    evidence.betas = _best_betas(sample, evidence.betas)
+    examples, folds = shortlists(facts), torch.tensor(order[facts.owners] % FOLDS)
+    combiner = Combiner(inputs, slots, HIDDEN * (len(folds) >= MIN_QUERIES), LENGTH)
+    fit_networks(combiner, examples, folds, torch.Generator().manual_seed(seed))
+    return combiner
+
+
+def _best_betas(sample: Shortlist, start: Tensor) -> Tensor:
+    """Minimises the cross-entropy of the first scores by Newton's method. The model's scores get
+    a temperature of their own, and the betas are given relative to it."""
+    sample = sample.pick(sample.is_answer.any(1))
+    is_counted = sample.is_answer | sample.is_rival
+    sums = source_scores(sample.candidates, len(start)).double()
+    alone = (sample.scores - sums @ start).where(is_counted, 0)
+    inputs = torch.cat([alone[..., None], sums], 2)
+    weights = prior = torch.cat([start.new_ones(1), start])
+    pull = 10 * torch.eye(len(prior), dtype=torch.float64)  # so that few queries change little
+
+    def logits_of(weights: Tensor) -> Tensor:
+        return (inputs @ weights).masked_fill(~is_counted, -torch.inf).log_softmax(1)
+
+    def loss_of(weights: Tensor) -> float:
+        away = weights - prior
+        return float(away @ pull @ away / 2 - logits_of(weights)[sample.is_answer].sum())
+
+    for _ in range(6):
+        chances = logits_of(weights).exp()[..., None]
+        centred = inputs - (chances * inputs).sum(1, keepdim=True)
+        gradient = pull @ (weights - prior) - centred[sample.is_answer].sum(0)
+        hessian = pull + (centred * chances).flatten(0, 1).T @ centred.flatten(0, 1)
+        step = torch.linalg.solve(hessian, gradient)
+        weights = min((weights - size * step for size in (1, 0.5, 0.1, 0)), key=loss_of)
+    return (weights[1:] / weights[0].clamp(min=0.05)).clamp(min=0)
+
+
+def fit_networks(
+    combiner: Combiner, examples: Shortlist, folds: Tensor, generator: torch.Generator
+) -> None:
+    listed = examples.candidates[:4096][examples.scores[:4096] > -torch.inf]
+    for scale, rows in (combiner.candidate_scale, listed), (combiner.query_scale, examples.queries):
+        if len(rows):
+            scale.copy_(torch.stack([rows.mean(0), 1 / rows.std(0, correction=0).clamp(min=0.1)]))
+    examples = combiner.standardised(examples)
+    for fold, network in enumerate(combiner.networks):
+        assert isinstance(network, Network)
+        network.randomise(generator)
+        fitted, held = (torch.nonzero(mask)[:, 0] for mask in (folds != fold, folds == fold))
+        _fit_network(network, examples, fitted, examples.pick(held[:2048]), generator)
+
+
+def _fit_network(
+    network: Network,
+    examples: Shortlist,
+    rows: Tensor,
+    held_out: Shortlist,
+    generator: torch.Generator,
+) -> None:
+    """Runs Adam on `rows`, and keeps the weights that do best on `held_out`."""
+
+    def loss_of(batch: Shortlist) -> Tensor:
+        scores = final_scores(batch.scores, corrections(network, batch))
+        return cross_entropy(batch, scores).mean()
+
+    epochs = max(EPOCHS, math.ceil(MIN_STEPS * BATCH_SIZE / len(rows)))
+    order = torch.cat([rows[torch.randperm(len(rows), generator=generator)] for _ in range(epochs)])
+    batches = order.split(BATCH_SIZE)
+    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
+    best, least = copy.deepcopy(network.state_dict()), math.inf
+    for step, chosen in enumerate([*batches, None]):
+        if chosen is None or step % (len(batches) // 8 + 1) == 0:
+            with torch.no_grad():
+                if (loss := float(loss_of(held_out))) < least:
+                    best, least = copy.deepcopy(network.state_dict()), loss
+        if chosen is not None:
+            rise, fall = (step + 1) / 10, 1 - step / len(batches)
+            optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(rise, fall)
+            optimizer.zero_grad()
+            loss_of(examples.pick(chosen)).backward()
+            optimizer.step()
+    optimizer.zero_grad()
+    network.load_state_dict(best)

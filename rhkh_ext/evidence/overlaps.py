@@ -1,36 +1,42 @@
-"""The entities that share a training fact with a query's own, and in what pattern."""
+"""Overlaps: the entities that share a training fact with a query's entities.
+
+csrc/ops/overlap_evidence.h defines the links.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from rhkh_ext.evidence.links import LinkList, Links
+from rhkh_ext.evidence.source import Reason, Source
 from rhkh_ext.graph.fact_index import FactIndex
 from rhkh_ext.graph.hashing import splitmix64
-from rhkh_ext.graph.lists import expand_ranges, numbered, offsets_by, running_totals, sums_by
+from rhkh_ext.graph.indexes import Indexes
+from rhkh_ext.graph.lists import expand_ranges, numbered, running_totals, sums_by
 from rhkh_ext.graph.queries import CPU, Queries, pair_hashes
 from rhkh_ext.ops.backend import has_kernels
-from rhkh_ext.ops.binding import launch
 
-LIMIT = 2048  # positions of training facts that one query may read
+LIMIT = 2048  # how many positions of training facts one query may read
 
 
-class Overlaps(NamedTuple):
-    """Three lists, query after query. A link joins a candidate to a pattern of the same query."""
+class Overlaps(Source):
+    name, beta = "overlaps", 0.5
 
-    candidate_offsets: Tensor  # (queries + 1,)
-    pattern_offsets: Tensor
-    link_offsets: Tensor
-    candidates: Tensor  # entities, distinct within a query
-    keys: Tensor  # of each pattern: a hash of both slots and of where the query's entities sit
-    slots: Tensor  # of each pattern: the candidate's in the fact, or -1 if it is in the query
-    shared: Tensor  # of each pattern: the fact's positions that hold one of the query's entities
-    known: Tensor  # of each pattern: 1 if the fact is the query, with the candidate as its answer
-    link_candidates: Tensor  # int32: places in `candidates`
-    link_patterns: Tensor  # int32: places in `keys`
-    link_counts: Tensor  # int32: how often the two met
+    def links(self, indexes: Indexes, queries: Queries) -> Links:
+        return overlap_evidence(indexes, queries)
+
+    def reasons(self, indexes: Indexes, query: Queries) -> Iterator[Reason]:
+        seen = sightings(indexes.facts, query)
+        links, which = _counted(indexes, query, seen)
+        shares = (self.terms(links) / which.bincount())[which]
+        order = (2 * seen.shared + seen.known).argsort(descending=True, stable=True)
+        columns = (column[order].tolist() for column in (seen.candidates, shares, seen.facts))
+        for candidate, share, fact in zip(*columns, strict=True):
+            yield Reason(candidate, share, [fact] if fact >= 0 else [])
 
 
 class Sightings(NamedTuple):
@@ -38,57 +44,54 @@ class Sightings(NamedTuple):
 
     queries: Tensor
     candidates: Tensor
-    keys: Tensor
-    slots: Tensor
-    shared: Tensor
-    known: Tensor
-    facts: Tensor  # -1 where the candidate is in the query itself
+    keys: Tensor  # the pattern
+    slots: Tensor  # the candidate's slot in the fact, or -1 if the candidate is in the query itself
+    shared: Tensor  # how many of the fact's positions hold one of the query's entities
+    known: Tensor  # 1 if the fact is the query with the candidate as its answer
+    facts: Tensor  # -1 if the candidate is in the query itself
 
 
-def overlap_evidence(index: FactIndex, queries: Queries, limit: int = LIMIT) -> Overlaps:
-    """Reads the facts of each query's entities, rarest entity first, up to `limit` positions.
-
-    Their other entities and the query's own are its candidates. All tensors are on the CPU, and
-    memory is of the order of `queries × limit`.
-    """
-    op, count = "overlap_evidence", len(queries.slots)
-    checked = queries.for_kernel(op, index.num_entities)
+def overlap_evidence(indexes: Indexes, queries: Queries, limit: int = LIMIT) -> Links:
+    op, index = "overlap_evidence", indexes.facts
+    checked = queries.for_kernel(op, indexes.graph)
     if limit < 0:
         raise ValueError(f"{op}: limit is {limit}, below 0")
     if not has_kernels(CPU):
-        return reference(index, queries, limit)
-
-    room = limit + queries.max_length
-    offsets = torch.empty(3, count + 1, dtype=torch.int64)
-    candidates = torch.empty(count, room, dtype=torch.int64)
-    patterns = torch.empty(count * room, 4, dtype=torch.int64)
-    links = torch.empty(3, count * room, dtype=torch.int32)
-    outputs = offsets, candidates, patterns, links
-    launch(op, *index, *checked, limit, *outputs)
-    sizes = offsets[:, -1].tolist()
-    lists = [candidates.view(-1)[: sizes[0]], *patterns[: sizes[1]].T, *links[:, : sizes[2]]]
-    return Overlaps._make([*offsets, *lists])
+        return reference(indexes, queries, limit)
+    arguments = *index, *checked, *_slot_table(indexes), limit
+    return Links.from_kernel(op, queries.size, limit + queries.max_length, *arguments)
 
 
-def reference(index: FactIndex, queries: Queries, limit: int) -> Overlaps:
-    seen = sightings(index, queries, limit)
-    candidate, candidates = numbered(seen.queries << 32 | seen.candidates)
-    pattern, patterns = numbered(seen.queries << 32 | seen.keys.unique(return_inverse=True)[1])
-    link, links = numbered(pattern << 32 | candidate)
-    count = len(queries.slots)
-    return Overlaps._make(
-        [
-            *(offsets_by(seen.queries[i], count) for i in (candidates, patterns, links)),
-            seen.candidates[candidates],
-            *(column[patterns] for column in (seen.keys, seen.slots, seen.shared, seen.known)),
-            *(column.int() for column in (candidate[links], pattern[links], link.bincount())),
-        ]
-    )
+def reference(indexes: Indexes, queries: Queries, limit: int) -> Links:
+    seen = sightings(indexes.facts, queries, limit)
+    return _counted(indexes, queries, seen)[0].packed(queries.size)
+
+
+def _slot_table(indexes: Indexes) -> tuple[Tensor, Tensor]:
+    """Gives each slot's relation, and that relation's arity."""
+    relations = indexes.graph.slot_relations
+    return relations, torch.tensor([*indexes.graph.arities, 1])[relations]
+
+
+def _counted(indexes: Indexes, queries: Queries, seen: Sightings) -> tuple[LinkList, Tensor]:
+    """Merges equal sightings into links, and says which link each sighting went to."""
+    relations, arities = _slot_table(indexes)
+    asking, in_fact = queries.slots[seen.queries], seen.slots >= 0
+    likeness = (in_fact & (relations[seen.slots] == relations[asking])).long()
+    likeness += (seen.slots == asking).long() + seen.known
+    arity = torch.where(in_fact, arities[seen.slots], 1)
+    kinds = (arities[asking] << 48) + (arity << 32) + (seen.shared << 8) + likeness
+    keys = splitmix64(torch.stack([seen.keys, ~kinds], 1))
+    distinct = (keys[:, 0] + seen.candidates).unique(return_inverse=True)[1]
+    which, firsts = numbered(seen.queries << 32 | distinct)
+    logs = which.bincount().double().log()
+    features = torch.stack([torch.ones_like(logs), logs], 1)
+    return LinkList(seen.queries[firsts], seen.candidates[firsts], keys[firsts], features), which
 
 
 def sightings(index: FactIndex, queries: Queries, limit: int = LIMIT) -> Sightings:
-    """What `overlap_evidence` counts, query after query."""
-    # Each query's distinct entities, with a hash of their places in it.
+    """Lists what `overlap_evidence` counts, query after query."""
+    # List each query's distinct entities, with a hash of the roles that they have in it.
     at, asker = queries.given_places()
     which, firsts = numbered(asker << 32 | queries.entities[at])
     places = sums_by(which, splitmix64(queries.roles[at] + 1), len(firsts))
@@ -97,7 +100,7 @@ def sightings(index: FactIndex, queries: Queries, limit: int = LIMIT) -> Sightin
     order = (holder << 32 | degrees).argsort(stable=True)
     own, holder, places, degrees = own[order], holder[order], places[order], degrees[order]
 
-    # Their facts, as far as the limit allows. Lists that start beyond it are not even opened.
+    # List their facts, as far as the limit allows.
     lengths = degrees.clamp(max=limit)
     lengths *= running_totals(holder, (lengths - 1).clamp(min=0)) - lengths <= limit
     at, source = expand_ranges(index.member_offsets[own], lengths)
@@ -108,7 +111,7 @@ def sightings(index: FactIndex, queries: Queries, limit: int = LIMIT) -> Sightin
     kept = kept[numbered(reader[kept] << 32 | facts[kept])[1]]
     facts, reader = facts[kept], reader[kept]
 
-    # Each position of those facts, and which of the query's entities it holds.
+    # Find which of the query's entities each position of those facts holds.
     at, owners = expand_ranges(index.offsets[facts], arities[kept])
     entities, slots, asker = index.entities[at], index.slots[at], reader[owners]
     stored, order = (holder << 32 | own).sort()

@@ -1,28 +1,53 @@
-"""The entities that a chain of training facts joins to a query's own, and through which slots."""
+"""Paths: the entities that a chain of training facts joins to a query's entities.
+
+csrc/ops/path_evidence.h defines the links.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rhkh_ext.evidence.links import Links
+from rhkh_ext.evidence.links import LinkList, Links
+from rhkh_ext.evidence.source import Reason, Source
 from rhkh_ext.graph.fact_index import FactIndex
 from rhkh_ext.graph.hashing import splitmix64
-from rhkh_ext.graph.lists import (
-    by_priority,
-    expand_ranges,
-    numbered,
-    offsets_by,
-    running_totals,
-    sums_by,
-)
+from rhkh_ext.graph.indexes import Indexes
+from rhkh_ext.graph.lists import by_priority, expand_ranges, numbered, running_totals, sums_by
 from rhkh_ext.graph.queries import CPU, Queries
 from rhkh_ext.ops.backend import has_kernels
 
-LIMIT = 512  # positions of training facts that one query may read in one hop
+LIMIT = 512  # how many positions of training facts one query may read in one hop
+
+
+def is_sparse(degrees: Tensor) -> bool:
+    """Whether the entity at a random position has a mean degree of at most 32."""
+    return bool(degrees.square().sum() <= 32 * degrees.sum())
+
+
+class Paths(Source):
+    name, beta, initial_accumulator = "paths", 0.4, 0.5
+
+    @classmethod
+    def options_for(cls, indexes: Indexes) -> dict[str, int]:
+        return {"hops": 4 if is_sparse(indexes.degrees) else 3, "limit": LIMIT}
+
+    def links(self, indexes: Indexes, queries: Queries) -> Links:
+        return path_evidence(indexes, queries, **self.options)
+
+    def reasons(self, indexes: Indexes, query: Queries) -> Iterator[Reason]:
+        """Each link gives the first of its chains of facts, from the query outwards."""
+        chains: list[list[int]] = []
+        for hop, ends in enumerate(walk(indexes.facts, query, **self.options), 1):
+            steps = zip(ends.parents.tolist(), ends.facts.tolist(), strict=True)
+            chains = [[*(chains[parent] if hop > 1 else ()), fact] for parent, fact in steps]
+            if hop > 1:
+                terms = self.terms(_as_links(query, ends, hop)).tolist()
+                yield from map(Reason, ends.entities.tolist(), terms, chains)
 
 
 class Ends(NamedTuple):
@@ -32,40 +57,44 @@ class Ends(NamedTuple):
     entities: Tensor
     keys: Tensor
     strengths: Tensor
+    steps: Tensor  # the slots by which the last fact was entered and left
     facts: Tensor  # the last fact of the first path to arrive
-    parents: Tensor  # and where that path was a hop earlier, as a place in that hop's `Ends`
+    parents: Tensor  # where that path was a hop earlier, as an index into that hop's `Ends`
 
 
-def path_evidence(index: FactIndex, queries: Queries, hops: int = 3, limit: int = LIMIT) -> Links:
-    """The chains of 2 to `hops` facts, shortest first, that lead away from each query's entities.
-
-    A link's key is a hash of the slots on its way. Its strength sums, over the chains with that
-    key and end, the product of `degree^-½` of the entities in between. Each hop reads `limit`
-    positions, going on from the links with the most strength for their entity's degree.
-    """
+def path_evidence(indexes: Indexes, queries: Queries, hops: int = 3, limit: int = LIMIT) -> Links:
     op = "path_evidence"
-    checked = queries.for_kernel(op, index.num_entities)
+    checked = queries.for_kernel(op, indexes.graph)
     if hops < 2 or limit < 0:
         raise ValueError(f"{op}: hops must be at least 2, and limit at least 0")
     if not has_kernels(CPU):
-        return reference(index, queries, hops, limit)
-    arguments = *index, *checked, hops, limit, queries.max_length
-    return Links.from_kernel(op, len(queries.slots), (hops - 1) * limit, *arguments)
+        return reference(indexes, queries, hops, limit)
+    arguments = *indexes.facts, *checked, hops, limit, queries.max_length
+    return Links.from_kernel(op, queries.size, (hops - 1) * limit, *arguments)
 
 
-def reference(index: FactIndex, queries: Queries, hops: int, limit: int) -> Links:
-    ends = Ends._make(map(torch.cat, zip(*walk(index, queries, hops, limit)[1:], strict=True)))
-    order = ends.queries.argsort(stable=True)
-    offsets = offsets_by(ends.queries[order], len(queries.slots))
-    return Links(offsets, ends.entities[order], ends.keys[order], ends.strengths[order])
+def reference(indexes: Indexes, queries: Queries, hops: int, limit: int) -> Links:
+    levels = walk(indexes.facts, queries, hops, limit)
+    parts = [_as_links(queries, ends, hop) for hop, ends in enumerate(levels[1:], 2)]
+    columns = [torch.cat(column) for column in zip(*parts, strict=True)]
+    order = columns[0].argsort(stable=True)
+    return LinkList._make(column[order] for column in columns).packed(queries.size)
+
+
+def _as_links(queries: Queries, ends: Ends, hop: int) -> LinkList:
+    kinds = splitmix64(splitmix64((queries.slots[ends.queries] << 8) + hop) + ends.steps)
+    features = torch.stack([ends.strengths**0.5, ends.strengths**0.25], 1)
+    return LinkList(ends.queries, ends.entities, torch.stack([ends.keys, kinds], 1), features)
 
 
 def walk(index: FactIndex, queries: Queries, hops: int, limit: int = LIMIT) -> list[Ends]:
-    """The ends after each hop, from the first."""
+    """Gives the ends after each hop, from the first."""
     at, asker = queries.given_places()
     keys = splitmix64(~((queries.slots[asker] << 32) + queries.roles[at]))
     none = torch.full_like(at, -1)
-    levels = [Ends(asker, queries.entities[at], keys, torch.ones_like(at).double(), none, none)]
+    levels = [
+        Ends(asker, queries.entities[at], keys, torch.ones_like(at).double(), none, none, none)
+    ]
     given = asker << 32 | queries.entities[at]
     for hop in range(hops):
         levels.append(_hop(index, levels[-1], queries.hidden, given, limit, hop == 0))
@@ -78,7 +107,7 @@ def _hop(
     degrees = index.degrees(ends.entities)
     order = by_priority(ends.queries, ends.strengths / degrees.clamp(min=1))
 
-    # The facts to cross. A list skips two at most, so those beyond the limit are not even opened.
+    # Choose the facts to cross. At most two of an entity's facts are skipped, so this is enough.
     lengths = degrees[order].clamp(max=limit + 2)
     surely_read = (lengths - 2).clamp(min=0)
     lengths *= running_totals(ends.queries[order], surely_read) - surely_read <= limit
@@ -98,7 +127,8 @@ def _hop(
     )
     at, crossing = at[leaves], crossing[leaves]
     facts, parents, entities = facts[crossing], parents[crossing], index.entities[at]
-    keys = splitmix64(ends.keys[parents] + (index.slots[entries[crossing]] << 32) + index.slots[at])
+    steps = (index.slots[entries[crossing]] << 32) + index.slots[at]
+    keys = splitmix64(ends.keys[parents] + steps)
 
     queries = ends.queries[parents]
     roots = torch.from_numpy(np.sqrt(degrees.numpy()))  # NumPy rounds them exactly, as C++ does
@@ -106,5 +136,11 @@ def _hop(
     which, firsts = numbered(queries << 32 | (keys + entities).unique(return_inverse=True)[1])
     totals = sums_by(which, strengths[parents], len(firsts))
     return Ends(
-        queries[firsts], entities[firsts], keys[firsts], totals, facts[firsts], parents[firsts]
+        queries[firsts],
+        entities[firsts],
+        keys[firsts],
+        totals,
+        steps[firsts],
+        facts[firsts],
+        parents[firsts],
     )

@@ -1,69 +1,84 @@
-"""The answers that the training facts give to queries much like a query."""
+"""Peers: the answers that the training facts give to queries much like a query.
+
+csrc/ops/peer_evidence.h defines the links.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from rhkh_ext.evidence.links import Links
-from rhkh_ext.graph.answers import KnownAnswers
-from rhkh_ext.graph.lists import (
-    by_priority,
-    expand_ranges,
-    numbered,
-    offsets_by,
-    running_totals,
-    sums_by,
-)
-from rhkh_ext.graph.queries import CPU, Queries
+from rhkh_ext.evidence.links import LinkList, Links
+from rhkh_ext.evidence.source import Reason, Source
+from rhkh_ext.graph.indexes import Indexes
+from rhkh_ext.graph.lists import by_priority, expand_ranges, numbered, running_totals, sums_by
+from rhkh_ext.graph.queries import CPU, Queries, pair_hashes
 from rhkh_ext.ops.backend import has_kernels, native
 
-WIDTH = 64  # answers that queries are compared on, and peers that are heard
-LIMIT = 2048  # answers of its peers that one query may read
-MAX_POSITIONS: int = native.max_peer_positions  # of a longer query, only the first are varied
+WIDTH = 64  # how many answers queries are compared on, and how many peers vote
+LIMIT = 2048  # how many answers of its peers one query may read
+MAX_POSITIONS: int = native.max_peer_positions  # only a query's first positions are varied
+
+
+class Peers(Source):
+    name, beta = "peers", 0.5
+
+    def links(self, indexes: Indexes, queries: Queries) -> Links:
+        return peer_evidence(indexes, queries)
+
+    def reasons(self, indexes: Indexes, query: Queries) -> Iterator[Reason]:
+        """Each fact in which a candidate answers a peer gets its share of the link's term."""
+        cast = votes(indexes, query)
+        links, which = _summed(indexes, query, cast)
+        totals = sums_by(which, cast.likenesses, len(links.queries))
+        shares = ((self.terms(links) / totals)[which] * cast.likenesses).tolist()
+        facts = indexes.graph.owners.cpu()[cast.places, None].tolist()
+        return map(Reason, links.candidates[which].tolist(), shares, facts)
 
 
 class Votes(NamedTuple):
-    """Each answer of a peer that is read, query after query and likest peer first."""
+    """The answers of each query's peers, with the most similar peer first."""
 
     queries: Tensor
-    places: Tensor  # of the answer, among the graph's positions
-    positions: Tensor  # at which the peer differs
+    places: Tensor  # where the answer stands among the graph's positions
+    positions: Tensor  # which of the query's given entities the peer differs in
     likenesses: Tensor
 
 
 def peer_evidence(
-    index: KnownAnswers, queries: Queries, width: int = WIDTH, limit: int = LIMIT
+    indexes: Indexes, queries: Queries, width: int = WIDTH, limit: int = LIMIT
 ) -> Links:
-    """The answers of each query's `width` likest peers, up to `limit` of them.
-
-    A peer differs from the query in one given entity, and shares an answer with it. Its likeness
-    is recall × precision², were its answers a guess at the query's, estimated from `width` items of
-    each list. A link sums the likeness of the peers that give a candidate and differ at one
-    position, which is its key. No fact is hidden.
-    """
-    op = "peer_evidence"
-    checked = queries._replace(keys=index.find(queries.keys)).for_kernel(op, 2**31)
+    op, index = "peer_evidence", indexes.answers
+    checked = queries._replace(keys=index.find(queries.keys)).for_kernel(op, indexes.graph)
     if not 0 <= width <= 1024 or limit < 0:
         raise ValueError(f"{op}: width must be from 0 to 1,024, and limit at least 0")
     if not has_kernels(CPU):
-        return reference(index, queries, width, limit)
+        return reference(indexes, queries, width, limit)
     stored = index.entities, index.asked, index.positions, index.offsets, index.places
-    return Links.from_kernel(op, queries.size, limit, *stored, *checked, width)
+    arguments = *stored, *checked, indexes.facts.offsets, width
+    return Links.from_kernel(op, queries.size, limit, *arguments)
 
 
-def reference(index: KnownAnswers, queries: Queries, width: int, limit: int) -> Links:
-    cast = votes(index, queries, width, limit)
-    entities = index.entities[cast.places]
+def reference(indexes: Indexes, queries: Queries, width: int, limit: int) -> Links:
+    return _summed(indexes, queries, votes(indexes, queries, width, limit))[0].packed(queries.size)
+
+
+def _summed(indexes: Indexes, queries: Queries, cast: Votes) -> tuple[LinkList, Tensor]:
+    """Merges the votes into links, and says which link each vote went to."""
+    entities = indexes.answers.entities[cast.places]
     which, firsts = numbered((cast.queries << 32 | entities) * MAX_POSITIONS + cast.positions)
-    offsets = offsets_by(cast.queries[firsts], len(queries.slots))
-    strengths = sums_by(which, cast.likenesses, len(firsts))
-    return Links(offsets, entities[firsts], cast.positions[firsts], strengths)
+    owners, sums = cast.queries[firsts], sums_by(which, cast.likenesses, len(firsts))
+    keys = pair_hashes(queries.slots[owners], cast.positions[firsts])
+    features = torch.stack([(100 * sums).log1p(), sums.sqrt()], 1)
+    return LinkList(owners, entities[firsts], torch.stack([keys, 0 * keys], 1), features), which
 
 
-def votes(index: KnownAnswers, queries: Queries, width: int = WIDTH, limit: int = LIMIT) -> Votes:
+def votes(indexes: Indexes, queries: Queries, width: int = WIDTH, limit: int = LIMIT) -> Votes:
+    index, fact_of = indexes.answers, indexes.graph.owners.cpu()
+
     def answered(numbers: Tensor, most: int) -> tuple[Tensor, Tensor]:
         at, source = expand_ranges(index.offsets[numbers], index.counts(numbers).clamp(max=most))
         return index.places[at], source
@@ -82,7 +97,9 @@ def votes(index: KnownAnswers, queries: Queries, width: int = WIDTH, limit: int 
     # that answer this new query also hold the first answer, and there they answer a peer.
     answers, varied = answered(own[asker], width)
     given = nth_other(answers, positions[varied])
-    kept = index.positions[given] < MAX_POSITIONS
+    is_seen = fact_of[answers] != queries.hidden[asker[varied]]
+    compared = sums_by(varied, is_seen.long(), len(asker))
+    kept = is_seen & (index.positions[given] < MAX_POSITIONS)
     answers, varied, given = answers[kept], varied[kept], given[kept]
     places, source = answered(index.asked[given], width)
     nth = index.positions[answers] - (answers > given).long()
@@ -90,11 +107,10 @@ def votes(index: KnownAnswers, queries: Queries, width: int = WIDTH, limit: int 
     is_other = peers != own[asker[varied]]
     peers, varied = peers[is_other], varied[is_other]
     which, firsts = numbered(asker[varied] << 32 | peers)
-    peers, asker, positions = peers[firsts], asker[varied[firsts]], positions[varied[firsts]]
+    peers, varied = peers[firsts], varied[firsts]
+    asker, positions = asker[varied], positions[varied]
     shared, sizes = which.bincount().double(), index.counts(peers).double()
-    likenesses = (
-        shared * shared * shared / (index.counts(own[asker]).clamp(max=width) * sizes * sizes)
-    )
+    likenesses = shared * shared * shared / (compared[varied] * sizes * sizes)
 
     order = by_priority(asker, likenesses)
     order = order[running_totals(asker[order], torch.ones_like(order)) <= width]

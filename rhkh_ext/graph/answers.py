@@ -31,7 +31,9 @@ class KnownAnswers:
         self.keys, self.asked, counts = query_keys(facts, graph).unique(
             return_inverse=True, return_counts=True
         )
-        shuffled = splitmix64(torch.arange(graph.num_entities)).argsort().argsort()
+        shuffled = (
+            splitmix64(torch.arange(graph.num_entities if len(facts) else 0)).argsort().argsort()
+        )
         self.places = (self.asked << 32 | shuffled[self.entities]).argsort(stable=True)
         self.offsets = offsets_from(counts)
 
@@ -51,16 +53,17 @@ class KnownAnswers:
         """Counts each query's answers. The query -1 has none."""
         return (self.offsets[numbers + 1] - self.offsets[numbers]).clamp(min=0)
 
-    def answers(self, keys: Tensor) -> Exclusions:
+    def answers(self, keys: Tensor, limit: int | None = None) -> Exclusions:
         """Lists the answers of the queries with these keys, as `exclude=` takes them."""
         numbers = self.find(keys)
-        counts = self.counts(numbers)
+        counts = self.counts(numbers).clamp(min=0, max=limit)
         items, _ = expand_ranges(self.offsets[numbers], counts)
         return offsets_from(counts), self.entities[self.places[items]]
 
-    def chunks(self, keys: Tensor) -> Iterator[slice]:
-        """Cuts the queries into stretches whose lists of answers fit in memory."""
+    def chunks(self, keys: Tensor, most: int = 1 << 14) -> Iterator[slice]:
+        """Cuts the queries into stretches of at most `most`, whose answers fit in memory."""
         chunk = self.counts(self.find(keys)).cumsum(0) // IDS_CHUNK
+        chunk += torch.arange(len(keys)) // most
         start = 0
         for size in chunk.unique_consecutive(return_counts=True)[1].tolist() or [0]:
             yield slice(start, start := start + size)

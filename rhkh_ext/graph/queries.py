@@ -61,9 +61,14 @@ class Queries(NamedTuple):
     keys: Tensor  # see `query_keys`
 
     @classmethod
-    def of(cls, facts: Facts, graph: Hypergraph, hidden: Ids | None = None) -> Queries:
-        """`hidden` names, for each of `facts`, a fact of the graph to hide from its queries."""
-        opens, slots = query_places(facts), graph.slots_of(facts)
+    def of(
+        cls, facts: Facts, graph: Hypergraph, hidden: Ids | None = None, places: Ids | None = None
+    ) -> Queries:
+        """Makes a query of each of the positions `places`, which are by default `query_places`.
+
+        `hidden` names, for each of `facts`, a fact of the graph to hide from its queries, or -1.
+        """
+        opens, slots = query_places(facts) if places is None else places, graph.slots_of(facts)
         owners = facts.owners[opens]
         columns = (
             *(facts.entities, facts.roles, slots),
@@ -94,7 +99,7 @@ class Queries(NamedTuple):
         is_given = places != self.opens[owners]
         return places[is_given], owners[is_given]
 
-    def for_kernel(self, op: str, num_entities: int) -> tuple[Tensor, ...]:
+    def for_kernel(self, op: str, graph: Hypergraph) -> tuple[Tensor, ...]:
         """Gives the C++ struct `Queries`, after checking that no index is out of bounds."""
         total = len(self.entities)
         sizes = [total] * 3 + [self.size] * 6
@@ -104,5 +109,7 @@ class Queries(NamedTuple):
         check_range(op, "ends", own.ends, 1, total + 1)
         if ((own.opens < own.begins) | (own.opens >= own.ends)).any():
             raise ValueError(f"{op}: an open position lies outside its fact")
-        check_range(op, "entities", own.entities[own.given_places()[0]], 0, num_entities)
+        check_range(op, "entities", own.entities[own.given_places()[0]], 0, graph.num_entities)
+        check_range(op, "slots", own.slots, 0, graph.num_slots)
+        check_range(op, "hidden", own.hidden, -1, len(graph.facts))
         return *own[:3], torch.stack(own[3:], 1)

@@ -17,6 +17,7 @@ from rhkh_ext.ops.norm_activate import norm_activate
 from rhkh_ext.ops.rank import rank
 from rhkh_ext.ops.rhnn_aggregate import rhnn_aggregate
 from rhkh_ext.ops.softmax_loss import log_probabilities, softmax_loss
+from rhkh_ext.ops.survey import survey
 from rhkh_ext.ops.topk import topk
 from rhkh_ext.ops.trace_bound import trace_bound
 
@@ -39,6 +40,7 @@ __all__ = [
     "rank",
     "rhnn_aggregate",
     "softmax_loss",
+    "survey",
     "topk",
     "trace_bound",
     "use_backend",

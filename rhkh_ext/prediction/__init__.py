@@ -1,11 +1,19 @@
 """From names to queries, and from a ranker's ids back to names."""
 
+from rhkh_ext.prediction.answers import Answerer, Prediction, Predictions
 from rhkh_ext.prediction.queries import (
-    Prediction,
     candidate_ids,
     check_count,
     named_query,
     open_prefixes,
 )
 
-__all__ = ["Prediction", "candidate_ids", "check_count", "named_query", "open_prefixes"]
+__all__ = [
+    "Answerer",
+    "Prediction",
+    "Predictions",
+    "candidate_ids",
+    "check_count",
+    "named_query",
+    "open_prefixes",
+]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,12 +11,15 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from torch import Tensor
 
 from rhkh_ext.data import Facts, Vocabulary
 from rhkh_ext.data.facts import offsets_of
+from rhkh_ext.prediction.answers import Answers
 from rhkh_ext.prediction.columns import FactColumns, Spelling, fact_records
 
+log = logging.getLogger("rhkh_ext")
+
+MAX_KNOWN = 100  # how many known answers are named beside each query of a file
 _ROWS_CHUNK = 1 << 17
 
 
@@ -24,45 +28,72 @@ class Completions:
     vocabulary: Vocabulary
     queries: Facts
     top: int
-    topk: Callable[[Facts], tuple[Tensor, ...]]  # some queries' scores and ids
+    answer: Callable[[Facts], Answers]
 
     key: ClassVar[str] = "queries"
 
     def tables(self, spell: Spelling) -> Iterator[pa.Table]:
-        """A row for each prediction. `query` and `rank` count from 1."""
-        taken = ("query", "rank", "entity", "score")
+        """Yields a row for each prediction. `query` and `rank` count from 1."""
+        taken = (
+            "query",
+            "rank",
+            "entity",
+            "score",
+            "probability",
+            "known",
+            "known_count",
+            "unseen",
+        )
         columns = FactColumns(self.vocabulary, self.queries, taken, spell)
-        for start, queries, scores, ids in self._blocks():
-            rows, places = np.nonzero(ids >= 0)
+        for start, queries, found in self._blocks():
+            rows, places = np.nonzero(found.ids >= 0)
+            unseen: list[str | None] = [None] * len(queries)
+            for query, names in found.unseen.items():
+                unseen[query] = spell("; ".join(names))
             yield pa.table(
                 {
                     "query": start + rows + 1,
                     **columns.of(queries, rows),
                     "rank": places + 1,
-                    "entity": columns.entities(ids[rows, places]),
-                    "score": scores[rows, places],
+                    "entity": columns.entities(found.ids[rows, places]),
+                    "score": found.scores[rows, places],
+                    "probability": found.probabilities[rows, places],
+                    "known": found.is_known[rows, places],
+                    "known_count": found.known_counts[rows],
+                    "unseen": pa.array(unseen, pa.large_string()).take(rows),
                 }
             )
 
     def json_lines(self) -> Iterator[str]:
-        """An object for each query. Arrow writes the predictions much faster than `json`."""
-        entities = self.vocabulary.cells
-        names = pa.array(
-            (f'{{"entity": {json.dumps(name)}' for name in entities), pa.large_string()
-        )
-        for _, queries, scores, ids in self._blocks():
-            found = ids >= 0
-            numbers = pa.array(scores[found], pa.float64()).cast(pa.string())
-            starts = names.take(ids[found]).cast(pa.string())
-            objects = pc.binary_join_element_wise(starts, ', "score": ', numbers, "}", "")
-            lists = pa.ListArray.from_arrays(offsets_of(found.sum(1)), objects)
-            asked = fact_records(self.vocabulary, queries)
-            for record, best in zip(asked, pc.binary_join(lists, ", ").to_pylist(), strict=True):
-                yield f'{json.dumps(record)[:-1]}, "predictions": [{best}]}}'
+        """Yields an object for each query. Arrow writes the predictions much faster than `json`."""
+        names = pa.array(map(json.dumps, self.vocabulary.cells), pa.large_string())
+        for _, queries, found in self._blocks():
+            is_listed = found.ids >= 0
+            fields = {
+                '{"entity": ': names.take(found.ids[is_listed]),
+                ', "score": ': pa.array(found.scores[is_listed], pa.float64()),
+                ', "probability": ': pa.array(found.probabilities[is_listed], pa.float64()),
+                ', "known": ': pa.array(found.is_known[is_listed]),
+            }
+            parts = (x for key, values in fields.items() for x in (key, values.cast(pa.string())))
+            objects = pc.binary_join_element_wise(*parts, "}", "")
+            lists = pa.ListArray.from_arrays(offsets_of(is_listed.sum(1)), objects)
+            texts = pc.binary_join(lists, ", ").to_pylist()
+            for query, record in enumerate(fact_records(self.vocabulary, queries)):
+                count = int(found.known_counts[query])
+                record["known"] = found.known_names(query, self.vocabulary) if count else []
+                record |= {"known_count": count, "unseen": found.unseen.get(query, [])}
+                yield f'{json.dumps(record)[:-1]}, "predictions": [{texts[query]}]}}'
 
-    def _blocks(self) -> Iterator[tuple[int, Facts, np.ndarray, np.ndarray]]:
-        step = max(_ROWS_CHUNK // min(self.top, len(self.vocabulary.entities)), 1)
+    def _blocks(self) -> Iterator[tuple[int, Facts, Answers]]:
+        step, unseen = max(_ROWS_CHUNK // min(self.top, len(self.vocabulary.entities)), 1), 0
         for start in range(0, len(self.queries), step):
             queries = self.queries[start : start + step]
-            scores, ids = self.topk(queries)[:2]
-            yield start, queries, scores.numpy(), ids.numpy()
+            found = self.answer(queries)
+            unseen += len(found.unseen)
+            yield start, queries, found
+        if unseen:
+            log.warning(
+                "%s queries have a name that is in no training fact: see their unseen",
+                f"{unseen:,}",
+            )

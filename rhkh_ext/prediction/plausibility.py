@@ -1,7 +1,8 @@
 """How plausible whole facts are, on a scale that compares across relations and arities.
 
 A model's raw score does not: each query's scores are free to shift by a constant. So every
-position is hidden in turn, and the fact is judged by how well the others predict it.
+position is hidden in turn, and the fact is judged by how well the others predict it. Other known
+answers are left out of the softmax, because they do not compete with this one.
 """
 
 from __future__ import annotations
@@ -35,10 +36,15 @@ class Plausibility:
     def of(
         cls, facts: Facts, rows: Ids, data: Dataset, ranker: Ranker, known: KnownAnswers
     ) -> Plausibility:
-        logs = ranker.log_probabilities(facts).numpy()
-        ranks = ranker.rank(facts, known)[1].numpy()  # a tie must not hide a suspect
+        standing = ranker.survey(facts, known).shifted
+        logs, ranks = (
+            standing.log_probability.numpy(),
+            standing.worst.numpy(),
+        )  # so no tie hides one
         starts = facts.offsets[:-1]
         worst = np.lexsort((logs, -ranks, facts.owners))[starts]
+        is_unseen = ranker.graph.degrees.numpy(force=True)[facts.entities] == 0
+        is_unseen |= ~np.isin(facts.relations, ranker.graph.facts.relations)[facts.owners]
         values = {
             "score": (np.add.reduceat(logs, starts) / facts.arities).astype(np.float32),
             "worst_rank": ranks[worst],
@@ -46,6 +52,7 @@ class Plausibility:
             "worst_entity": facts.entities[worst],
             "known_in": data.split_of(facts),
             "row": rows,
+            "unseen": np.logical_or.reduceat(is_unseen, starts),
         }
         return cls(data.vocabulary, facts, values, np.arange(len(facts)))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,14 +18,9 @@ from rhkh_ext.errors import UserError
 OPEN = "?"
 
 
-class Prediction(NamedTuple):
-    entity: str
-    score: float  # higher is better; it orders the candidates of one query
-
-
 def check_count(option: str, value: Any) -> None:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
-        raise UserError(f"{option} is {value!r}: it must be a whole number, at least 1")
+        raise UserError(f"`{option}` is {value!r}: it must be a whole number, at least 1")
 
 
 def named_query(

@@ -9,7 +9,7 @@ from typing import Any
 
 from rhkh_ext.data import Dataset
 from rhkh_ext.report.charts import line_chart
-from rhkh_ext.report.rows import beside_own
+from rhkh_ext.report.rows import beside_own, calibration_summary, few_facts_warnings
 
 Results = Mapping[str, Any]  # as `evaluate` gives them
 _SHARES = {"hits@1": "Hits@1", "hits@3": "Hits@3", "hits@10": "Hits@10"}
@@ -33,6 +33,7 @@ def render(
     body = [
         f"<h1>{_text(title)}</h1><p>{summary}</p>",
         *_overall(results),
+        *_calibration(results),
         *_curves(history, best_epoch),
         *_breakdowns(results),
         f"<h2>Settings</h2><dl>{_pairs(details)}</dl>",
@@ -58,12 +59,41 @@ def _overall(results: Mapping[str, Results]) -> Iterator[str]:
         return
     split, last = list(results.items())[-1]
     yield "<h2>Results</h2>" + _table("Split", beside_own(results))
+    yield from (f"<p><strong>{_text(line)}</strong></p>" for line in few_facts_warnings(results))
     yield (
         f'<p class="note">Filtered ranking of every position against all entities, with '
         f"{_text(last['scoring'])} scoring and {_text(last['ties'])} ties. "
         f"{last['facts_with_unseen_entities']:,} of {last['facts']:,} {_text(split)} facts have an "
         "entity that is absent from train.</p>"
     )
+
+
+def _calibration(results: Mapping[str, Results]) -> Iterator[str]:
+    for split, result in list(results.items())[-1:]:
+        yield f"<h2>Calibration</h2><p>{_text(calibration_summary(result, 0.9))}</p>"
+        cells = [
+            (f"{part['probability']:.1%}", f"{part['right']:.1%}", f"{part['queries']:,}")
+            for part in result["calibration"]
+        ]
+        yield _plain_table(("Mean probability", "Right", "Queries"), cells)
+        cells = [
+            (
+                threshold,
+                "" if at["precision"] is None else f"{at['precision']:.1%}",
+                f"{at['coverage']:.1%}",
+            )
+            for threshold, at in result["by_threshold"].items()
+        ]
+        yield _plain_table(("At least", "Precision", "Coverage"), cells)
+        yield f'<p class="note">These count the top answer of each {_text(split)} query.</p>'
+
+
+def _plain_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    head = "".join(f"<th>{_text(heading)}</th>" for heading in headings)
+    lines = ("".join(f"<td>{_text(cell)}</td>" for cell in row) for row in rows)
+    body = "\n".join(f"<tr>{line}</tr>" for line in lines)
+    table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+    return f'<div class="scroll">{table}</div>'
 
 
 def _curves(history: Sequence[Mapping[str, Any]], best_epoch: int) -> Iterator[str]:
@@ -77,7 +107,8 @@ def _curves(history: Sequence[Mapping[str, Any]], best_epoch: int) -> Iterator[s
 def _breakdowns(results: Mapping[str, Results]) -> Iterator[str]:
     for split, result in list(results.items())[-1:]:
         relations = sorted(result["by_relation"].items(), key=lambda item: -item[1]["queries"])
-        for kind, rows in ("arity", result["by_arity"].items()), ("relation", relations):
+        parts = {kind: result[f"by_{kind}"].items() for kind in ("arity", "column")}
+        for kind, rows in (parts | {"relation": relations}).items():
             yield f"<h2>{_text(split.title())} results by {kind}</h2>" + _table(kind.title(), rows)
 
 

@@ -1,4 +1,4 @@
-"""Shows a model's own figures beside those with evidence."""
+"""Rows and sentences about results, which the commands and the report share."""
 
 from __future__ import annotations
 
@@ -7,10 +7,25 @@ from typing import Any
 
 
 def beside_own(results: Mapping[str, Mapping[str, Any]]) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """A table's labelled rows: one for each result, or two if it used evidence."""
+    """Yields a labelled row for each result, and one for the model alone if it used evidence."""
     for label, result in results.items():
         if result.get("evidence"):
             yield f"{label}, with evidence", result
             yield f"{label}, model alone", result["without_evidence"]
         else:
             yield label, result
+
+
+def few_facts_warnings(results: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+    for label, result in results.items():
+        if result.get("too_few_facts"):
+            yield f"Only {result['facts']} fact(s) were ranked for {label}: too few to trust."
+
+
+def calibration_summary(result: Mapping[str, Any], threshold: float) -> str:
+    at = result["by_threshold"][f"{threshold:g}"]
+    right = "" if at["precision"] is None else f", and {at['precision']:.1%} of those are right"
+    return (
+        f"Calibration error {result['calibration_error']:.3f}. {at['coverage']:.1%} of top answers "
+        f"have a probability of at least {threshold:g}{right}."
+    )

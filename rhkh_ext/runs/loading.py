@@ -17,6 +17,7 @@ from rhkh_ext.runs import files
 from rhkh_ext.runs.folder import CHECKPOINT, EVIDENCE, METRICS, WEIGHTS, RunFolder
 from rhkh_ext.runs.recipe import model_class
 from rhkh_ext.runs.run import PathLike, Run
+from rhkh_ext.runs.versions import migrated_evidence
 from rhkh_ext.training.seeding import seeded, with_autograd
 
 log = logging.getLogger("rhkh_ext")
@@ -78,7 +79,9 @@ def _load(
         backend,
     )
     if notes.get("evidence"):
-        run.evidence = Evidence.from_state(graph, folder.tensors(EVIDENCE)[0])
+        state = migrated_evidence(folder.tensors(EVIDENCE)[0], folder.manifest()["version"], graph)
+        with files.reading(folder.file(EVIDENCE)):
+            run.evidence = Evidence.from_state(state)
     return run
 
 

@@ -11,22 +11,33 @@ from pathlib import Path
 from typing import Any, TextIO, Unpack
 
 import torch
-from torch import Tensor
 
 from rhkh_ext import data as datasets
 from rhkh_ext import outputs
 from rhkh_ext.data import SPLITS, Dataset, Facts, ReadOptions
 from rhkh_ext.data.facts import Ids
+from rhkh_ext.data.names import show_all
 from rhkh_ext.data.options import Options, check_choice
 from rhkh_ext.distributed import ONE_PROCESS, ProcessGroup
 from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
-from rhkh_ext.evidence.evidence import Evidence
+from rhkh_ext.evaluation.metrics import THRESHOLDS
+from rhkh_ext.evidence import Evidence, EvidenceRanker
 from rhkh_ext.evidence.explanations import Explanation, explain
 from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.hardware import on_backend
 from rhkh_ext.models import Model
-from rhkh_ext.prediction import Prediction, candidate_ids, check_count, named_query, open_prefixes
+from rhkh_ext.prediction import (
+    Answerer,
+    Prediction,
+    Predictions,
+    candidate_ids,
+    check_count,
+    named_query,
+    open_prefixes,
+)
+from rhkh_ext.prediction.answers import Answers
 from rhkh_ext.report import render
 from rhkh_ext.runs.embeddings import KINDS, Embeddings, export, parameter_rows
 from rhkh_ext.runs.folder import RunFolder
@@ -66,6 +77,10 @@ class Run:
         """The facts of all three splits."""
         return self._known_with()
 
+    @cached_property
+    def indexes(self) -> Indexes:
+        return Indexes(self.graph)
+
     def _known_with(self, *more: Facts) -> KnownAnswers:
         facts = Facts.concatenate([*self.data.splits.values(), *more])
         return KnownAnswers(facts, self.graph)
@@ -83,14 +98,17 @@ class Run:
     ) -> Ranker:
         """Runs the encoder at the first call only. `evidence=False` leaves the run's out."""
         if rerank is not None:
-            check_count("--rerank", rerank)
+            check_count("rerank", rerank)
         if (scoring, rerank) not in self._rankers:
             self._check_weights()
             with on_backend(self.backend):
                 self._rankers[scoring, rerank] = Ranker(
                     self.model, self.graph, scoring, rerank=rerank
                 )
-        return self._rankers[scoring, rerank].with_evidence(self.evidence if evidence else None)
+        plain = self._rankers[scoring, rerank]
+        if evidence and self.evidence is not None and plain.scores_as_trained:
+            return EvidenceRanker(plain, self.evidence, self.indexes, self.data.valid)
+        return plain
 
     def evaluate(
         self,
@@ -102,6 +120,8 @@ class Run:
         evidence: bool = True,
         ties: str = "realistic",
         limit: int | None = None,
+        positions: Sequence[int | str] | str | None = None,
+        min_probability: float | None = None,
         group: ProcessGroup = ONE_PROCESS,
         skip_unknown: bool = False,
         **options: Unpack[ReadOptions],
@@ -109,11 +129,13 @@ class Run:
         """Filtered ranking of the test split, another `split`, or a file, frame or list of `facts`.
 
         The run's three splits are filtered out, and so are `facts`. `limit` takes the first facts.
+        `positions` ranks only these columns, by name or by number from 0. `min_probability` is one
+        more threshold to give precision and coverage at.
         """
         if facts is not None and split is not None:
-            raise UserError("give --facts or --split, not both")
+            raise UserError("give `facts` or `split`, not both")
         if limit is not None:
-            check_count("--limit", limit)
+            check_count("limit", limit)
         if facts is None:
             Options.of(options)  # a misspelt keyword must not pass unnoticed
             check_choice("split", split or "test", SPLITS)
@@ -126,11 +148,21 @@ class Run:
             if seen := int((self.data.split_of(chosen[:limit]) == 0).sum()):
                 log.warning("%s fact(s) are also in train, which flatters results", f"{seen:,}")
             known = self._known_with(chosen)
-        names = self.data.vocabulary.relations
+        if isinstance(positions, str | int):
+            positions = str(positions).split(",")
+        if min_probability is not None and not 0 <= min_probability <= 1:
+            raise UserError(f"`min_probability` is {min_probability}: it must be from 0 to 1")
+        thresholds = THRESHOLDS if min_probability is None else (*THRESHOLDS, min_probability)
         with on_backend(self.backend):
             ranker = self.ranker(scoring, rerank, evidence)
             return evaluate(
-                ranker, chosen[:limit], known, ties=ties, relation_names=names, group=group
+                ranker,
+                chosen[:limit],
+                known,
+                ties=ties,
+                positions=positions,
+                thresholds=thresholds,
+                group=group,
             )
 
     def predict(
@@ -140,24 +172,30 @@ class Run:
         top: int = 10,
         *,
         candidates: Iterable[str] | None = None,
-        include_known: bool = False,
+        include_known: bool | None = None,
         scoring: str | None = None,
         rerank: int | None = None,
         evidence: bool = True,
-    ) -> list[Prediction]:
+    ) -> Predictions:
         """The best entities for the one position that is None, best first.
 
-        `entities` is a list, or a mapping from the table's column names. Entities that complete a
-        fact of train, valid or test are left out unless `include_known`. `candidates` names
-        the only entities to consider.
+        `entities` is a list, or a mapping from the table's column names. `candidates` names the
+        only entities to consider. An entity that completes a fact of train, valid or test is known.
+        If the role takes one answer, the known one comes first. Other known answers are listed only
+        with `include_known=True`, and none is with False.
         """
-        query = named_query(self.data.vocabulary, relation, entities)
-        known = None if include_known else self._known_of(int(query.relations[0]))
-        scores, ids = self._topk(self.ranker(scoring, rerank, evidence), top, candidates, known)(
-            query
+        vocabulary = self.data.vocabulary
+        query = named_query(vocabulary, relation, entities)
+        ranker, known = (
+            self.ranker(scoring, rerank, evidence),
+            self._known_of(int(query.relations[0])),
         )
-        best = zip(ids[0].tolist(), scores[0].tolist(), strict=True)
-        return [Prediction(self.data.vocabulary.cells[i], score) for i, score in best if i >= 0]
+        found = self._answering(ranker, known, top, candidates, include_known, None)(query)
+        if unseen := found.unseen.get(0, []):
+            log.warning("no training fact has %s, so these answers are guesses", show_all(unseen))
+        rows = zip(*(column[0].tolist() for column in found[:4]), strict=True)
+        best = (Prediction(vocabulary.cells[i], *rest) for i, *rest in rows if i >= 0)
+        return Predictions(best, found.known_names(0, vocabulary), unseen)
 
     def explain(
         self,
@@ -177,9 +215,22 @@ class Run:
         vocabulary = self.data.vocabulary
         query = named_query(vocabulary, relation, entities)
         ids = [vocabulary.entity_id(name, *open_prefixes(vocabulary, query)) for name in candidates]
-        used = self.ranker(scoring, rerank, evidence).evidence or Evidence.blank(self.graph)
+        ranker, gains = self.ranker(scoring, rerank, evidence), dict.fromkeys(ids, 0.0)
         with on_backend(self.backend):
-            return list(explain(used, vocabulary, query, ids, most))
+            if ranker.uses_evidence and ids:
+                for sign, each in (1, ranker), (-1, self.ranker(scoring, rerank, False)):
+                    best = each.topk(
+                        query, len(ids), candidates=torch.tensor(ids), include_known=True
+                    )
+                    for entity, score in zip(
+                        best.ids[0].tolist(), best.scores[0].tolist(), strict=True
+                    ):
+                        gains[entity] += sign * score
+            used, pairs = (
+                self.evidence if ranker.uses_evidence else None,
+                [(i, gains[i]) for i in ids],
+            )
+            return list(explain(used, self.indexes, vocabulary, query, pairs, most))
 
     def predict_many(
         self,
@@ -187,7 +238,7 @@ class Run:
         top: int = 10,
         *,
         candidates: Iterable[str] | None = None,
-        include_known: bool = False,
+        include_known: bool | None = None,
         scoring: str | None = None,
         rerank: int | None = None,
         evidence: bool = True,
@@ -202,7 +253,7 @@ class Run:
         table. With `out` they are streamed there instead, in the format `to` or that of its suffix.
         """
         # These import pyarrow, which a single prediction should not wait for.
-        from rhkh_ext.prediction.completions import Completions
+        from rhkh_ext.prediction.completions import MAX_KNOWN, Completions
         from rhkh_ext.prediction.delivery import Destination, as_frame
 
         destination = None if out is None else Destination.of(out, to, overwrite)
@@ -210,25 +261,34 @@ class Run:
         asked = Facts.concatenate(
             [*datasets.read_queries(queries, vocabulary, like=like, **options)]
         )
-        known = None if include_known else self.known
-        topk = self._topk(self.ranker(scoring, rerank, evidence), top, candidates, known)
-        results = Completions(vocabulary, asked, top, topk)
+        ranker = self.ranker(scoring, rerank, evidence)
+        answer = self._answering(ranker, self.known, top, candidates, include_known, MAX_KNOWN)
+        results = Completions(vocabulary, asked, top, answer)
         return destination.write(results) if destination else as_frame(results, queries)
 
-    def _topk(
-        self, ranker: Ranker, top: int, candidates: Iterable[str] | None, known: KnownAnswers | None
-    ) -> Callable[[Facts], tuple[Tensor, ...]]:
-        check_count("--top", top)
+    def _answering(
+        self,
+        ranker: Ranker,
+        known: KnownAnswers,
+        top: int,
+        candidates: Iterable[str] | None,
+        include_known: bool | None,
+        max_known: int | None,
+    ) -> Callable[[Facts], Answers]:
+        check_count("top", top)
         if isinstance(candidates, Iterator):
             candidates = list(candidates)
-        top = min(int(top), self.data.num_entities)
+        vocabulary, include = (
+            self.data.vocabulary,
+            None if include_known is None else bool(include_known),
+        )
+        answerer = Answerer(ranker, self.indexes, known, vocabulary, int(top), include)
 
-        def topk(queries: Facts) -> tuple[Tensor, ...]:
-            ids = candidate_ids(self.data.vocabulary, candidates, queries)
+        def answer(queries: Facts) -> Answers:
             with on_backend(self.backend):
-                return ranker.topk(queries, top, known, candidates=ids)
+                return answerer(queries, candidate_ids(vocabulary, candidates, queries), max_known)
 
-        return topk
+        return answer
 
     def score(
         self,
@@ -262,7 +322,7 @@ class Run:
 
     def embeddings(self, kind: str = "entities") -> Embeddings:
         """Names and vectors of the `entities` as encoded, the `relations`, or their `roles`."""
-        check_choice("--kind", kind, KINDS)
+        check_choice("`kind`", kind, KINDS)
         if kind != "entities":
             self._check_weights()
             return parameter_rows(self.model, self.data.vocabulary, kind)
@@ -282,7 +342,11 @@ class Run:
                 raise UserError("this run has no folder: give the report a path")
             out, overwrite = self.path / "report.html", True
         held_out = [split for split in SPLITS[1:] if len(self.data.splits[split])]
-        results = {s: self.metrics.get(s) or self.evaluate(split=s) for s in held_out}
+        # Runs of formats 1 and 2 did not store everything that the page shows.
+        stored = {
+            s: self.metrics[s] for s in held_out if "calibration" in (self.metrics.get(s) or ())
+        }
+        results = {s: stored.get(s) or self.evaluate(split=s) for s in held_out}
         model = name_of(self.recipe.model)
         subject = self.data.benchmark or (self.path.resolve().name if self.path else "run")
         details = {"model": model, "preset": self.recipe.preset, **self.settings.to_json()}

@@ -12,7 +12,7 @@ import torch
 from rhkh_ext.data import SPLITS, Dataset
 from rhkh_ext.distributed import process_group
 from rhkh_ext.errors import UserError
-from rhkh_ext.evidence.fitting import fit_evidence
+from rhkh_ext.evidence import fit_evidence
 from rhkh_ext.hardware import choose_device, on_backend
 from rhkh_ext.models import Model
 from rhkh_ext.ops.backend import has_kernels
@@ -129,7 +129,7 @@ def train(
         trainer.restore_best()
         trainer.release()
         run = Run(trainer.model, trainer.graph, dataset, recipe, trainer.history, {}, path, backend)
-        run.evidence, fitted = fit_evidence(run.ranker(), trainer.valid_facts, trainer.known)
+        run.evidence, fitted = fit_evidence(run.ranker(), run.indexes, dataset.valid, trainer.known)
         results = {
             split: run.evaluate(split=split, group=group) if len(dataset.splits[split]) else None
             for split in SPLITS[1:]

@@ -1,8 +1,8 @@
 """The version of the format that runs, studies and `best.toml` share, and reading older ones.
 
 Version 2 added settings. Version 3 added the facts' roles and more lists to the vocabulary, all of
-which are optional. So migration only has to give the missing settings their values, which come
-from the `off` and `since` of each setting's declaration.
+which are optional, and stores evidence by source. A missing setting gets its value from the `off`
+and `since` of its declaration.
 """
 
 from __future__ import annotations
@@ -11,7 +11,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from rhkh_ext.errors import UserError
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.settings import Settings
 
 VERSION = 3
@@ -50,6 +54,34 @@ def config_version(values: Mapping[str, Any], text: str = "") -> int | None:
         if missing == {name for name, (since, _) in additions.items() if since > version}:
             return version
     return None
+
+
+def migrated_evidence(old: dict[str, Tensor], version: int, graph: Hypergraph) -> dict[str, Tensor]:
+    """Restates the evidence of a run in version 3's terms, so that it gives the same scores."""
+    if version >= 3:
+        return old
+
+    def table(size: Tensor, rows: Tensor, weights: Tensor) -> dict[str, Tensor]:
+        return {"size": size, "rows": rows, "weights": weights.float()}
+
+    def constant(first: float) -> dict[str, Tensor]:
+        return table(torch.tensor(1), torch.tensor([0]), torch.tensor([[first, 0]]))
+
+    overlaps = table(old["size"], old["rows"], old["weights"])
+    sources = {"overlaps": (old["beta"], overlaps, overlaps)}
+    state = {}
+    if old.get("path_beta"):
+        paths = table(old["size"], old["path_rows"], old["path_weights"])
+        sources["paths"] = old["path_beta"], paths, constant(0)
+        is_sparse = graph.degrees.square().sum() <= 32 * graph.degrees.sum()
+        state["paths/options/hops"] = torch.tensor(4 if is_sparse else 3)
+        state["paths/options/limit"] = torch.tensor(512)
+    if old.get("peer_beta"):
+        sources["peers"] = old["peer_beta"], constant(0), constant(1)
+    for name, (beta, *tables) in sources.items():
+        state[f"{name}/beta"] = beta
+        state |= {f"{name}/{i}/{k}": v for i, parts in enumerate(tables) for k, v in parts.items()}
+    return state
 
 
 def _additions(kind: type[Settings]) -> dict[str, tuple[float, Any]]:

@@ -17,7 +17,7 @@ from rhkh_ext.data import Dataset, Facts
 from rhkh_ext.data.facts import offsets_of
 from rhkh_ext.distributed import ONE_PROCESS, ProcessGroup
 from rhkh_ext.errors import UserError
-from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
+from rhkh_ext.evaluation import KnownAnswers, Ranker, mean_reciprocal_rank
 from rhkh_ext.evaluation.metrics import MIN_FACTS
 from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.models import Model, build_model
@@ -97,13 +97,10 @@ class Trainer:
             is_due = epoch % self.settings.validate_every == 0 or epoch == self.settings.epochs
             with self.average.in_place():
                 if is_due and len(self.valid_facts):
-                    metrics = evaluate(
-                        Ranker(self.model, self.graph),
-                        self.valid_facts,
-                        self.known,
-                        group=self.group,
+                    ranker, valid = Ranker(self.model, self.graph), self.valid_facts
+                    record["valid_mrr"] = mean_reciprocal_rank(
+                        ranker, valid, self.known, self.group
                     )
-                    record["valid_mrr"] = metrics["mrr"]
                 self.history.append(record)
                 if self.best_epoch == epoch:
                     self.best_weights = {}  # frees the older copy first

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "ops/rank.h"
+
+namespace rhkh {
+
+// Finds in one sweep all that ranking with probabilities needs.
+//
+// An answer's rivals are the other candidates that are not excluded. The answer's standing among
+// them is found twice: by the shifted scores, and then by the scores without the shifts. The k best
+// candidates go by the shifted scores, and leave out `skipped` in place of the excluded ones.
+//
+// The rules for ties, padding and scores that are not finite are those of `Rank` and `Topk`.
+struct Survey {
+  TargetScores scores;
+  const int64_t* answers;  // (count); -1 if there is none
+  Adjustments adjustments;
+  CandidateLists skipped;
+  int64_t k;          // 0..candidates
+  int64_t* ranks;     // (count, 2, 2): the best and the worst rank
+  float* levels;      // (count, 2, 3): the answer's score, and the rivals' largest and log-sum-exp
+  float* top_scores;  // (count, k)
+  int64_t* top_ids;   // (count, k)
+};
+RHKH_CPU_KERNEL(Survey)
+
+}  // namespace rhkh

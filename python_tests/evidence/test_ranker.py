@@ -1,0 +1,107 @@
+"""Every way of asking the combined ranker sees the same scores."""
+
+import numpy as np
+import pytest
+import torch
+
+from python_tests.evidence.walks import random_sources
+from python_tests.ops.oracle import random_graph
+from python_tests.training.worlds import PLAIN
+from rhkh_ext import Hypergraph, Settings, ops
+from rhkh_ext.data import distinct
+from rhkh_ext.evaluation import KnownAnswers, Ranker
+from rhkh_ext.evidence import Evidence, EvidenceRanker
+from rhkh_ext.evidence.combiner import Combiner
+from rhkh_ext.evidence.shortlist import candidate_width
+from rhkh_ext.graph.indexes import Indexes
+from rhkh_ext.models import MODELS
+
+ENTITIES = 30
+FACTS = distinct(random_graph([2, 3], 160, ENTITIES).facts)
+TRAIN, HELD_OUT = FACTS[:70], FACTS[70:]
+GRAPH = Hypergraph(TRAIN, ENTITIES)
+
+
+def ranker_of(device, length, model="rhkh", loss="softmax", valid=TRAIN[:0]):
+    """The combiner has random weights and a shortlist of `length`. With 0 there is no combiner."""
+    torch.manual_seed(0)
+    indexes = Indexes(GRAPH)
+    sources = random_sources(indexes)
+    evidence = Evidence(sources, torch.linspace(0.3, 1, len(sources)).double())
+    if length:
+        evidence.combiner = Combiner(candidate_width(len(sources)), GRAPH.num_slots, 8, length)
+        for weight in evidence.combiner.parameters():
+            weight.data.normal_(0, 0.1)
+    evidence = Evidence.from_state(evidence.state())
+    network = MODELS[model](GRAPH, Settings(**PLAIN | {"dim": 9, "loss": loss})).to(device)
+    return EvidenceRanker(Ranker(network, GRAPH), evidence, indexes, valid)
+
+
+def opened(facts):
+    """A query for each position."""
+    queries = facts[facts.owners]
+    queries.entities[queries.offsets[:-1] + facts.positions] = -1
+    return queries
+
+
+def all_scores(ranker, facts, known=None):
+    best = ranker.topk(opened(facts), ENTITIES, known, include_known=True)
+    return best.scores.gather(1, best.ids.argsort(1))
+
+
+@pytest.mark.parametrize("length", [0, 6, 48])
+@pytest.mark.parametrize(
+    ("model", "loss", "backend"),
+    [
+        ("rhkh", "softmax", "native"),
+        ("rhkh", "softmax", "torch"),
+        ("rhkh", "bce", "native"),
+        ("m-transh", "softmax", "native"),
+    ],
+)
+def test_predictions_have_the_order_and_chances_that_evaluation_sees(
+    hardware, length, model, loss, backend
+):
+    facts, known = FACTS[66:82], KnownAnswers(FACTS, GRAPH)  # the first four are in the graph
+    answers = torch.tensor(facts.entities)[:, None]
+    with ops.use_backend(backend):
+        ranker = ranker_of(hardware, length, model, loss)
+        scores, found = all_scores(ranker, facts), ranker.survey(facts, known)
+        new = ranker.topk(opened(facts), ENTITIES, known)
+        few = ranker.topk(opened(facts), 4, known, candidates=torch.arange(0, ENTITIES, 3))
+        alone = Ranker(ranker.model, GRAPH).rank(facts, known)
+        assert ranker.rank(facts[:0])[0].shape == (0,)
+
+    # No held-out fact changes a score.
+    is_new = new.ids >= 0
+    torch.testing.assert_close(new.scores[is_new], scores.gather(1, new.ids.clamp(min=0))[is_new])
+    own = scores.gather(1, answers)
+    assert (found.shifted.best >= 1 + (new.scores > own + 1e-5).sum(1)).all()
+    assert (found.shifted.worst <= 1 + (new.scores > own - 1e-5).sum(1)).all()
+    assert torch.equal(found.plain.best, alone[0])
+
+    close = {"rtol": 1e-3, "atol": 1e-5}
+    torch.testing.assert_close(new.probabilities, new.scores.softmax(1), **close)
+    chances = torch.cat([own, new.scores], 1).softmax(1).double()
+    torch.testing.assert_close(found.shifted.log_probability.exp(), chances[:, 0], **close)
+    torch.testing.assert_close(found.shifted.confidence, chances.amax(1), **close)
+    for row, ids in zip(few.ids.tolist(), new.ids.tolist(), strict=True):
+        assert [i for i in row if i >= 0] == [i for i in ids if i >= 0 and i % 3 == 0][:4]
+
+
+def test_a_valid_fact_is_ranked_by_the_network_that_was_fitted_without_it():
+    ranker, facts = ranker_of("cpu", 48, valid=HELD_OUT[:10]), HELD_OUT[:12]
+    before = ranker.survey(facts).shifted.log_probability
+    ranker.evidence.combiner.networks[1].linear.data += 1
+    changed = (ranker.survey(facts).shifted.log_probability != before).numpy()
+    assert np.array_equal(changed, (facts.owners % 2 == 1) | (facts.owners >= 10))
+
+
+def test_a_hidden_fact_gives_itself_no_evidence():
+    ranker, rest = ranker_of("cpu", 0), Hypergraph(TRAIN[1:], ENTITIES, GRAPH.arities)
+    number = [source.name for source in ranker.evidence.sources].index("overlaps")
+    ranker.evidence = Evidence([ranker.evidence.sources[number]], torch.ones(1).double())
+    hidden = ranker.survey(TRAIN[:1], hidden=np.array([0])).shifted.score
+    assert not torch.allclose(hidden, ranker.survey(TRAIN[:1]).shifted.score)
+    ranker.indexes = Indexes(rest)
+    torch.testing.assert_close(hidden, ranker.survey(TRAIN[:1]).shifted.score)

@@ -1,0 +1,124 @@
+"""Ranks by a model's scores and evidence together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rhkh_ext.data.facts import Facts
+from rhkh_ext.evaluation.queries import keeping
+from rhkh_ext.evaluation.ranker import Chunk, Ranker
+from rhkh_ext.evidence.combiner import FOLDS
+from rhkh_ext.evidence.evidence import Evidence
+from rhkh_ext.evidence.scoring import describe_candidates, sum_links
+from rhkh_ext.evidence.shortlist import Shortlist, inputs_of, penalties_of
+from rhkh_ext.graph.answers import KnownAnswers
+from rhkh_ext.graph.indexes import Indexes
+from rhkh_ext.graph.lists import in_lists
+from rhkh_ext.graph.queries import Queries, pair_hashes, query_keys
+from rhkh_ext.ops.survey import Standing, Survey
+from rhkh_ext.ops.target_scores import Shifts
+
+
+class EvidenceRanker(Ranker):
+    """It shares the encoded table of `plain`. `valid` has the facts that fitted the combiner."""
+
+    uses_evidence = True
+
+    def __init__(self, plain: Ranker, evidence: Evidence, indexes: Indexes, valid: Facts) -> None:
+        vars(self).update(vars(plain))
+        self.evidence, self.indexes, self._valid = evidence, indexes, valid
+
+    def rank(self, facts: Facts, known: KnownAnswers | None = None) -> tuple[Tensor, ...]:
+        return self.survey(facts, known).shifted[:2]
+
+    def shortlist(self, chunk: Chunk, length: int) -> tuple[Shortlist, Survey, Shifts]:
+        """Lists the best candidates by their first scores, other than the graph's own answers."""
+        queries, sources, betas = chunk.queries, self.evidence.sources, self.evidence.betas
+        links = [source.links(self.indexes, queries) for source in sources]
+        shifts = sum_links(sources, links, betas)
+        offsets, in_graph = self.indexes.answers.answers(queries.keys)
+        if (queries.hidden >= 0).any():
+            hidden = queries.answers.where(queries.hidden >= 0, -1).repeat_interleave(
+                offsets.diff()
+            )
+            offsets, in_graph = keeping(in_graph != hidden, offsets, in_graph)
+        found = self._sweep(chunk, length, shifts, (offsets, in_graph))
+        # A table that is shorter than the list must still leave the list's end empty.
+        spare = 0, length - found.ids.shape[1]
+        scores = torch.nn.functional.pad(found.scores, spare, value=-math.inf)
+        ids = torch.nn.functional.pad(found.ids, spare, value=-1)
+
+        described = describe_candidates(self.indexes, queries, sources, links, ids)
+        inputs = inputs_of(self.indexes, queries, scores, described, betas)
+        penalties = penalties_of(self.indexes, queries, described)
+        is_answer = (ids == queries.answers[:, None]) & (ids >= 0)
+        is_rival = (ids >= 0) & ~is_answer & ~in_lists(ids, chunk.exclude)
+        # The rest's mass is a difference, so it gets a bound that rounding cannot spoil.
+        total = found.shifted.log_sum.double()
+        listed = (scores.double() - total[:, None]).where(is_rival, -math.inf).exp().sum(1)
+        rest = (total + (1 - listed).clamp(min=0).log()).float()
+        rest = rest.minimum(scores[:, -1] + math.log(len(self.table)))
+        masks = is_answer, is_rival, rest, found.shifted.score
+        return (
+            Shortlist(scores, *inputs, queries.slots, penalties, *masks),
+            found._replace(ids=ids),
+            shifts,
+        )
+
+    def _survey(self, chunk: Chunk, k: int) -> tuple[Survey, Shifts | None]:
+        sources, combiner = self.evidence.sources, self.evidence.combiner
+        if combiner is None:
+            links = [source.links(self.indexes, chunk.queries) for source in sources]
+            shifts = sum_links(sources, links, self.evidence.betas)
+            return self._sweep(chunk, k, shifts, chunk.exclude), shifts
+        shortlist, found, shifts = self.shortlist(chunk, int(combiner.length))
+        scores = combiner(
+            shortlist, self._folds(chunk.queries) if k == 0 else -torch.ones_like(chunk.numbers)
+        )
+        final = _final_standing(shortlist, found.shifted, scores)
+        plain = Standing(*found.plain[:2], *(x.double() for x in found.plain[2:]))
+        return Survey.of(final, plain, scores, found.ids), shifts
+
+    def _folds(self, queries: Queries) -> Tensor:
+        """Gives the fold of valid that each query's fact is in, or -1."""
+        keys, folds = self._valid_keys
+        own = queries.keys + pair_hashes(queries.slots, queries.answers)
+        places = torch.searchsorted(keys, own).clamp(max=len(keys) - 1)
+        return folds[places].where(keys[places] == own, -1)
+
+    @cached_property
+    def _valid_keys(self) -> tuple[Tensor, Tensor]:
+        """The sorted hashes of valid's queries with their answers, and the fold of each."""
+        valid = self._valid
+        slots, answers = torch.tensor(self.graph.slots_of(valid)), torch.tensor(valid.entities)
+        keys = torch.cat(
+            [query_keys(valid, self.graph) + pair_hashes(slots, answers), slots.new_zeros(1)]
+        )
+        keys, order = keys.sort()
+        return keys, torch.tensor(np.append(valid.owners % FOLDS, -1))[order]
+
+    def _chunk_size(self) -> int:
+        """Small chunks keep the links in cache, and every thread needs a full block of queries."""
+        return min(max(256 * torch.get_num_threads(), 512), 4096) if self.table.is_cpu else 4096
+
+
+def _final_standing(shortlist: Shortlist, first: Standing, scores: Tensor) -> Standing:
+    """Restates the standing by first scores for the shortlist's final `scores`."""
+    is_listed, is_rival = shortlist.is_answer.any(1), shortlist.is_rival
+    own = scores.where(shortlist.is_answer, 0).sum(1).where(is_listed, first.score.double())
+
+    def rank(before: Tensor, beats: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        listed = (beats(shortlist.scores, first.score[:, None]) & is_rival).sum(1)
+        ahead = (beats(scores, own[:, None]) & is_rival).sum(1)
+        return ((before - listed).where(~is_listed, 1) + ahead) * (before > 0)
+
+    rivals = scores.masked_fill(~is_rival, -torch.inf)
+    peak = rivals.amax(1).where(is_rival.any(1), first.peak.double())
+    log_sum = torch.logaddexp(rivals.logsumexp(1), shortlist.log_rest.double())
+    return Standing(rank(first.best, torch.gt), rank(first.worst, torch.ge), own, peak, log_sum)

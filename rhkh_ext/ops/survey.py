@@ -1,0 +1,141 @@
+"""One sweep of the table that gives ranks, the best candidates and the softmax's denominator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rhkh_ext.ops import target_scores
+from rhkh_ext.ops.binding import launch
+from rhkh_ext.ops.checks import as_ids, check_range
+from rhkh_ext.ops.rank import rank_scores
+from rhkh_ext.ops.target_scores import Exclusions, Shifts, rows_of
+from rhkh_ext.ops.topk import topk_scores
+
+
+class Standing(NamedTuple):
+    """How each answer stands among its rivals, which are the other candidates not excluded."""
+
+    best: Tensor  # its best and worst rank among ties; 0 if the query has no answer
+    worst: Tensor
+    score: Tensor  # -inf if the query has no answer
+    peak: Tensor  # the rivals' largest score
+    log_sum: Tensor  # the rivals' log-sum-exp
+
+    @property
+    def log_total(self) -> Tensor:
+        return torch.logaddexp(self.score.double(), self.log_sum.double())
+
+    @property
+    def log_probability(self) -> Tensor:
+        """The answer's, under a softmax over itself and its rivals."""
+        return self.score - self.log_total
+
+    @property
+    def confidence(self) -> Tensor:
+        """The probability of the best candidate, under the same softmax."""
+        return (self.score.maximum(self.peak) - self.log_total).exp()
+
+
+class Survey(NamedTuple):
+    ranks: Tensor  # (Q, 2, 2) and (Q, 2, 3): the columns of the two standings
+    levels: Tensor
+    scores: Tensor  # (Q, k): the best candidates, as `topk` gives them
+    ids: Tensor
+
+    @property
+    def shifted(self) -> Standing:
+        return Standing(*self.ranks[:, 0].unbind(1), *self.levels[:, 0].unbind(1))
+
+    @property
+    def plain(self) -> Standing:
+        """The standing by the scores without their shifts."""
+        return Standing(*self.ranks[:, 1].unbind(1), *self.levels[:, 1].unbind(1))
+
+    @classmethod
+    def of(cls, shifted: Standing, plain: Standing, scores: Tensor, ids: Tensor) -> Survey:
+        ranks = torch.stack([*shifted[:2], *plain[:2]], 1).view(-1, 2, 2)
+        return cls(ranks, torch.stack([*shifted[2:], *plain[2:]], 1).view(-1, 2, 3), scores, ids)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Survey]) -> Survey:
+        return cls._make(map(torch.cat, zip(*parts, strict=True)))
+
+
+@torch.no_grad()
+def survey(
+    queries: Tensor,  # (Q, d)
+    table: Tensor,  # (N, d)
+    answers: Tensor,  # (Q,); -1 if a query has none
+    k: int = 0,
+    *,
+    bias: Tensor | None = None,  # (N,)
+    exclude: Exclusions | None = None,
+    shifts: Shifts | None = None,
+    skip: Exclusions | None = None,
+) -> Survey:
+    """Gives each answer's standing with and without `shifts`, and the `k` best candidates.
+
+    The standings leave out `exclude`, and the best candidates leave out `skip`. The other rules are
+    those of `rank` and `topk`.
+    """
+    op, count = "survey", len(queries)
+    queries, table, bias, is_native = target_scores.prepare(op, queries, table, bias)
+    answers, k = as_ids(op, "answers", answers, queries.device, count), min(k, len(table))
+    adjustments = target_scores.adjustments(op, queries, exclude, shifts)
+    skipped = target_scores.adjustments(op, queries, skip, None)
+    check_range(op, "answers", answers, -1, len(table))
+    for lists in adjustments, skipped:
+        target_scores.check_adjustments(op, lists, table)
+    if not (is_native and queries.is_cpu):
+        return reference(queries, table, answers, k, bias, exclude, shifts, skip)
+    ranks, levels = answers.new_empty(count, 2, 2), queries.new_empty(count, 2, 3)
+    found = Survey(ranks, levels, queries.new_empty(count, k), answers.new_empty(count, k))
+    launch(op, queries, table, bias, answers, *adjustments, *skipped[:2], *found)
+    target_scores.check_finite(op, ranks < 0)
+    return found
+
+
+def reference(
+    queries: Tensor,
+    table: Tensor,
+    answers: Tensor,
+    k: int,
+    bias: Tensor | None,
+    exclude: Exclusions | None,
+    shifts: Shifts | None,
+    skip: Exclusions | None,
+) -> Survey:
+    parts = []
+    for rows, scores, _ in target_scores.score_blocks(queries, table, bias, (None,) * 5):
+        lists = (None if own is None else rows_of(own, rows) for own in (exclude, shifts, skip))
+        parts.append(survey_scores(scores, answers[rows], k, *lists))
+    return Survey.joined(parts)
+
+
+def survey_scores(
+    scores: Tensor,
+    answers: Tensor,
+    k: int,
+    exclude: Sequence[Tensor] | None = None,
+    shifts: Sequence[Tensor] | None = None,
+    skip: Sequence[Tensor] | None = None,
+) -> Survey:
+    """`survey` for a matrix of scores, which it overwrites."""
+    plain = shifted = _standing(scores, answers, exclude or ())
+    if shifts is not None:
+        shifted = _standing(target_scores.shifted(scores, Shifts(*shifts)), answers, exclude or ())
+    return Survey.of(shifted, plain, *topk_scores(scores, k, *skip or ()))
+
+
+def _standing(scores: Tensor, answers: Tensor, exclude: Sequence[Tensor]) -> Standing:
+    ranks = rank_scores(scores.clone(), answers, *exclude)
+    is_answer = torch.arange(scores.shape[1], device=scores.device) == answers[:, None]
+    own = scores.masked_fill(~is_answer, -torch.inf).amax(1)
+    rivals = target_scores.without(
+        scores.masked_fill(is_answer, -torch.inf), *exclude or (None, None)
+    )
+    return Standing(*ranks, own, rivals.amax(1), rivals.logsumexp(1))
