@@ -16,6 +16,7 @@ from rhkh_ext.settings import Settings, settings_class
 log = logging.getLogger("rhkh_ext")
 
 PRESETS = ("default", "paper", "best")
+MAX_SOFTMAX_ENTITIES = 8000
 _SAMPLING = ("negatives", "fanout", "gradient_fanout", "chunk_size")
 
 
@@ -30,14 +31,14 @@ def choose_settings(
         raise UserError(
             f"{model.__name__} has no preset {preset!r} for this data: use the default preset"
         )
-    defaults = ["default", "default/binary"] if max(data.arities) == 2 else ["default"]
-    chosen = _sized_for(data) | model_defaults(model)
+    defaults = ["default", *(f"default/{kind}" for kind in _kinds_of(data))]
+    chosen = overridden(_sized_for(data), model_defaults(model))
     for name in dict.fromkeys(defaults + names):
         chosen = overridden(chosen, model.presets.get(name, {}))
     if 4 * int(changes.get("batch_size", chosen["batch_size"])) > len(data.train):
         chosen["withhold"] = False  # too little of the graph would be left to learn from
     settings = _completed(settings_class(model), overridden(chosen, changes), data)
-    if settings.fanout and settings.layers:
+    if settings.fanout and settings.layers and _is_large(data):
         log.info("large graph: a step samples up to %d facts of each entity", settings.fanout)
     return settings
 
@@ -53,6 +54,8 @@ def overridden(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[st
     `sampled` counts `negatives` for each batch and the other losses for each position, so one
     number cannot serve both. The other sampling settings mean nothing to the other losses.
     """
+    if "min_gain" in values and (changes.get("epochs") or changes.get("schedule") == "one-cycle"):
+        values = {**values, "min_gain": 0.0}  # whoever chose those means every epoch to run
     before, after = values.get("loss"), changes.get("loss")
     if before and after and (before == "sampled") != (after == "sampled"):
         values = {k: v for k, v in values.items() if k not in _SAMPLING}
@@ -71,7 +74,11 @@ def model_defaults(model: type[Model]) -> dict[str, Any]:
 def _completed(kind: type[Settings], values: Mapping[str, Any], data: Dataset) -> Settings:
     """Adds the defaults that depend on the loss."""
     if values["loss"] == "sampled":
-        sampling = {"negatives": 2048, "fanout": 128} if _is_large(data) else {"negatives": 1024}
+        sampling = {"negatives": 1024}
+        if _is_large(data):
+            sampling = {"negatives": 2048, "fanout": 128, "gradient_fanout": 8, "chunk_size": 256}
+        elif values.get("layers", kind.layers):
+            sampling["fanout"] = 128
         values = {**sampling, **values}
     return kind(**kind.checked(values))
 
@@ -81,14 +88,30 @@ def _sized_for(data: Dataset) -> dict[str, Any]:
     facts = max(len(data.train), 1)
     batch_size = min(max(2 ** round(math.log2(2.7 * math.sqrt(facts))), 32), 2048)
     steps = math.ceil(facts / batch_size)
-    # Twenty epochs; more if that is too few steps to learn from, fewer past a million facts.
-    epochs = max(min(20, math.ceil(20e6 / facts)), min(500 // steps, 100), 2)
+    # A run takes enough epochs for 1,500 steps and for meeting the average entity 250 times, but
+    # from 6 to 20. Small data gets more, to reach 500 steps, and millions of facts get fewer.
+    enough = max(1500 / steps, 250 * data.num_entities / max(len(data.train.entities), 1), 6)
+    usual = math.ceil(min(enough, 20, 20e6 / facts))
+    is_sampled = _is_large(data) or data.num_entities > MAX_SOFTMAX_ENTITIES
     return {
         "batch_size": batch_size,
-        "epochs": epochs,
+        "epochs": max(usual, min(500 // steps, 100), 2),
+        "min_gain": 0.01 if len(data.valid) >= 1000 else 0.0,  # a smaller valid is too noisy
         "valid_facts": 1000 if _is_large(data) else 5000,
-        "loss": "sampled" if _is_large(data) or data.num_entities > 8000 else "softmax",
+        "loss": "sampled" if is_sampled else "softmax",
     }
+
+
+def _kinds_of(data: Dataset) -> list[str]:
+    """The kinds of data for which a model may refine its default preset, as "default/KIND"."""
+    entities, positions = data.num_entities, len(data.train.entities)
+    is_binary = max(data.arities) == 2
+    kinds = {
+        "binary": is_binary,
+        "medium": 2000 < entities <= MAX_SOFTMAX_ENTITIES and not _is_large(data),
+        "dense": not is_binary and entities > 2000 and positions > max(64 * entities, 500_000),
+    }
+    return [kind for kind, holds in kinds.items() if holds]
 
 
 def _is_large(data: Dataset) -> bool:

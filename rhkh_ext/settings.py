@@ -80,7 +80,7 @@ class Settings:
     norm_penalty: float = setting(0.04, 0, off=0.0, since=2)
     fanout: int = setting(0, 0)  # sized; the facts sampled for each entity, where 0 is all
     gradient_fanout: int = setting(0, 0, off=0, since=3)  # sized; of those, the ones that learn
-    chunk_size: int = setting(0, 0, off=0, since=3)  # sized; facts that rival one another's answers
+    chunk_size: int = setting(0, 0, off=0, since=3)  # sized; the facts that share their negatives
 
     # The optimiser. The entities' and roles' rates are multiples of `learning_rate`.
     optimizer: str = setting("adam", choices=("adam", "adagrad"))
@@ -98,6 +98,7 @@ class Settings:
     validate_every: int = setting(1, 1)
     valid_facts: int = setting(5000, 1)  # sized
     patience: int = setting(15, 1)
+    min_gain: float = setting(0.0, 0, 1, off=0.0, since=3)  # sized; see `Trainer.has_converged`
 
     evidence: str = setting("auto", choices=("auto", "on", "off"))  # fitted after the last epoch
 

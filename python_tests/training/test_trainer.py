@@ -24,7 +24,7 @@ from rhkh_ext.training.optimizer import Optimizer, SparseRows, coefficients
 def data_like(**changes):
     data = small_world()
     known = {"train": data.train, "num_entities": 256, "arities": data.arities, "benchmark": None}
-    return SimpleNamespace(**known | changes)
+    return SimpleNamespace(valid=data.valid, **known | changes)
 
 
 def first_batch(of):
@@ -221,7 +221,7 @@ def test_a_query_meets_only_its_own_chunks_candidates(rows):
         assert torch.equal(ids[answers], batch.entities[own])
         in_chunk = set(batch.entities[batch.owners // 3 == batch.owners[own[0]] // 3].tolist())
         assert in_chunk <= set(ids.tolist())
-        assert len(ids) <= len(in_chunk) + 6
+        assert len(ids) <= len(in_chunk) + 2
         met += own.tolist()
     assert sorted(met) == sorted(positions.tolist())
 
@@ -286,7 +286,8 @@ def test_settings_take_text():
     ("entities", "changes", "expected"),
     [
         (256, {}, ("softmax", 0, 0)),
-        (9000, {}, ("sampled", 1024, 0)),
+        (9000, {}, ("sampled", 1024, 128)),
+        (9000, {"layers": 0}, ("sampled", 1024, 0)),
         (200_001, {}, ("sampled", 2048, 128)),
         (200_001, {"loss": "bce"}, ("bce", 0, 0)),
         (200_001, {"fanout": 7, "negatives": 9}, ("sampled", 9, 7)),

@@ -12,7 +12,21 @@ BINARY = {
     "weight_decay": 0.02,
 }
 
+# With so many facts for each entity the model cannot memorise them, and regularising only slows it.
+DENSE = {
+    "self_dropout": 0.0,
+    "dropout": 0.03,
+    "activation": "relu",
+    "feature_dropout": 0.0,
+    "label_smoothing": 0.0,
+    "norm_penalty": 0.0,
+}
+
+# The best presets spend time on accuracy, so their steps take no shortcuts.
+UNSAMPLED = {"fanout": 0, "chunk_size": 0}
+
 JF17K = {
+    **UNSAMPLED,
     "self_dropout": 0.25,
     "dropout": 0.15,
     "label_smoothing": 0.0,
@@ -57,7 +71,12 @@ PAPER = {
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default/binary": BINARY,
+    # Encoding every entity would cost more than the rest of a step.
+    "default/medium": {"loss": "sampled", "negatives": 512, "entity_rate": 6.0},
+    "default/dense": {**DENSE, "chunk_size": 256},
     "best/FB-AUTO": {
+        "loss": "softmax",
+        "entity_rate": 3.0,
         "self_dropout": 0.1,
         "dropout": 0.25,
         "filters": 4,
@@ -68,20 +87,17 @@ PRESETS: dict[str, dict[str, Any]] = {
     "best/JF17K": JF17K,
     "best/JF17K-RAM": JF17K,
     "best/M-FB15K": {
+        **DENSE,
+        **UNSAMPLED,
         "dim": 400,
-        "self_dropout": 0.0,
-        "dropout": 0.03,
         "filters": 4,
-        "activation": "relu",
-        "feature_dropout": 0.0,
         "negatives": 128,
-        "label_smoothing": 0.0,
-        "norm_penalty": 0.0,
         "learning_rate": 0.0025,
         "averaging": 0.15,
         "epochs": 26,
     },
     "best/WN18RR": {
+        **UNSAMPLED,
         "self_dropout": 0.4,
         "dropout": 0.0,
         "filters": 1,
@@ -92,7 +108,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "batch_size": 512,
         "epochs": 32,
     },
-    "best/FB15k-237": {},  # no other settings that were tried beat the default's
+    "best/FB15k-237": {**UNSAMPLED, "epochs": 20},
     "paper": PAPER,
     "paper/JF17K": {"feature_dropout": 0.2},
 }

@@ -49,6 +49,8 @@ class Journal:
             except BaseException:
                 self._checkpoint()  # the state is consistent between epochs
                 raise
+        if trainer.has_converged and len(trainer.history) < trainer.settings.epochs:
+            log.info("stopping, since valid MRR has levelled off: to train longer, give `epochs`")
         self._checkpoint()
 
     def _checkpoint(self) -> None:

@@ -23,7 +23,7 @@ from rhkh_ext.settings import settings_class
 
 log = logging.getLogger("rhkh_ext")
 
-EXTENDABLE = ("epochs", "patience", "evidence")  # what may change when a run is resumed
+EXTENDABLE = ("epochs", "patience", "min_gain", "evidence")  # what a resumed run may change
 
 
 class Request:

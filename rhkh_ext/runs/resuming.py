@@ -44,7 +44,8 @@ def work_left(stored: RunFolder | None, recipe: Recipe) -> WorkLeft:
             *(trained, new.epochs, best, 2 * stale),
         )
         return "nothing" if new.evidence == old.evidence else "results"
-    if trained < new.epochs and (new.epochs, new.patience) != (old.epochs, old.patience):
+    limits = ("epochs", "patience", "min_gain")
+    if trained < new.epochs and any(getattr(new, name) != getattr(old, name) for name in limits):
         return "epochs"
     return "nothing" if new == old else "results"
 

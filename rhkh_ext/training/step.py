@@ -45,15 +45,16 @@ class Step:
         self.device = device = graph.device
         precision = model.settings.precision
         self.bf16 = has_fast_bf16(device) if precision == "auto" else precision == "bf16"
-        self.subgraph = (
-            Subgraph(model, graph, group.size) if model.settings.loss == "sampled" else None
-        )
-        # A GPU aggregates a whole graph sooner than it samples one, unless the graph is large.
-        must_sample = model.settings.fanout and is_large(graph.num_entities, len(graph.entities))
-        is_static = model.static_shapes and not (must_sample or model.settings.chunk_size)
-        is_static = is_static and self.group.size == 1
-        # A CUDA graph needs fixed shapes, so its batches are padded.
+        # Unless the graph is large, a GPU gains more from recording the step than from sampling
+        # neighbours and chunks. A CUDA graph needs fixed shapes, so its batches are padded.
+        settings = model.settings
+        must_sample = settings.fanout and is_large(graph.num_entities, len(graph.entities))
+        is_static = model.static_shapes and not must_sample and self.group.size == 1
         self.padded = is_static and device.type == "cuda" and has_kernels(device)
+        self.subgraph = None
+        if settings.loss == "sampled":
+            chunk_size = 0 if self.padded else settings.chunk_size
+            self.subgraph = Subgraph(model, graph, group.size, chunk_size)
         self._recordings: dict[int, Recording] = {}
         self._widths: dict[int, list[int | None]] = {}  # of a packed batch's fields, by its size
 

@@ -28,7 +28,7 @@ from rhkh_ext.training.optimizer import SparseRows
 class Subgraph(nn.Module):
     """This is a module so that `functional_call` can put a few rows in place of a whole table."""
 
-    def __init__(self, model: Model, graph: Hypergraph, processes: int) -> None:
+    def __init__(self, model: Model, graph: Hypergraph, processes: int, chunk_size: int) -> None:
         super().__init__()
         self.model, self.graph = model, graph
         settings = model.settings
@@ -36,7 +36,7 @@ class Subgraph(nn.Module):
         # Each process draws its candidates from its own share of the batch.
         share = min(settings.batch_size, len(graph.facts)) / processes
         self._in_batch = share / len(graph.facts)  # a fact's chance
-        self._chunks = math.ceil(share / settings.chunk_size) if settings.chunk_size else 1
+        self._chunks = math.ceil(share / chunk_size) if chunk_size else 1
         self._corrections = functional.pad(self._log_q(), (0, 1), value=-math.inf)
 
     def loss(
@@ -72,11 +72,10 @@ class Subgraph(nn.Module):
         correction = self._corrections[candidates]
         if count == 1:
             return candidates, local[:size], Chunks(correction)
-        # A chunk's candidates are the entities of its share of the facts, and all the negatives.
+        # Each chunk takes an equal share of the facts and of the negatives.
         of_position = batch.owners * count // (len(batch.offsets) - 1)
-        firsts = torch.arange(count, device=drawn.device) * len(candidates)
-        own, shared = firsts[of_position] + local[:size], firsts[:, None] + local[size:]
-        keys = torch.cat([own, shared.flatten()])
+        of_negative = torch.arange(len(drawn), device=drawn.device) % count
+        keys = torch.cat([of_position, of_negative]) * len(candidates) + local
         keys, places = distinct_ids(keys, count * len(candidates))
         offsets = offsets_by(keys // len(candidates), count)
         answers = places[:size] - offsets[of_position]
@@ -101,7 +100,7 @@ class Subgraph(nn.Module):
 
         It is minus the log of each entity's chance of being one of a chunk's candidates.
         """
-        not_drawn = (1 - 1 / self.graph.num_entities) ** self._negatives
+        not_drawn = (1 - 1 / self.graph.num_entities) ** (self._negatives / self._chunks)
         not_in_chunk = (1 - self._in_batch / self._chunks) ** self.graph.degrees.double()
         return -torch.log1p(-not_in_chunk * not_drawn).float()
 

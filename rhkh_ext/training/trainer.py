@@ -29,6 +29,8 @@ from rhkh_ext.training.seeding import seeded
 from rhkh_ext.training.step import Step, Work
 
 Record = dict[str, Any]  # of one epoch: epoch, loss, seconds and, if it was validated, valid_mrr
+# `min_gain` looks back over at least this many steps, and stops no run before this epoch.
+RECENT_STEPS, MIN_EPOCHS = 180, 8
 PADDING_MULTIPLE = 256  # few distinct batch sizes, so few CUDA graphs
 
 
@@ -84,9 +86,20 @@ class Trainer:
         return sum(record["seconds"] for record in self.history)
 
     @property
+    def has_converged(self) -> bool:
+        """Whether the last few epochs raised the best valid MRR by a share below `min_gain`."""
+        curve = [record.get("valid_mrr", 0) for record in self.history]
+        epochs = math.ceil(RECENT_STEPS / self.steps_per_epoch)
+        recent = max(epochs, 2, self.settings.validate_every)
+        if len(curve) < max(2 * recent, MIN_EPOCHS) or not (self.can_choose and curve[-1]):
+            return False
+        return max(curve) - max(curve[:-recent]) < self.settings.min_gain * max(curve)
+
+    @property
     def finished(self) -> bool:
         stale = (len(self.history) - self.best_epoch) // self.settings.validate_every
-        return len(self.history) >= self.settings.epochs or stale >= self.settings.patience
+        is_over = len(self.history) >= self.settings.epochs or stale >= self.settings.patience
+        return is_over or self.has_converged
 
     def fit(self, on_step: Callable[[], object] | None = None) -> Iterator[Record]:
         """Yields each epoch's record. Afterwards, call `restore_best`."""
