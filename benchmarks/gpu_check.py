@@ -12,16 +12,22 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.timing import report
 
 ROOT = Path(__file__).parents[1]
 BUILD = ROOT / "build" / "gpu-check"
-PYTEST = [sys.executable, "-m", "pytest", "-q", "--capture=sys"]
+PYTEST = [sys.executable, "-m", "pytest", "-q", "--capture=sys", "--tb=short"]
 KERNEL_TESTS = ["python_tests/ops", "python_tests/test_cuda_shapes.py"]
+CORES = os.cpu_count() or 1
+
+# The steps of one stage run side by side. Each benchmark has the machine to itself.
 REQUIRED = ("configure", "build", "device")  # nothing else means anything without these
-BENCHMARKS = ("ops", "training", "nconve_scores")
+CHECKS = ("tests", "huge", "nccl", "memcheck", "racecheck")
+BENCHMARKS = ("devices", "training", "ops", "nconve_scores")
+STAGES = [*((name,) for name in REQUIRED), CHECKS, *((name,) for name in BENCHMARKS)]
 
 # With no GPU the tests would skip, and an installed module could hide the one just built.
 PROBE = f"""
@@ -34,6 +40,12 @@ print(torch.cuda.get_device_name(), "with torch", torch.__version__)
 """
 
 
+def tests(selection: str, share: int, *paths: str) -> list[str]:
+    """Runs the CUDA cases that match `selection`, on one in `share` of the cores."""
+    workers = ["--numprocesses", str(min(CORES // share, 6))]
+    return [*PYTEST, *workers, *paths, "-k", f"cuda and not cpu and {selection}"]
+
+
 def sanitized(tool: str) -> list[str]:
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
     return [
@@ -42,66 +54,79 @@ def sanitized(tool: str) -> list[str]:
         shutil.which("compute-sanitizer") or str(toolkit / "compute-sanitizer"),
         *["--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=rhkh"],
         *["--report-api-errors", "no"],  # torch probes with failing calls; ours raise
-        *[*PYTEST, *KERNEL_TESTS, "-k", "cuda and not cpu and not torch_integration"],
+        *tests("not torch_integration", 5, *KERNEL_TESTS),
     ]
 
 
-def commands() -> dict[str, list[str]]:
+def commands(compiled: bool) -> dict[str, list[str]]:
     import pybind11  # here, so that --help works without it
 
-    options = ["-DCMAKE_BUILD_TYPE=Release", "-DRHKH_CUDA=ON"]
+    options = ["-DCMAKE_BUILD_TYPE=Release", "-DRHKH_CUDA=ON", "-DCMAKE_CUDA_ARCHITECTURES=native"]
     options += [
         f"-DPython_EXECUTABLE={sys.executable}",
         f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
     ]
-    return {
+    found = {
         "configure": ["cmake", "-S", str(ROOT), "-B", str(BUILD), *options],
-        "build": ["cmake", "--build", str(BUILD), "--parallel", str(os.cpu_count())],
+        "build": ["cmake", "--build", str(BUILD), "--parallel", str(CORES)],
         "device": [sys.executable, "-c", PROBE],
-        "tests": [*PYTEST, "-k", "cuda and not cpu and not emulated"],
+        "tests": tests("not (emulated or distributed or billion)", 2),
+        "huge": [*PYTEST, "python_tests/test_cuda_device.py", "-k", "billion"],
+        "nccl": [*PYTEST, "python_tests/test_cuda_distributed.py"],
         "memcheck": sanitized("memcheck"),
         "racecheck": sanitized("racecheck"),
-        **{
-            name: [sys.executable, "-m", f"benchmarks.{name}", "--device", "cuda"]
-            for name in BENCHMARKS
-        },
     }
+    for name in BENCHMARKS:
+        found[name] = [sys.executable, "-m", f"benchmarks.{name}", "--device", "cuda"]
+        if name in ("ops", "nconve_scores") and not compiled:
+            found[name].append("--no-compile")
+    return found
 
 
-def run(name: str, command: list[str], logs: Path) -> dict[str, object]:
+def run(name: str, command: list[str], logs: Path, limit: float) -> dict[str, object]:
     log, start = logs / f"{name}.log", time.perf_counter()
     print(f"{name}: writing {log}", flush=True)
     path = os.pathsep.join(filter(None, [str(BUILD), os.environ.get("PYTHONPATH")]))
+    environment = {**os.environ, "PYTHONPATH": path, "PYTHONUNBUFFERED": "1"}
+    if name in CHECKS:
+        environment["OMP_NUM_THREADS"] = "1"
     with log.open("w") as output:
-        status = subprocess.call(
-            command, cwd=ROOT, env={**os.environ, "PYTHONPATH": path}, stdout=output, stderr=output
-        )
+        # `timeout` also ends the processes that the command starts.
+        limited = ["timeout", "--kill-after=5", str(limit), *command]
+        status = subprocess.call(limited, cwd=ROOT, env=environment, stdout=output, stderr=output)
     lines = log.read_text(errors="replace").strip().splitlines() or [""]
     is_table = name in BENCHMARKS and status == 0
     if is_table or status != 0:
-        print(*lines[-25:], sep="\n", flush=True)
+        print("\n".join(lines[-5 if is_table and name == "devices" else -25 :]), flush=True)
     return {
         "step": name,
-        "result": "FAILED" if status else "ok",
+        "result": {0: "ok", 124: "TIMED OUT"}.get(status, "FAILED"),
         "seconds": round(time.perf_counter() - start),
         "last line": "" if is_table else lines[-1][:100],
     }
 
 
 def main() -> None:
-    optional = ["tests", "memcheck", "racecheck", *BENCHMARKS]
+    optional = [*CHECKS, *BENCHMARKS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=optional, default=optional)
     parser.add_argument("--logs", type=Path, default=BUILD / "logs", help="a folder for the output")
+    parser.add_argument("--limit", type=float, default=600, help="seconds for each step")
+    parser.add_argument("--compile", action="store_true", help="also time torch.compile")
     arguments = parser.parse_args()
     if not shutil.which("cmake"):
         parser.error("cmake is not on PATH: pip install cmake")
     arguments.logs.mkdir(parents=True, exist_ok=True)
-    rows = []
-    for name, command in commands().items():
-        if name in REQUIRED or name in arguments.only:
-            rows.append(run(name, command, arguments.logs))
-            if name in REQUIRED and rows[-1]["result"] != "ok":
+    steps = commands(arguments.compile)
+    rows: list[dict[str, object]] = []
+
+    def run_step(name: str) -> dict[str, object]:
+        return run(name, steps[name], arguments.logs, arguments.limit)
+
+    with ThreadPoolExecutor(len(CHECKS)) as pool:
+        for stage in STAGES:
+            rows += pool.map(run_step, [n for n in stage if n in (*REQUIRED, *arguments.only)])
+            if stage[0] in REQUIRED and rows[-1]["result"] != "ok":
                 break
     report(rows)
     sys.exit(any(row["result"] != "ok" for row in rows))
