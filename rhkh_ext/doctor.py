@@ -18,7 +18,9 @@ from rhkh_ext.evidence.weights import fit_links, initial_states
 from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.queries import Queries
-from rhkh_ext.ops.backend import CUDA_COMPILED, has_fast_bf16
+from rhkh_ext.hardware import torch_obstacle
+from rhkh_ext.ops import backend
+from rhkh_ext.ops.backend import gpu_architecture, gpu_obstacle, has_fast_bf16
 
 # Relative to the float64 reference. Rounding stays well below these, and a wrong kernel far above.
 TOLERANCES = {"float32": 1e-4, "bf16": 3e-2}
@@ -26,21 +28,18 @@ _WIDTH, _ROWS, _ENTITIES = 37, 21, 300  # none a multiple of a vector's length
 
 Case = tuple[Callable[..., Any], list[tuple[int, ...]]]  # an op's call, and its inputs' shapes
 _NARROWED = ("linear", "softmax_loss")  # the ops whose products autocast turns to bf16
+_NEED_SM80 = ("nconve_scores", "rank", "softmax_loss", "survey", "topk")
 
 
 def diagnose() -> dict[str, Any]:
     gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    obstacles = {index: _obstacle(index) for index in gpus}
     checks = [
         {"device": label, **check}
-        for label, device, selected in _targets(len(gpus))
+        for label, device, selected in _targets([i for i in gpus if not obstacles[i]])
         for check in _check_all(device, selected)
     ]
-    advice = []
-    if gpus and not CUDA_COMPILED:
-        advice.append(
-            "There is a GPU, but no CUDA kernels, so it takes the slower PyTorch path. Install the "
-            "CUDA toolkit and reinstall with RHKH_CUDA=ON."
-        )
+    advice = list(dict.fromkeys(filter(None, obstacles.values())))
     if not all(check["ok"] for check in checks):
         advice.append("A kernel failed. Reinstall; until then, pass `backend='torch'`.")
     return {
@@ -50,28 +49,45 @@ def diagnose() -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "cpu_isa": ops.active_isa(),
         "cpu_bf16": has_fast_bf16(torch.device("cpu")),
-        "cuda_compiled": CUDA_COMPILED,
+        "cuda_compiled": backend.CUDA_COMPILED,
         "cuda_available": bool(gpus),
         "torch_cuda": torch.version.cuda,
-        "gpus": [torch.cuda.get_device_name(index) for index in gpus],
+        "gpus": [_name_of(index) for index in gpus],
         "checks": checks,
         "advice": advice,
     }
 
 
-def _targets(gpus: int) -> Iterator[tuple[str, torch.device, AbstractContextManager[None]]]:
+def _obstacle(index: int) -> str | None:
+    """Says what takes the place of a GPU's kernels and why, or gives None if they run."""
+    if cause := torch_obstacle(index):
+        return f"The CPU is used in place of cuda:{index}, because {cause}"
+    if cause := gpu_obstacle(torch.device("cuda", index)):
+        return f"The GPU takes the slower PyTorch path, because {cause}"
+    return None
+
+
+def _name_of(index: int) -> str:
+    return f"cuda:{index}" if torch_obstacle(index) else torch.cuda.get_device_name(index)
+
+
+def _targets(gpus: list[int]) -> Iterator[tuple[str, torch.device, AbstractContextManager[None]]]:
     for isa in ops.available_isas():
         yield f"cpu ({isa})", torch.device("cpu"), ops.use_isa(isa)
-    for index in range(gpus if CUDA_COMPILED else 0):
+    for index in gpus:
         yield f"cuda:{index}", torch.device("cuda", index), nullcontext()
 
 
 def _check_all(device: torch.device, selected: AbstractContextManager[None]) -> list[dict]:
     with selected:
         cases = _cases(device)
+        if device.type == "cuda" and gpu_architecture(device) < 80:
+            cases = {name: case for name, case in cases.items() if name not in _NEED_SM80}
         checks = [_check(name, case, device, "float32") for name, case in cases.items()]
         if has_fast_bf16(device):
-            checks += [_check(name, cases[name], device, "bf16") for name in _NARROWED]
+            checks += [
+                _check(name, cases[name], device, "bf16") for name in _NARROWED if name in cases
+            ]
     return checks
 
 
@@ -84,7 +100,7 @@ def _check(name: str, case: Case, device: torch.device, precision: str) -> dict[
             got = _outputs(case, device, torch.float32, bf16=precision == "bf16")
         errors = [(a - b).norm() / b.norm() for a, b in zip(got, expected, strict=True)]
         error = float(torch.stack(errors).max().nan_to_num(nan=1.0, posinf=1.0))
-    except Exception as failure:  # such as a GPU that the build has no code for
+    except Exception as failure:  # a kernel that raises has failed its check too
         return result | {"ok": False, "error": None, "failure": str(failure)}
     return result | {"ok": error <= TOLERANCES[precision], "error": error}
 
@@ -147,6 +163,7 @@ def _cases(device: torch.device) -> dict[str, Case]:
     # Whole numbers multiply exactly, so that both sides find the same order and the same ties.
     return {
         "adaptive_step": (adam, [rows] * 4),
+        "add_rows": (lambda table: ops.gather(table, answers % 7), [table]),
         "circular_correlation": (ops.circular_correlation, [rows, rows]),
         "conv_features": (ops.conv_features, [(_ROWS, 9, 19), (3, 3, 3), (3,)]),
         "evidence": (evidence, []),
@@ -182,4 +199,5 @@ def _cases(device: torch.device) -> dict[str, Case]:
         ),
         "survey": (surveyed, [rows, table]),
         "topk": (lambda q, t: ops.topk(q.round(), t.round(), 5, exclude=exclude), [rows, table]),
+        "trace_bound": (lambda q, t: ops.trace_bound(q, t, answers), [rows, table]),
     }

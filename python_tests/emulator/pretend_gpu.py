@@ -8,7 +8,7 @@ on the same tensors.
 
 import enum
 import functools
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
 from unittest import mock
 
@@ -18,6 +18,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from rhkh_ext import hardware
 from rhkh_ext.ops import backend
 
 aten, Real = torch.ops.aten, Tensor.__base__
@@ -26,7 +27,7 @@ FACTORIES = "arange empty eye full linspace ones rand randint randn randperm ten
 INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
 NEEDS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 CPU_KERNELS = ("linear",)
-SM80_KERNELS = ("nconve", "rank", "softmax_loss", "topk")
+SM80_KERNELS = ("nconve", "rank", "softmax_loss", "survey", "topk")
 
 
 class Fault(BaseException):
@@ -41,10 +42,20 @@ class Place(enum.Enum):
     EITHER = enum.auto()
 
 
+def storages_of(tensor):
+    if tensor.layout == torch.strided:
+        return [tensor.untyped_storage()]
+    with _disable_current_modes():
+        return [tensor._values().untyped_storage(), tensor._indices().untyped_storage()]
+
+
 def place_of(tensor):
-    if Real.device.__get__(tensor) != CPU or tensor.layout != torch.strided:
-        return Place.HOST
-    return getattr(tensor.untyped_storage(), "place", Place.HOST)
+    return getattr(storages_of(tensor)[0], "place", Place.HOST)
+
+
+def put(tensor, place):
+    for storage in storages_of(tensor) if Real.device.__get__(tensor) == CPU else ():
+        storage.place = place
 
 
 def on_device(tensor):
@@ -116,8 +127,7 @@ class PretendGpu(TorchDispatchMode):
             result = execute(op, args, kwargs)
         if not (is_view or op._schema.is_mutable) or op is aten.lift_fresh.default:
             for tensor in tensors_in(result):
-                if not tensor.is_meta:
-                    tensor.untyped_storage().place = place
+                put(tensor, place)
         if records:
             self._recording.calls.append((op, *inputs, [x.detach() for x in tensors_in(result)]))
         return result
@@ -131,7 +141,7 @@ class PretendGpu(TorchDispatchMode):
             return Place.HOST if is_known or places == {Place.HOST} else Place.EITHER
         for tensor in inputs:
             if place_of(tensor) is Place.EITHER and tensor.dim():
-                tensor.untyped_storage().place = Place.DEVICE
+                put(tensor, Place.DEVICE)
         strays = [tensor for tensor in inputs if place_of(tensor) is Place.HOST]
         if op is aten.copy_.default:
             if strays and not any(args[2:]):
@@ -256,12 +266,12 @@ def pretend_gpu(architecture=90, memory=80e9):
         return architecture
 
     def as_tensor(data, dtype=None, device=None, real=torch.as_tensor):
-        return (data if isinstance(data, Tensor) else real(data, dtype)).to(device, dtype)
+        return (data if isinstance(data, Tensor) else real(data, dtype=dtype)).to(device, dtype)
 
     def start_autocast(self, device_type, *args, real=torch.autocast.__init__, **kwargs):
         real(self, "cpu", *args, **kwargs)
 
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
         for name, answer in answers.items():
             patch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
         for name, method in methods.items():
@@ -279,5 +289,8 @@ def pretend_gpu(architecture=90, memory=80e9):
         patch.setattr(backend, "CUDA_COMPILED", True)
         patch.setattr(backend, "_probes", {})
         patch.setattr(backend.native, "compiled_architecture", compiled_architecture, raising=False)
+        for cached in hardware.torch_obstacle, hardware.use_cpu_because, backend._warn_of_slow_path:
+            cached.cache_clear()
+            stack.callback(cached.cache_clear)
         with gpu:
             yield gpu

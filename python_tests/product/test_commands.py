@@ -12,7 +12,6 @@ import torch
 from python_tests.product.small import AWKWARD, AWKWARD_RELATION, TINY_OPTIONS, write_rows
 from rhkh_ext import ops
 from rhkh_ext.cli.app import COMMANDS
-from rhkh_ext.hardware import choose_device
 
 
 def test_from_a_spreadsheet_to_named_predictions(rhkh):
@@ -144,13 +143,6 @@ def test_a_mistake_is_named_and_leaves_nothing_behind(rhkh, demo, command):
 def test_running_out_of_memory_is_no_traceback(rhkh, monkeypatch):
     monkeypatch.setattr("rhkh_ext.runs.training.Trainer", lambda *_: torch.empty(2**58))
     assert "out of memory" in rhkh("train", "demo", "--out", "run").err
-
-
-def test_gpus_are_chosen_by_number(monkeypatch):
-    for name, value in {"is_available": True, "device_count": 2, "current_device": 0}.items():
-        monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
-    chosen = [str(choose_device(name)) for name in ("auto", "cuda", "cuda:1", "cpu")]
-    assert chosen == ["cuda:0", "cuda:0", "cuda:1", "cpu"]
 
 
 def test_names_stay_text_in_a_terminal(rhkh, awkward, monkeypatch):

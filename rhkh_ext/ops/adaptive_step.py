@@ -33,7 +33,8 @@ def adaptive_step(
 @torch.no_grad()
 def adaptive_steps(steps: Iterable[tuple[Any, ...]]) -> None:
     """`adaptive_step` for each tuple of its six arguments, in one call of the kernel."""
-    calls, updates = [], []
+    calls = []
+    updates: list[tuple[Tensor, Tensor]] = []
     for parameter, grad, mean, square, coefficients, ids in steps:
         state = [x for x in (parameter, mean, square) if x is not None]
         if ids is not None:

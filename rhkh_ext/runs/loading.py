@@ -11,13 +11,14 @@ from torch import Tensor
 from rhkh_ext.errors import UserError
 from rhkh_ext.evidence.evidence import Evidence
 from rhkh_ext.graph.hypergraph import Hypergraph
-from rhkh_ext.hardware import choose_device, on_backend
+from rhkh_ext.hardware import on_backend
 from rhkh_ext.models import Model, build_model
 from rhkh_ext.runs import files
 from rhkh_ext.runs.folder import CHECKPOINT, EVIDENCE, METRICS, WEIGHTS, RunFolder
 from rhkh_ext.runs.recipe import model_class
 from rhkh_ext.runs.run import PathLike, Run
 from rhkh_ext.runs.versions import migrated_evidence
+from rhkh_ext.training.memory import device_with_room
 from rhkh_ext.training.seeding import seeded, with_autograd
 
 log = logging.getLogger("rhkh_ext")
@@ -35,13 +36,13 @@ def load_run(
 
     `model` is needed only for a run of your own `Model` subclass.
     """
-    folder, place = RunFolder(path), choose_device(device)
+    folder = RunFolder(path)
     kind = None if model is None else model_class(model)
-    return folder.consistently(lambda: _load(folder, kind, place, backend))
+    return folder.consistently(lambda: _load(folder, kind, device, backend))
 
 
 def _load(
-    folder: RunFolder, model: type[Model] | None, place: torch.device, backend: str | None
+    folder: RunFolder, model: type[Model] | None, device: str | torch.device, backend: str | None
 ) -> Run:
     recipe = folder.recipe(model)
     data = folder.data()
@@ -61,6 +62,7 @@ def _load(
 
     graph = Hypergraph.of(data)
     with on_backend(backend), seeded(0):
+        place = device_with_room(device, data, recipe.settings)
         # Use the cheapest initialisation, since the saved weights replace it.
         network = build_model(recipe.model, graph, recipe.settings.replace({"start": "random"}))
     network.settings = recipe.settings

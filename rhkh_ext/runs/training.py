@@ -25,6 +25,7 @@ from rhkh_ext.runs.resuming import restore_checkpoint, stored_run, work_left
 from rhkh_ext.runs.run import PathLike, Run
 from rhkh_ext.runs.warm_start import copy_weights
 from rhkh_ext.training import Trainer
+from rhkh_ext.training.memory import device_with_room
 from rhkh_ext.training.seeding import with_autograd
 from rhkh_ext.training.trainer import Record
 
@@ -68,7 +69,6 @@ def train(
 
     with ExitStack() as stack:
         stack.enter_context(on_backend(backend))
-        kernels = "native" if has_kernels(place) else "torch"
         group = stack.enter_context(process_group(place))
         if group.rank > 0:  # only rank 0 reads, writes and reports
             home, callback, on_step, tensorboard = None, None, None, False
@@ -85,6 +85,9 @@ def train(
         if job is None:
             raise UserError("the first process could not start the run")
         recipe, dataset, work = job
+        if group.size == 1:
+            place = device_with_room(device, dataset, recipe.settings)
+        kernels = "native" if has_kernels(place) else "torch"
         path = home.path if home else None
         if work == "nothing" and out is not None:
             log.info("%s is already finished", out)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from torch.nn.utils.parametrize import type_before_parametrizations
 
 from rhkh_ext.data import SPLITS, Dataset, Facts, ReadOptions, Vocabulary
 from rhkh_ext.data.hashing import absent_from, distinct, first_occurrences
@@ -31,7 +32,8 @@ def copy_weights(old: Run, model: Model, vocabulary: Vocabulary) -> None:
     matches = id_maps(vocabulary, old.data.vocabulary)
     weights = old.model.state_dict()
     with seeded(0):
-        if misfit := first_misfit(type(model)(old.graph, model.settings), weights):
+        kind = type_before_parametrizations(model)
+        if misfit := first_misfit(kind(old.graph, model.settings), weights):
             raise UserError(
                 f"the run to start from has another shape of {misfit!r}: keep its model and "
                 "the settings that size it, such as dim, layers and filters"

@@ -10,9 +10,13 @@ import torch
 
 from rhkh_ext.data import Dataset
 from rhkh_ext.errors import UserError
+from rhkh_ext.graph.neighbours import MESSAGES_CHUNK
+from rhkh_ext.hardware import CPU, choose_device, is_auto, use_cpu_because
+from rhkh_ext.ops.backend import active_backend, gpu_obstacle
 from rhkh_ext.settings import Settings
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_RANKING_BYTES = 1 << 30  # the references' block of scores, and its temporaries
 
 
 def least_bytes(data: Dataset, settings: Settings) -> int:
@@ -38,8 +42,38 @@ def capacity(device: torch.device) -> int:
     return min(limits)
 
 
+def device_with_room(name: str | torch.device, data: Dataset, settings: Settings) -> torch.device:
+    """Like `choose_device`, but `auto` passes over a GPU that the reference ops would overfill."""
+    device = choose_device(name)
+    if not (is_auto(name) and _lacks_kernels(device)):
+        return device
+    needed = least_bytes(data, settings) + 9 * _message_bytes(data, settings) + _RANKING_BYTES
+    free = torch.cuda.mem_get_info(device)[0]
+    if needed <= free:
+        return device
+    use_cpu_because(
+        f"without CUDA kernels this job needs about {needed / 1e9:,.1f} GB, and {device} has "
+        f"{free / 1e9:,.1f} GB free. `rhkh doctor` says how to get the kernels."
+    )
+    return CPU
+
+
+def _lacks_kernels(device: torch.device) -> bool:
+    return device.type == "cuda" and (active_backend() == "torch" or bool(gpu_obstacle(device)))
+
+
+def _message_bytes(data: Dataset, settings: Settings) -> int:
+    """The size of one vector for each message of each layer. The kernels store none of these, but
+    the reference aggregation holds between six and nine copies."""
+    positions = len(data.train.entities)
+    messages = min(positions, MESSAGES_CHUNK) if settings.fanout else positions
+    return messages * settings.layers * settings.dim * 4
+
+
 def check_fits(data: Dataset, settings: Settings, device: torch.device) -> None:
     needed, available = least_bytes(data, settings), capacity(device)
+    if _lacks_kernels(device) and not settings.fanout:
+        needed += 6 * _message_bytes(data, settings)
     if needed > available:
         sampling = "" if settings.fanout else ", or set loss=sampled and fanout=128"
         raise UserError(

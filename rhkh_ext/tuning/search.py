@@ -27,6 +27,7 @@ from rhkh_ext.runs.run import PathLike
 from rhkh_ext.runs.versions import CONFIG_HEADER, VERSION
 from rhkh_ext.settings import Settings, settings_class
 from rhkh_ext.training import Trainer
+from rhkh_ext.training.memory import device_with_room
 from rhkh_ext.training.seeding import with_autograd
 from rhkh_ext.tuning.space import Values, checked_space, default_space, holds, suggest
 from rhkh_ext.tuning.storage import BEST, Terms, different, import_optuna, open_study
@@ -80,7 +81,8 @@ def tune(
     if resume and out is None:
         raise UserError("`resume=True` needs the study's folder: give `out`")
     import_optuna()
-    folder, place = None if out is None else RunFolder(out).path, choose_device(device)
+    choose_device(device)  # so that a wrong name is refused before anything is written
+    folder = None if out is None else RunFolder(out).path
 
     request = Request(data, model, preset, config, settings)
     searched = checked_space(settings_class(request.model), search or {}, settings)
@@ -96,6 +98,7 @@ def tune(
         else:
             terms.store(study)
         dataset = dataclasses.replace(dataset, test=dataset.test[:0])
+        place = device_with_room(device, dataset, terms.recipe.settings)
         searcher = _Searcher(
             study, terms.recipe, request.changes, dataset, terms.space, place, deadline, folder
         )
