@@ -96,6 +96,24 @@ def test_the_kernels_report_bad_lists_themselves(hardware, fault, kind):
     launch("topk", table[:2], table, None, *lists, table[0, :2], scores, ids)
     assert (best < 0).any()
     assert scores.isnan().any()
+    ranks, levels = answers.new_empty(2, 2, 2), table.new_empty(2, 2, 3)
+    for some, skipped in (lists, good), (good * 2, bad):
+        inputs = table[:2], table, None, answers, *some, table[0, :2], *skipped
+        launch("survey", *inputs, ranks, levels, scores, ids)
+        assert (ranks < 0).any()
+
+
+def test_survey_across_chunks_and_batches(hardware):
+    queries, table = (small_integers(rows, 3, device=hardware) for rows in (130, 4200))
+    answers = torch.arange(130, device=hardware) * 32 - 1
+    options = {
+        "exclude": random_exclusions(130, 4200, hardware),
+        "shifts": shifts_of(small_integers(130, 4200, device=hardware)),
+        "skip": random_exclusions(130, 4200, hardware, seed=1),
+    }
+    with ops.use_backend("torch"):
+        expected = ops.survey(queries, table, answers, 48, **options)
+    torch.testing.assert_close(ops.survey(queries, table, answers, 48, **options), expected)
 
 
 @pytest.mark.parametrize("spread", ["equal", "a few threads"])

@@ -22,6 +22,6 @@ struct Survey {
   float* top_scores;  // (count, k)
   int64_t* top_ids;   // (count, k)
 };
-RHKH_CPU_KERNEL(Survey)
+RHKH_KERNEL(Survey)
 
 }  // namespace rhkh

@@ -87,15 +87,20 @@ def survey(
     answers, k = as_ids(op, "answers", answers, queries.device, count), min(k, len(table))
     adjustments = target_scores.adjustments(op, queries, exclude, shifts)
     skipped = target_scores.adjustments(op, queries, skip, None)
-    check_range(op, "answers", answers, -1, len(table))
-    for lists in adjustments, skipped:
-        target_scores.check_adjustments(op, lists, table)
-    if not (is_native and queries.is_cpu):
+
+    def check() -> None:
+        check_range(op, "answers", answers, -1, len(table))
+        for lists in adjustments, skipped:
+            target_scores.check_adjustments(op, lists, table)
+
+    if not is_native:
+        check()
         return reference(queries, table, answers, k, bias, exclude, shifts, skip)
     ranks, levels = answers.new_empty(count, 2, 2), queries.new_empty(count, 2, 3)
     found = Survey(ranks, levels, queries.new_empty(count, k), answers.new_empty(count, k))
-    launch(op, queries, table, bias, answers, *adjustments, *skipped[:2], *found)
-    target_scores.check_finite(op, ranks < 0)
+    with target_scores.checking(queries, check):
+        launch(op, queries, table, bias, answers, *adjustments, *skipped[:2], *found)
+        target_scores.check_finite(op, ranks < 0)
     return found
 
 
