@@ -1,5 +1,7 @@
 """The Python side of the GPU path, on the pretend GPU of emulator/pretend_gpu.py."""
 
+import threading
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +15,7 @@ from rhkh_ext.data import synthetic
 from rhkh_ext.doctor import diagnose
 from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import Ranker
+from rhkh_ext.evidence import background
 from rhkh_ext.hardware import choose_device
 from rhkh_ext.models import RHKH
 from rhkh_ext.presets import choose_settings
@@ -104,6 +107,26 @@ def test_ranking_waits_for_the_device_at_most_twice_for_each_block():
     assert 0 < waits <= 2 * blocks
 
 
+def test_evidence_is_fitted_beside_training_and_comes_out_the_same(monkeypatch):
+    fitted, honest = threading.Event(), background.fit_sources
+
+    def fit_sources(*arguments):
+        try:
+            return honest(*arguments)
+        finally:
+            fitted.set()
+
+    def wait_for_evidence(record):
+        assert fitted.wait(60)
+
+    monkeypatch.setattr(background, "fit_sources", fit_sources)
+    with pretend_gpu():
+        beside = rhkh_ext.train(DATA, callback=wait_for_evidence, **QUICK | {"evidence": "on"})
+    after = rhkh_ext.train(DATA, **QUICK | {"evidence": "on"})
+    tables = ([source.tables for source in run.evidence.sources] for run in (beside, after))
+    torch.testing.assert_close(*tables, rtol=0, atol=0)
+
+
 def host_tensor(queries):
     return queries + torch.ones(queries.shape[1])
 
@@ -168,9 +191,8 @@ def test_kernels_that_do_not_load_give_way_to_the_references(caplog):
 
 
 def test_auto_passes_over_a_gpu_that_the_references_would_overfill(tmp_path, caplog):
-    data, wide = synthetic(9000, 30_000, relations=4), QUICK | {"dim": 2048, "filters": 1}
-    with pretend_gpu(architecture=0, memory=2e9), pytest.raises(UserError, match="needs at least"):
-        rhkh_ext.train(data, device="cuda", **wide)
+    with pretend_gpu(architecture=0, memory=2e7), pytest.raises(UserError, match="needs at least"):
+        rhkh_ext.train(DATA, device="cuda", **QUICK | {"dim": 2048})
     with pretend_gpu(architecture=0, memory=1e9):
         assert rhkh_ext.train(DATA, out=tmp_path / "run", **QUICK).metrics["device"] == "cpu"
         assert rhkh_ext.load_run(tmp_path / "run").model.entities.is_cpu

@@ -9,6 +9,7 @@ on the same tensors.
 import enum
 import functools
 from contextlib import ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from types import SimpleNamespace
 from unittest import mock
 
@@ -97,7 +98,8 @@ class PretendGpu(TorchDispatchMode):
         self.architecture = architecture
         self.waits, self.operators, self.graphs = [], [], []
         self._recording, self._overwritten = None, []
-        self._destination, self._in_kernel = None, False
+        self._in_kernel = False
+        self._destination = ContextVar("destination", default=None)  # each thread has its own
 
     def wait(self, reason):
         if self._recording:
@@ -110,7 +112,7 @@ class PretendGpu(TorchDispatchMode):
             result = op.decompose(*args, **kwargs)
         if result is not NotImplemented:
             return result
-        place = self._destination or self._check(op, args, kwargs)
+        place = self._destination.get() or self._check(op, args, kwargs)
         is_view = op.is_view or torch.Tag.inplace_view in op.tags or op is aten._unsafe_view.default
         does_work = not is_view and "empty" not in op.name() and op.namespace != "profiler"
         if does_work and place is not Place.HOST:
@@ -195,11 +197,11 @@ class PretendGpu(TorchDispatchMode):
 
     @contextmanager
     def _making_on(self, place):
-        previous, self._destination = self._destination, place
+        token = self._destination.set(place)
         try:
             yield
         finally:
-            self._destination = previous
+            self._destination.reset(token)
 
     def make(self, factory, *args, device=None, **kwargs):
         place = place_named(device)

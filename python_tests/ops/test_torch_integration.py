@@ -27,7 +27,7 @@ DIFFERENTIABLE = [
     "softmax_loss",
     "trace_bound",
 ]
-ALL = [*DIFFERENTIABLE, "nconve_scores", "rank", "topk"]
+ALL = [*DIFFERENTIABLE, "nconve_scores", "rank", "survey", "topk"]
 
 
 @pytest.fixture(autouse=True)
@@ -62,6 +62,10 @@ def case(name, device, rows=6):
         "softmax_loss": (lambda q, t, b: ops.softmax_loss(q, t, answers, bias=b), scoring),
         "trace_bound": (lambda q, t: ops.trace_bound(q, t, answers), scoring[:2]),
         "rank": (lambda q, t, b: ops.rank(q, t, answers, bias=b, exclude=exclude), scoring),
+        "survey": (
+            lambda q, t, b: tuple(ops.survey(q, t, answers, 3, bias=b, exclude=exclude)),
+            scoring,
+        ),
         "topk": (lambda q, t, b: ops.topk(q, t, 3, bias=b, exclude=exclude), scoring),
     }[name]
     return function, [normal(*shape, seed=i, device=device) for i, shape in enumerate(shapes)]

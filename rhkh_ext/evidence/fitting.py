@@ -6,6 +6,8 @@ import copy
 import logging
 import math
 import time
+from concurrent.futures import Future
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -40,24 +42,28 @@ ROLE_COUNT_WEIGHT = 0.5  # without valid facts, this alone demotes the wrong kin
 EPOCHS, MIN_STEPS, BATCH_SIZE, LEARNING_RATE, WEIGHT_DECAY = 5, 100, 128, 0.01, 0.05
 
 
-def fit_sources(indexes: Indexes, seed: int) -> list[Source]:
+def fit_sources(indexes: Indexes, seed: int, stop: Event | None = None) -> list[Source]:
     """This needs only the graph, and not the model."""
     sources = [source for kind in SOURCES if (source := kind.unfitted(indexes))]
-    fit_weights(indexes, sources, seed)
+    fit_weights(indexes, sources, seed, stop)
     return sources
 
 
 def fit_evidence(
-    ranker: Ranker, indexes: Indexes, valid: Facts, known: KnownAnswers
+    ranker: Ranker,
+    indexes: Indexes,
+    valid: Facts,
+    known: KnownAnswers,
+    started: Future[list[Source]] | None = None,
 ) -> tuple[Evidence | None, dict[str, Any]]:
     """Gives evidence for the ranker's model unless its settings turn that off, and a record.
 
-    `known` must hold no test fact.
+    `known` must hold no test fact. `started` is a call of `fit_sources` that is already under way.
     """
     settings, start = ranker.model.settings, time.perf_counter()
     if settings.evidence == "off":
         return None, {"beta": 0.0, "path_beta": 0.0, "peer_beta": 0.0}
-    sources = fit_sources(indexes, settings.seed)
+    sources = started.result() if started else fit_sources(indexes, settings.seed)
     evidence = Evidence(sources, torch.tensor([s.beta for s in sources], dtype=torch.float64))
     combined = EvidenceRanker(ranker, evidence, indexes, valid)
     evidence.combiner = fit_combiner(combined, valid, known, settings.seed)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from threading import Event
 
 import numpy as np
 import torch
@@ -25,7 +26,9 @@ NEGLIGIBLE = 1e-4  # most candidates have a smaller error than this, and are ski
 States = Sequence[Sequence[Tensor]]  # Adagrad's state for each table of each source
 
 
-def fit_weights(indexes: Indexes, sources: Sequence[Source], seed: int = 0) -> None:
+def fit_weights(
+    indexes: Indexes, sources: Sequence[Source], seed: int = 0, stop: Event | None = None
+) -> None:
     """Makes one pass over a sample of the graph's own queries, each with its own fact hidden.
 
     The softmax starts from how often each entity fills the slot. Every model learns that prior, so
@@ -39,6 +42,8 @@ def fit_weights(indexes: Indexes, sources: Sequence[Source], seed: int = 0) -> N
     order = order[(queries.ends - queries.begins)[order].cumsum(0) <= MAX_POSITIONS]
     states = initial_states(sources)
     for chosen in order.split(min(max(len(order) // 32, 64), 512)):
+        if stop and stop.is_set():
+            return
         some = queries.pick(chosen)
         fit_links(indexes, some, sources, [s.links(indexes, some) for s in sources], states)
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from rhkh_ext.ops import target_scores
-from rhkh_ext.ops.binding import launch
+from rhkh_ext.ops.binding import launch, operator
 from rhkh_ext.ops.checks import as_ids, check_range
 from rhkh_ext.ops.rank import rank_scores
-from rhkh_ext.ops.target_scores import Exclusions, Shifts, rows_of
+from rhkh_ext.ops.target_scores import Adjustments, Exclusions, Shifts, rows_of
 from rhkh_ext.ops.topk import topk_scores
 
 
@@ -86,22 +86,11 @@ def survey(
     queries, table, bias, is_native = target_scores.prepare(op, queries, table, bias)
     answers, k = as_ids(op, "answers", answers, queries.device, count), min(k, len(table))
     adjustments = target_scores.adjustments(op, queries, exclude, shifts)
-    skipped = target_scores.adjustments(op, queries, skip, None)
-
-    def check() -> None:
-        check_range(op, "answers", answers, -1, len(table))
-        for lists in adjustments, skipped:
-            target_scores.check_adjustments(op, lists, table)
-
-    if not is_native:
-        check()
-        return reference(queries, table, answers, k, bias, exclude, shifts, skip)
-    ranks, levels = answers.new_empty(count, 2, 2), queries.new_empty(count, 2, 3)
-    found = Survey(ranks, levels, queries.new_empty(count, k), answers.new_empty(count, k))
-    with target_scores.checking(queries, check):
-        launch(op, queries, table, bias, answers, *adjustments, *skipped[:2], *found)
-        target_scores.check_finite(op, ranks < 0)
-    return found
+    skipped = target_scores.adjustments(op, queries, skip, None)[:2]
+    if is_native:
+        return Survey(*_survey(queries, table, bias, answers, k, *adjustments, *skipped))
+    _check(table, answers, (*adjustments, *skipped))
+    return reference(queries, table, answers, k, bias, exclude, shifts, skip)
 
 
 def reference(
@@ -144,3 +133,32 @@ def _standing(scores: Tensor, answers: Tensor, exclude: Sequence[Tensor]) -> Sta
         scores.masked_fill(is_answer, -torch.inf), *exclude or (None, None)
     )
     return Standing(*ranks, own, rivals.amax(1), rivals.logsumexp(1))
+
+
+def _check(table: Tensor, answers: Tensor, lists: Adjustments) -> None:
+    check_range("survey", "answers", answers, -1, len(table))
+    for adjustments in lists[:-2], (*lists[-2:], None, None, None):
+        target_scores.check_adjustments("survey", adjustments, table)
+
+
+def _run(
+    queries: Tensor, table: Tensor, bias: Tensor | None, answers: Tensor, _: int, *rest: Any
+) -> None:
+    lists, ranks = rest[:-4], rest[-4]
+    with target_scores.checking(queries, lambda: _check(table, answers, lists)):
+        launch("survey", queries, table, bias, answers, *rest)
+        target_scores.check_finite("survey", ranks < 0)
+
+
+@operator(
+    "survey(Tensor queries, Tensor table, Tensor? bias, Tensor answers, SymInt k, "
+    f"{target_scores.ADJUSTMENTS_SCHEMA}, Tensor? skipped_offsets, Tensor? skipped_ids) "
+    "-> (Tensor, Tensor, Tensor, Tensor)",
+    _run,
+)
+def _survey(
+    queries: Tensor, table: Tensor, bias: Tensor | None, answers: Tensor, k: int, *_: object
+) -> tuple[Tensor, ...]:
+    count = queries.shape[0]
+    ranks, levels = answers.new_empty(count, 2, 2), queries.new_empty(count, 2, 3)
+    return ranks, levels, queries.new_empty(count, k), answers.new_empty(count, k)

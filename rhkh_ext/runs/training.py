@@ -13,6 +13,8 @@ from rhkh_ext.data import SPLITS, Dataset
 from rhkh_ext.distributed import process_group
 from rhkh_ext.errors import UserError
 from rhkh_ext.evidence import fit_evidence
+from rhkh_ext.evidence.background import fitting_in_background
+from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.hardware import choose_device, on_backend
 from rhkh_ext.models import Model
 from rhkh_ext.ops.backend import has_kernels
@@ -97,6 +99,9 @@ def train(
             model_name = name_of(recipe.model)
             log.info("training %s on %s (%s backend): %s", model_name, place, kernels, dataset)
         trainer = Trainer(recipe.model, dataset, recipe.settings, place, group)
+        indexes, started = Indexes(trainer.graph.to("cpu")), None
+        if place.type == "cuda" and recipe.settings.evidence != "off":
+            started = stack.enter_context(fitting_in_background(indexes, recipe.settings.seed))
         earlier: dict[str, Any] = {}  # the metrics of a run that is not trained again
         if stored and work == "results":
             finished = load_run(stored.path, model=recipe.model, device=place, backend=backend)
@@ -132,7 +137,10 @@ def train(
         trainer.restore_best()
         trainer.release()
         run = Run(trainer.model, trainer.graph, dataset, recipe, trainer.history, {}, path, backend)
-        run.evidence, fitted = fit_evidence(run.ranker(), run.indexes, dataset.valid, trainer.known)
+        run.indexes = indexes
+        run.evidence, fitted = fit_evidence(
+            run.ranker(), indexes, dataset.valid, trainer.known, started
+        )
         results = {
             split: run.evaluate(split=split, group=group) if len(dataset.splits[split]) else None
             for split in SPLITS[1:]

@@ -1,0 +1,34 @@
+"""Fits the sources of evidence on the CPU while a GPU trains the model."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+
+from rhkh_ext import ops
+from rhkh_ext.evidence.fitting import fit_sources
+from rhkh_ext.evidence.source import Source
+from rhkh_ext.graph.indexes import Indexes
+from rhkh_ext.ops.backend import active_backend
+
+
+@contextmanager
+def fitting_in_background(indexes: Indexes, seed: int) -> Iterator[Future[list[Source]]]:
+    """Runs `fit_sources` in a thread, and stops it if the block ends first.
+
+    The graph of `indexes` must be on the CPU: a call to the GPU from another thread would spoil a
+    CUDA graph that is being recorded.
+    """
+    stop, backend, isa = threading.Event(), active_backend(), ops.active_isa()
+
+    def fit() -> list[Source]:
+        with ops.use_backend(backend), ops.use_isa(isa):  # each thread has its own choice
+            return fit_sources(indexes, seed, stop)
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            yield pool.submit(fit)
+        finally:
+            stop.set()
