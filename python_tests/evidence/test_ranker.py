@@ -29,7 +29,7 @@ def ranker_of(device, length, model="rhkh", loss="softmax", valid=TRAIN[:0]):
     sources = random_sources(indexes)
     evidence = Evidence(sources, torch.linspace(0.3, 1, len(sources)).double())
     if length:
-        evidence.combiner = Combiner(candidate_width(len(sources)), GRAPH.num_slots, 8, length)
+        evidence.combiner = Combiner(candidate_width(sources), GRAPH.num_slots, 8, length)
         for weight in evidence.combiner.parameters():
             weight.data.normal_(0, 0.1)
     evidence = Evidence.from_state(evidence.state())

@@ -84,7 +84,7 @@ def fit_evidence(
 def fit_combiner(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed: int) -> Combiner:
     """Chooses the betas of the ranker's evidence, and then fits the networks to its shortlists."""
     evidence, slots = ranker.evidence, ranker.graph.num_slots
-    inputs = candidate_width(len(evidence.sources))
+    inputs = candidate_width(evidence.sources)
     if len(valid) < MIN_FACTS:
         combiner = Combiner(inputs, slots, 0, LENGTH)
         for network in combiner.networks:

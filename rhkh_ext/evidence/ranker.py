@@ -55,7 +55,8 @@ class EvidenceRanker(Ranker):
         ids = torch.nn.functional.pad(found.ids, spare, value=-1)
 
         described = describe_candidates(self.indexes, queries, sources, links, ids)
-        inputs = inputs_of(self.indexes, queries, scores, described, betas)
+        more = [source.inputs(self.indexes, queries, ids) for source in sources]
+        inputs = inputs_of(self.indexes, queries, scores, described, betas, more)
         penalties = penalties_of(self.indexes, queries, described)
         is_answer = (ids == queries.answers[:, None]) & (ids >= 0)
         is_rival = (ids >= 0) & ~is_answer & ~in_lists(ids, chunk.exclude)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from rhkh_ext.evidence.scoring import BY_SOURCE, OTHERS
+from rhkh_ext.evidence.source import Source
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.lists import sums_by
 from rhkh_ext.graph.queries import Queries
@@ -16,8 +18,8 @@ QUERY_INPUTS = 13
 RARE, PSEUDO_COUNT = 0.05, 0.01
 
 
-def candidate_width(sources: int) -> int:
-    return (len(BY_SOURCE) + 1) * sources + len(OTHERS) + 4
+def candidate_width(sources: Sequence[Source]) -> int:
+    return sum(len(BY_SOURCE) + 1 + source.num_inputs for source in sources) + len(OTHERS) + 4
 
 
 class Shortlist(NamedTuple):
@@ -65,9 +67,17 @@ def penalties_of(indexes: Indexes, queries: Queries, described: Tensor) -> Tenso
 
 
 def inputs_of(
-    indexes: Indexes, queries: Queries, scores: Tensor, described: Tensor, betas: Tensor
+    indexes: Indexes,
+    queries: Queries,
+    scores: Tensor,
+    described: Tensor,
+    betas: Tensor,
+    more: Sequence[Tensor],
 ) -> tuple[Tensor, Tensor]:
-    """Gives the inputs of the candidates and of the queries, from `describe_candidates`."""
+    """Gives the inputs of the candidates and of the queries, from `describe_candidates`.
+
+    `more` has each source's own `inputs`.
+    """
     is_listed, width = scores > -torch.inf, scores.shape[1]
     sums = described[..., : len(BY_SOURCE) * len(betas) : len(BY_SOURCE)]
     alone = scores - (sums * betas.float()).sum(2)
@@ -76,7 +86,7 @@ def inputs_of(
     ranks = torch.arange(1, width + 1).float().log().expand_as(scores)
     relative = [(scores - total).clamp(min=-30), (alone - total_alone).clamp(min=-30)]
     own = torch.stack([*relative, _signed_log(alone), ranks], 2)
-    candidates = torch.cat([sums, _signed_log(described), own], 2)
+    candidates = torch.cat([sums, _signed_log(described), own, *more], 2)
     candidates.masked_fill_(~is_listed[..., None], 0)
 
     places, owners = queries.given_places()

@@ -35,6 +35,7 @@ class Source:
     beta: ClassVar[float]  # the source's weight beside the model, where valid cannot choose one
     # A large initial accumulator keeps Adagrad's steps small for rare patterns.
     initial_accumulator: ClassVar[float] = 2.0
+    num_inputs: ClassVar[int] = 0  # how many columns `inputs` gives
 
     def __init__(self, tables: Sequence[Tensor], options: Mapping[str, int]) -> None:
         self.tables, self.options = list(tables), dict(options)
@@ -46,6 +47,13 @@ class Source:
 
     def links(self, indexes: Indexes, queries: Queries) -> Links:
         raise NotImplementedError
+
+    def inputs(self, indexes: Indexes, queries: Queries, ids: Tensor) -> Tensor:
+        """Tells the combiner more about each query's distinct candidates than the links do.
+
+        The result is `(queries, K, num_inputs)`, in float32. An id of -1 is no candidate.
+        """
+        return torch.empty(*ids.shape, 0, dtype=torch.float32)
 
     def reasons(self, indexes: Indexes, query: Queries) -> Iterator[Reason]:
         """Yields the training facts behind the links of one query."""
