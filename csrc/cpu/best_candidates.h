@@ -48,9 +48,6 @@ class BestCandidates {
     fill(bars_, block.count, -kInfinity);
   }
 
-  // A score must beat its query's bar. Ids arrive in rising order, so a tie never does.
-  const float* bars() const { return bars_; }
-
   // Takes the arguments that `ScoreStream::Block::scan` gives.
   void offer(int64_t lane, int64_t first, int64_t rows, const float* scores, int64_t stride) {
     for (int64_t row = 0; k_ && row < rows; ++row, scores += stride) {
@@ -78,6 +75,7 @@ class BestCandidates {
   const int64_t k_;
   float* scores_;
   int64_t* ids_;
+  // A score must beat its query's bar. Ids arrive in rising order, so a tie never does.
   float bars_[kQueryBlock];
 };
 

@@ -83,7 +83,9 @@ void split_sum(const Linear& op, const Launch& launch, int64_t parts) {
                     op.weight.block(begin, 0, end - begin, cols), out, buffers.left[part],
                     buffers.right[part]);
   });
-  sum_slices(partial, parts, 0, rows * cols, op.out);
+  parallel_ranges(rows * cols, 1 << 12, launch.threads, [&](int64_t begin, int64_t end, int) {
+    sum_slices(partial, parts, begin, end - begin, op.out + begin);
+  });
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 //
 // The first pass over a block keeps exp(score - the chunk's peak). Once the peaks are merged, the
 // second rescales those into the gradient of the scores and multiplies it out, so no score is
-// computed twice. The store is kQueryBlock values a candidate, however many queries there are.
+// computed twice. It stores kQueryBlock values a candidate, however many queries there are.
 #include "ops/softmax_loss.h"
 
 #include "cpu/target_scores.h"
@@ -94,7 +94,7 @@ class Kernel {
 
   int64_t rows_in(int64_t chunk) const { return lesser(kChunk, in_.candidates - chunk * kChunk); }
 
-  // A chunk's part of a matrix shaped like the table, or its slice of scratch.
+  // These give a chunk's memory to prefetch: in a matrix shaped like the table, or in scratch.
   Upcoming of_table(const float* table, int64_t chunk) const {
     if (chunk == chunks_) return {};
     return {table + chunk * kChunk * in_.d, rows_in(chunk) * in_.d};
@@ -123,7 +123,7 @@ class Kernel {
     }
   }
 
-  // The first pass: each query's peak, sum of exponentials and sum of scores within the chunk.
+  // The first pass finds each query's peak, sum of exponentials and sum of scores within the chunk.
   void score(int64_t chunk, float* scores) {
     if (first_ == 0) pack_chunk(chunk);
     const int64_t rows = rows_in(chunk), stride = stride_;
@@ -200,7 +200,7 @@ class Kernel {
     }
   }
 
-  // The second pass: the scores' gradient is softmax - targets, and gives both products.
+  // The second pass forms the scores' gradient, softmax - targets, and its two matrix products.
   void differentiate(int64_t chunk, int64_t part, bool part_has_begun) const {
     const int64_t rows = rows_in(chunk), stride = stride_, d = in_.d;
     const bool bf16 = bf16_;
@@ -244,15 +244,17 @@ class Kernel {
              of_slice(exponentials_, chunk + 1), of_table(op_.grad_table, chunk + 1));
   }
 
-  // The parts hold them transposed.
+  // Sums the parts' gradients of the queries, which they hold transposed.
   void merge_query_gradients() const {
-    const int64_t d = in_.d;
-    for (int64_t part = 1; part < parts_; ++part) {
-      for (int64_t k = 0; k < d; ++k) {
-        add_to(grad_queries_[0] + k * stride_, grad_queries_[part] + k * stride_, count_);
+    parallel_ranges(in_.d, kLanes, threads_, [&](int64_t begin, int64_t end, int) {
+      for (int64_t part = 1; part < parts_; ++part) {
+        for (int64_t k = begin; k < end; ++k) {
+          add_to(grad_queries_[0] + k * stride_, grad_queries_[part] + k * stride_, count_);
+        }
       }
-    }
-    transpose({grad_queries_[0], d, count_, stride_, 1}, op_.grad_queries + first_ * d, d);
+      transpose({grad_queries_[0] + begin * stride_, end - begin, count_, stride_, 1},
+                op_.grad_queries + first_ * in_.d + begin, in_.d);
+    });
   }
 
   const SoftmaxLoss op_;

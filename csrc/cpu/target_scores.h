@@ -1,15 +1,15 @@
-// Streams the float32 scores of a block of queries past `rank` or `topk`, a cached chunk at a time.
+// Computes the float32 scores of a block of queries one chunk of candidates at a time, and hands
+// each chunk to the calling kernel while it is still in cache.
 #pragma once
 
 #include "cpu/few_scores.h"
 #include "cpu/gemm.h"
 #include "cpu/parallel.h"
-#include "cpu/screen.h"
 #include "ops/target_scores.h"
 
 namespace rhkh::RHKH_ISA {
 
-// One query to a lane, so that everything done with a score is lane by lane.
+// Each query has a vector lane of its own, so no operation on scores crosses lanes.
 constexpr int64_t kQueryBlock = 256;
 constexpr int64_t kChunk = 192;  // candidates
 
@@ -34,22 +34,16 @@ inline float shifted_score(float score, const Adjustments& adjustments, int64_t 
   return score;
 }
 
-// Blocks of nearly equal size, and equally many for each of `workers`.
+// Gives a size that makes the blocks nearly equal, and their number a multiple of `workers`.
 inline int64_t block_size(int64_t count, int64_t workers) {
   return round_up(divide_up(count, round_up(divide_up(count, kQueryBlock), workers)), kLanes);
 }
 
 class ScoreStream {
-  using BlockScreen = Screen<kQueryBlock, kChunk>;
-
  public:
-  // A scan that is given bars may screen the candidates from `screen_from` on.
-  ScoreStream(const TargetScores& in, const Adjustments& adjustments, const Launch& launch,
-              int64_t screen_from = INT64_MAX)
+  ScoreStream(const TargetScores& in, const Adjustments& adjustments, const Launch& launch)
       : in_(in),
         adjustments_(adjustments),
-        screen_from_(uses_bf16(BlockScreen::kRough) && in.count >= kManyQueries ? screen_from
-                                                                                : INT64_MAX),
         threads_(launch.threads),
         block_(block_size(greater(in.count, 1), threads_)),
         workers_(lesser(threads_, divide_up(in.count, block_))),
@@ -57,7 +51,6 @@ class ScoreStream {
         ahead_(in.count <= kLanes ? lesser(chunks_, kChunksAhead) : 1),
         queries_(launch, workers_, packed_size(Precision::kFloat32, in.d, block_)),
         scores_(launch, workers_, ahead_ * kChunk * padded(block_)),
-        screens_(launch, workers_, screens() ? BlockScreen::scratch_size(in.d) : 0),
         bucket_ends_(launch, workers_, chunks_ + 1),
         buckets_(launch, workers_, most_adjustments()),
         bucket_shifts_(launch, workers_, most_adjustments()) {}
@@ -71,7 +64,7 @@ class ScoreStream {
     int worker() const { return worker_; }
     bool is_finite(int64_t lane) const { return faults[lane / kLanes][lane % kLanes] == 0; }
 
-    // One candidate's score for the vector of queries at `lane`, rounded just as `scan` rounds it.
+    // Scores one candidate for the vector of queries at `lane`, with the same rounding as `scan`.
     Vec score(int64_t candidate, int64_t lane) const {
       Vec scores;
       const Right some{queries_.data + lane, kLanes, queries_.stride, Precision::kFloat32};
@@ -80,21 +73,13 @@ class ScoreStream {
     }
 
     // Calls visit(lane, first candidate, rows, scores, stride) for each chunk and each vector of
-    // queries, in the order of the candidates. Excluded scores are -inf. With `bars`, which `visit`
-    // may raise, a score that does not pass its query's bar may be any other that does not.
+    // queries, in the order of the candidates. Excluded scores are -inf.
     template <class Visit>
-    void scan(const Visit& visit, const float* bars = nullptr) {
-      const TargetScores& in = stream_.in_;
+    void scan(const Visit& visit) {
       float* scores = stream_.scores_[worker_];
+      const int64_t ahead = stream_.ahead_, size = kChunk * queries_.stride;
       ends_ = bucket_adjustments();
-      const auto visit_chunk = [&](int64_t chunk, float* own) {
-        for (int64_t lane = 0; lane < count; lane += kLanes) {
-          visit(lane, chunk * kChunk, height_of(chunk), own + lane, queries_.stride);
-        }
-      };
-      int64_t chunk = 0;
-      for (; chunk < stream_.chunks_ && (!bars || chunk * kChunk < stream_.screen_from_); ++chunk) {
-        const int64_t ahead = stream_.ahead_, size = kChunk * queries_.stride;
+      for (int64_t chunk = 0; chunk < stream_.chunks_; ++chunk) {
         if (chunk % ahead == 0) {
           parallel_parts(lesser(ahead, stream_.chunks_ - chunk), lesser(ahead, stream_.threads_),
                          stream_.threads_, [&](int64_t begin, int64_t end, int64_t) {
@@ -102,18 +87,11 @@ class ScoreStream {
                              multiply_out(chunk + i, scores + i * size);
                          });
         }
-        finish(chunk, scores + chunk % ahead * size);
-        visit_chunk(chunk, scores + chunk % ahead * size);
-      }
-      if (chunk == stream_.chunks_) return;
-      const Matrix queries{in.queries + first * in.d, count, in.d, in.d, 1};
-      BlockScreen screen(queries, queries_, stream_.screens_[worker_]);
-      for (; chunk < stream_.chunks_; ++chunk) {
-        if (!score_screened(screen, chunk, bars, scores)) {
-          multiply_out(chunk, scores);
-          finish(chunk, scores);
+        float* own = scores + chunk % ahead * size;
+        finish(chunk, own);
+        for (int64_t lane = 0; lane < count; lane += kLanes) {
+          visit(lane, chunk * kChunk, height_of(chunk), own + lane, queries_.stride);
         }
-        visit_chunk(chunk, scores);
       }
     }
 
@@ -142,14 +120,6 @@ class ScoreStream {
       return {in.table + (chunk * kChunk + height_of(chunk)) * in.d, height_of(chunk + 1) * in.d};
     }
 
-    // Calls body(place in the chunk's scores, shift) for each of its exclusions and shifts.
-    template <class Body>
-    void each_shift(int64_t chunk, const Body& body) const {
-      for (int64_t i = chunk ? ends_[chunk - 1] : 0; i < ends_[chunk]; ++i) {
-        body(stream_.buckets_[worker_][i], stream_.bucket_shifts_[worker_][i]);
-      }
-    }
-
     void multiply_out(int64_t chunk, float* scores) const {
       const TargetScores& in = stream_.in_;
       const Left table = rows(chunk * kChunk, height_of(chunk));
@@ -173,27 +143,9 @@ class ScoreStream {
         }
         faults[lane / kLanes] |= met;
       }
-      each_shift(chunk, [&](uint32_t place, float shift) { scores[place] += shift; });
-    }
-
-    bool score_screened(BlockScreen& screen, int64_t chunk, const float* bars,
-                        float* scores) const {
-      const TargetScores& in = stream_.in_;
-      const int64_t start = chunk * kChunk, height = height_of(chunk);
-      const float* bias = in.bias ? in.bias + start : nullptr;
-      float addends = bias ? longest_row(bias, 1, height) : 0;
-      each_shift(chunk, [&](uint32_t, float shift) {
-        addends += shift > -kInfinity ? __builtin_fabsf(shift) : 0;
-      });
-      const Matrix table{in.table + start * in.d, height, in.d, in.d, 1};
-      if (!screen.score(table, addends, scores, after(chunk))) return false;
-      if (bias) add_bias(bias, height, count, scores, queries_.stride);
-      each_shift(chunk, [&](uint32_t place, float shift) { scores[place] += shift; });
-      screen.refine(bars, bias, scores);
-      each_shift(chunk, [&](uint32_t place, float shift) {
-        if (screen.was_replaced(place)) scores[place] += shift;
-      });
-      return true;
+      for (int64_t i = chunk ? ends_[chunk - 1] : 0; i < ends_[chunk]; ++i) {
+        scores[stream_.buckets_[worker_][i]] += stream_.bucket_shifts_[worker_][i];
+      }
     }
 
     // Calls body(lane, id, shift) for the block's adjustments. An exclusion is a shift of -inf.
@@ -255,11 +207,9 @@ class ScoreStream {
  private:
   static_assert(kChunk * (kQueryBlock + 16) <= UINT16_MAX);
 
-  // One vector of queries is one block, so the threads share the products of this many chunks.
+  // A single vector of queries makes only one block, so threads then share this many chunks
+  // instead.
   static constexpr int64_t kChunksAhead = 20;
-  static constexpr int64_t kManyQueries = 128;  // enough to pay for rounding the table
-
-  bool screens() const { return screen_from_ < in_.candidates; }
 
   int64_t most_adjustments() const {
     return most_items(adjustments_.excluded) + most_items(adjustments_.shifted);
@@ -267,10 +217,9 @@ class ScoreStream {
 
   const TargetScores in_;
   const Adjustments adjustments_;
-  const int64_t screen_from_;
   const int threads_;
   const int64_t block_, workers_, chunks_, ahead_;
-  const Slices<> queries_, scores_, screens_;
+  const Slices<> queries_, scores_;
   const Slices<int64_t> bucket_ends_;
   const Slices<uint16_t> buckets_;
   const Slices<> bucket_shifts_;

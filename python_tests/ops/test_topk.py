@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 
 from python_tests.ops.oracle import normal, random_exclusions, small_integers, widths
 from rhkh_ext import ops
-from rhkh_ext.ops.target_scores import Shifts, rows_of
 
 
 @given(
@@ -43,39 +42,9 @@ def test_is_a_prefix_of_the_order_that_rank_gives(device):
     assert ops.rank(queries, table, order[:, 41])[0].tolist() == [42] * 5
 
 
-def in_small_batches(queries, table, k, bias, shifts):
-    """So few queries are never screened by bf16 products."""
-    starts = range(0, len(queries), 50)
-    parts = [
-        ops.topk(queries[rows], table, k, bias=bias, shifts=Shifts(*rows_of(shifts, rows)))
-        for rows in (slice(start, start + 50) for start in starts)
-    ]
-    return tuple(map(torch.cat, zip(*parts, strict=True)))
-
-
-@given(
-    d=st.sampled_from([1, 7, 200]),
-    spread=st.sampled_from([1e-4, 1e-2, 1.0]),
-    scale=st.sampled_from([1e-22, 1.0, 1e17]),
-    addends=st.sampled_from([0.0, 1.0, 1e4]),
-    seed=st.integers(0, 99),
-)
-@example(d=200, spread=1e-2, scale=1.0, addends=1.0, seed=0)
-def test_screening_changes_no_score_and_no_order(d, spread, scale, addends, seed):
-    # Rows that nearly agree differ by less than bf16 can tell.
-    queries = normal(150, d, seed=seed) * scale
-    table = (normal(1, d, seed=1) + normal(1500, d, seed=2) * spread) * scale
-    ids = torch.arange(150 * 20) * 71 % 1500
-    shifts = Shifts(torch.arange(151) * 20, ids, normal(len(ids), seed=3) * addends * spread)
-    bias = normal(1500, seed=4) * spread + addends if addends else None
-    screened = ops.topk(queries, table, 3, bias=bias, shifts=shifts)
-    expected = in_small_batches(queries, table, 3, bias, shifts)
-    torch.testing.assert_close(screened, expected, rtol=0, atol=0)
-
-
 @pytest.mark.parametrize("fault", [torch.nan, torch.inf, -torch.inf])
 @pytest.mark.parametrize("place", ["table", "bias"])
-def test_screening_misses_no_fault(fault, place):
+def test_a_fault_late_in_the_table_is_noticed(fault, place):
     inputs = {"table": normal(1500, 8), "bias": normal(1500)}
     inputs[place][1400] = fault
     with pytest.raises(FloatingPointError):

@@ -21,8 +21,8 @@ _RANKING_BYTES = 1 << 30  # the references' block of scores, and its temporaries
 
 def least_bytes(data: Dataset, settings: Settings) -> int:
     """A lower bound on the peak, so that no job which fits is refused. docs/scale.md derives it."""
-    tables = 5  # the weights, two moments, the best weights, and a gradient or the encoded table
-    tables += settings.averaging > 0
+    tables = 4  # the weights, Adam's squares, the best weights, and a gradient or the encoded table
+    tables += (settings.averaging > 0) + (settings.entity_momentum > 0)
     if settings.loss != "sampled":
         tables += 4 * settings.layers
     positions = len(data.train.entities)
