@@ -1,5 +1,7 @@
 """Data and settings that train in a few hundredths of a second."""
 
+from dataclasses import replace
+
 import torch
 
 from rhkh_ext.data import synthetic
@@ -31,6 +33,11 @@ def named(facts, vocabulary):
         [vocabulary.relations[relation], *(vocabulary.entities[i] for i in ids if i >= 0)]
         for relation, *ids in facts.padded().tolist()
     ]
+
+
+def on_train(run):
+    """The run as if its split had been supplied, so that it predicts from train alone."""
+    return replace(run, data=replace(run.data, drawn=()))
 
 
 def same_weights(a, b):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import rhkh_ext
-from python_tests.product.small import TINY, curve, named, same_weights
+from python_tests.product.small import TINY, curve, named, on_train, same_weights
 from rhkh_ext import Facts
 from rhkh_ext.evidence import Evidence
 
@@ -33,7 +33,7 @@ def test_paths_learn_a_chain_and_explain_by_it():
         if rows[i] in train and rows[i + 1] in train and rows[i + 2] in test
     )
     assert run.metrics["test"]["mrr"] > 0.9
-    assert run.explain("grandparent", [a, None], [c])[0].facts == [first, second]
+    assert on_train(run).explain("grandparent", [a, None], [c])[0].facts == [first, second]
 
 
 def test_peers_fill_in_a_block_and_explain_by_it():
@@ -92,7 +92,16 @@ def test_explains_a_prediction_by_training_facts(copying, rhkh):
     train = named(copying.data.train, vocabulary)
     held_out = named(Facts.concatenate([copying.data.valid, copying.data.test]), vocabulary)
     a, b = next((a, b) for r, a, b in held_out if r == "knows" and ["likes", a, b] in train)
-    query = ["predict", copying.path, "knows", a, "?", "--include-known", "--top", 600]
+    query = [
+        "predict",
+        on_train(copying).save("run"),
+        "knows",
+        a,
+        "?",
+        "--include-known",
+        "--top",
+        600,
+    ]
     result = rhkh(*query, "--explain", "--json").json
     alone = rhkh(*query, "--explain", "--no-evidence", "--json").json
     assert (result["evidence"], alone["evidence"]) == (True, False)

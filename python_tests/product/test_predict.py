@@ -7,7 +7,15 @@ import pandas as pd
 import pyarrow.parquet
 import pytest
 
-from python_tests.product.small import AWKWARD, AWKWARD_RELATION, FORMULAS, TINY, named, write_rows
+from python_tests.product.small import (
+    AWKWARD,
+    AWKWARD_RELATION,
+    FORMULAS,
+    TINY,
+    named,
+    on_train,
+    write_rows,
+)
 from rhkh_ext import Batch, UserError, load_run, train
 from rhkh_ext.data import Facts
 
@@ -29,7 +37,7 @@ def queries(held_out):
 def test_predictions_are_the_models_scores_in_order(demo, held_out):
     relation, *names = held_out[0]
     batch = Batch.of(demo.data.test[:1], demo.graph)
-    table = demo.model.encode(demo.graph)
+    table = demo.model.encode(demo.whole.graph)
     expected = (demo.model.queries(table, batch) @ table.T).detach().cpu()
     for place in range(len(names)):
         query = [None if i == place else name for i, name in enumerate(names)]
@@ -145,9 +153,9 @@ def test_rows_show_each_query_under_its_columns(demo, queries):
 
 
 def test_a_faulty_row_or_a_taken_name_writes_nothing(demo, queries, tmp_path):
-    source = write_rows(tmp_path / "queries.tsv", [*queries, ["knows", "nobody", "?"]])
+    source = write_rows(tmp_path / "queries.tsv", [*queries, ["nothing", "ada_berg", "?"]])
     before = source.read_bytes()
-    with pytest.raises(UserError, match="nobody"):
+    with pytest.raises(UserError, match="nothing"):
         demo.predict_many(source, out=tmp_path / "out.csv")
     with pytest.raises(UserError, match="exists"):
         demo.predict_many(queries, out=source)
@@ -167,7 +175,7 @@ def test_scores_tell_true_facts_from_spoilt_ones_across_relations(demo, held_out
 
 
 def test_a_score_is_the_mean_log_probability_of_the_positions(demo, held_out):
-    relation, *names = held_out[-1]
+    demo, (relation, *names) = on_train(demo), held_out[-1]
     logs, ranks = [], []
     for place, name in enumerate(names):
         query = [None if i == place else other for i, other in enumerate(names)]

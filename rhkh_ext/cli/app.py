@@ -12,7 +12,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import rhkh_ext
-from rhkh_ext.cli import data, doctor, predicting, sharing, training, tuning
+from rhkh_ext.cli import data, doctor, growing, predicting, sharing, training, tuning
 from rhkh_ext.cli.flags import with_flags
 from rhkh_ext.cli.process import configure_process
 from rhkh_ext.cli.terminal import messages, printable
@@ -29,6 +29,7 @@ app = typer.Typer(
 COMMANDS = (
     training.train,
     training.evaluate,
+    growing.add,
     tuning.tune,
     predicting.predict,
     predicting.score,

@@ -75,6 +75,9 @@ def train(
 def evaluate(
     run: options.RunPath,
     facts: Annotated[str | None, Option(metavar="FILE", help="Rank these facts.")] = None,
+    graph: Annotated[
+        str | None, Option(metavar="FILE", help="Answer from these facts, not from the run's own.")
+    ] = None,
     split: Annotated[
         str | None, Option(metavar="train|valid|test", help="By default test.")
     ] = None,
@@ -106,6 +109,7 @@ def evaluate(
     with process_group(loaded.graph.device) as group:
         result = loaded.evaluate(
             facts,
+            graph=graph,
             split=split,
             scoring=scoring,
             rerank=rerank,
@@ -126,7 +130,8 @@ def evaluate(
     print(calibration_summary(result, min_probability))
     print(
         f"{result['facts']:,} facts, {result['facts_with_unseen_entities']:,} with an entity "
-        f"absent from train; {ties} ties; scoring: {result['scoring']}; "
+        f"absent from {'the graph' if graph or len(loaded.data.aux) else 'train'}; "
+        f"{ties} ties; scoring: {result['scoring']}; "
         f"{'with' if result['evidence'] else 'without'} evidence; {result['seconds']:.2f} s"
     )
 

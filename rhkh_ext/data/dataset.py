@@ -30,8 +30,9 @@ class Dataset:
     duplicates: dict[str, int] = field(default_factory=dict)  # repeated rows dropped, by source
     overlap: dict[str, int] = field(default_factory=dict)  # facts in two sources, as `train_test`
 
-    # Facts that are given at test time and never trained on, as in inductive benchmarks.
+    # Facts that are given at test time and not trained on: a benchmark's, or those added to a run.
     aux: Facts = field(default_factory=Facts.empty)
+    drawn: tuple[str, ...] = ()  # the splits that were held out of train, and not supplied
 
     def __repr__(self) -> str:
         counts = " / ".join(f"{len(facts):,}" for facts in self.splits.values())

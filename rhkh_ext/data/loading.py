@@ -56,6 +56,7 @@ def complete(data: Dataset, seed: int) -> Dataset:
         data = separate_splits(data)
     if missing := [split for split in SPLITS[1:] if not len(data.splits[split])]:
         data = carve(data, dict.fromkeys(missing, HELD_OUT_SHARE), seed)
+        data = replace(data, drawn=tuple(missing))
     notes = Notes(data.notes)
     if len(data.aux):
         aux = absent_from(Facts.concatenate([data.valid, data.test]), data.aux)

@@ -88,6 +88,26 @@ def read_new_facts(
     return merged, restated
 
 
+def read_with_new_entities(
+    source: Any,
+    vocabulary: Vocabulary,
+    like: Mapping[str, Any] | None,
+    options: ReadOptions,
+    skip_unknown: bool = False,
+    advice: str = "",
+) -> tuple[Vocabulary, Facts]:
+    """As `read_new_facts`, but only entities may be new. `advice` ends the error for all else."""
+    reader = _reader(vocabulary, like, options)
+    statements = reader.read_facts(source, "the data")
+    vocabulary, skipped = _extended(statements, vocabulary), reader.notes if skip_unknown else None
+    try:
+        return vocabulary, _look_up(statements, vocabulary, None, skipped)[0]
+    except UserError as error:
+        if not (advice and _shapes(statements, vocabulary)[1]):
+            raise
+        raise UserError(f"{error}{'' if str(error).endswith('?') else '.'} {advice}") from None
+
+
 def read_queries(
     source: Any,
     vocabulary: Vocabulary,
@@ -104,6 +124,18 @@ def read_queries(
     """
     if chunk_size < 1:
         raise UserError(f"`chunk_size` must be at least 1, not {chunk_size}")
+    queries = read_all_queries(source, vocabulary, like, options)[1]
+    return (queries[start : start + chunk_size] for start in range(0, len(queries), chunk_size))
+
+
+def read_all_queries(
+    source: Any,
+    vocabulary: Vocabulary,
+    like: Mapping[str, Any] | None,
+    options: ReadOptions,
+    new_entities: bool = False,
+) -> tuple[Vocabulary, Facts]:
+    """As `read_queries`, in one piece. With `new_entities`, the vocabulary gains unknown names."""
     reader = _reader(vocabulary, like, options)
     statements = reader.read(source, "the query data", queries=True)
     rows = statements.entities
@@ -115,6 +147,7 @@ def read_queries(
     if reader.options.empty_cells == "keep":
         rows = rows.filled_with(EMPTY_NAME, rows.cells == EMPTY)
     statements = replace(statements, entities=rows.filled_with("", is_open))
+    vocabulary = _extended(statements, vocabulary) if new_entities else vocabulary
     queries, _ = _look_up(statements, vocabulary, is_open, None)
     counts = count_per_row(is_open, rows.offsets)
     if len(faulty := np.flatnonzero(counts != 1)):
@@ -122,7 +155,7 @@ def read_queries(
         rows.refuse(faulty[0], f"{problem}: put ? where the answer goes")
     if len(faulty := np.flatnonzero(queries.arities < 2)):
         rows.refuse(faulty[0], "a query needs at least one name beside its open position")
-    return (queries[start : start + chunk_size] for start in range(0, len(queries), chunk_size))
+    return vocabulary, queries
 
 
 def read_names(
@@ -169,18 +202,31 @@ def _entity_ids(rows: Rows, vocabulary: Vocabulary) -> Ids:
     return ids
 
 
-def _look_up(
-    statements: Statements, vocabulary: Vocabulary, is_open: Mask | None, skipped: Notes | None
-) -> tuple[Facts, Ids]:
-    """The facts and their lines, if all are of known names. With `skipped`, those that are."""
-    forms, which = statements.forms
+def _shapes(statements: Statements, vocabulary: Vocabulary) -> tuple[list[Shape], dict[int, str]]:
+    """Gives each form's shape, and says what is wrong with the forms that have none."""
     shapes, problems = [], {}
-    for number, form in enumerate(forms):
+    for number, form in enumerate(statements.forms[0]):
         try:
             shapes.append(find_shape(vocabulary, *form))
         except UserError as error:
             shapes.append(Shape(-1, tuple(range(form[1]))))
             problems[number] = str(error)
+    return shapes, problems
+
+
+def _extended(statements: Statements, vocabulary: Vocabulary) -> Vocabulary:
+    """Appends the statements' unknown entities to the vocabulary."""
+    rows = statements.entity_names(vocabulary, _shapes(statements, vocabulary)[0])
+    cells = rows.cells[_entity_ids(rows, vocabulary)[rows.cells] == _UNKNOWN]
+    names = sorted(rows.spell(np.unique(cells)))
+    return replace(vocabulary, entities=vocabulary.entities + names) if names else vocabulary
+
+
+def _look_up(
+    statements: Statements, vocabulary: Vocabulary, is_open: Mask | None, skipped: Notes | None
+) -> tuple[Facts, Ids]:
+    """The facts and their lines, if all are of known names. With `skipped`, those that are."""
+    (shapes, problems), which = _shapes(statements, vocabulary), statements.forms[1]
     rows = statements.entity_names(vocabulary, shapes)
     entities = _entity_ids(rows, vocabulary)[rows.cells]
     if is_open is not None:

@@ -51,10 +51,10 @@ class Hypergraph:
         self.facts = facts = facts.sorted_pairs()
         self.vocabulary = vocabulary
         self.num_entities = num_entities
-        self.arities = _arities_of(facts, arities)
+        self.num_qualifiers = len(vocabulary.qualifiers) if vocabulary else 0
+        self.arities = _arities_of(facts, arities, self.num_qualifiers)
         self.num_relations = len(self.arities)
         self.slot_starts = offsets_of(self.arities)  # (relations + 1,)
-        self.num_qualifiers = len(vocabulary.qualifiers) if vocabulary else 0
         self.num_slots = int(self.slot_starts[-1]) + self.num_qualifiers
         self.max_arity = max([0, *self.arities, int(facts.arities.max(initial=0))])
         if max(num_entities, self.num_slots, len(facts)) > MAX_IDS:
@@ -185,7 +185,7 @@ def _check_range(kind: str, ids: np.ndarray, size: int) -> None:
         raise ValueError(f"{kind} id {ids[outside][0]} is outside 0..{size - 1}")
 
 
-def _arities_of(facts: Facts, given: Sequence[int] | Tensor | None) -> list[int]:
+def _arities_of(facts: Facts, given: Sequence[int] | Tensor | None, qualifiers: int) -> list[int]:
     if given is None:
         _check_range("relation", facts.relations, MAX_IDS)
         present, first = np.unique(facts.relations, return_index=True)
@@ -201,7 +201,8 @@ def _arities_of(facts: Facts, given: Sequence[int] | Tensor | None) -> list[int]
     if (arities < 2).any():
         raise ValueError(f"relation {np.argmax(arities < 2)} has an arity below 2")
     if facts.explicit_roles is not None:
-        outside = (facts.roles < 0) | (facts.roles >= arities[facts.relations[facts.owners]])
+        ends = arities[facts.relations[facts.owners]] + qualifiers
+        outside = (facts.roles < 0) | (facts.roles >= ends)
         if outside.any():
             raise ValueError(f"fact {facts.owners[outside][0]} has a role that its relation lacks")
         return arities.tolist()

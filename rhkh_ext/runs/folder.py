@@ -135,6 +135,7 @@ class RunFolder:
             parts: Any = {name: _facts_in(arrays, name) for name in SPLITS}
             if "aux/relations" in arrays:
                 parts["aux"] = _facts_in(arrays, "aux")
+        parts["drawn"] = tuple(split for split in SPLITS[1:] if split in about.get("drawn", ()))
         vocabulary, notes = Vocabulary.from_json(names), about["notes"]
         return Dataset(vocabulary, notes=notes, read_options=about["read_options"], **parts)
 
@@ -208,6 +209,7 @@ class RunFolder:
                 "vocabulary_crc32": _checksum(names),
                 "read_options": data.read_options,
                 "notes": data.notes,
+                "drawn": data.drawn,
             },
         }
         # The id ties the tensor files to this run. It is a hash, so that a seed repeats the files.

@@ -12,9 +12,10 @@ from rhkh_ext.errors import UserError
 from rhkh_ext.evidence.evidence import Evidence
 from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.hardware import on_backend
-from rhkh_ext.models import Model, build_model
+from rhkh_ext.models import Model
 from rhkh_ext.runs import files
 from rhkh_ext.runs.folder import CHECKPOINT, EVIDENCE, METRICS, WEIGHTS, RunFolder
+from rhkh_ext.runs.growing import blank_model, with_aux
 from rhkh_ext.runs.recipe import model_class
 from rhkh_ext.runs.run import PathLike, Run
 from rhkh_ext.runs.versions import migrated_evidence
@@ -63,9 +64,7 @@ def _load(
     graph = Hypergraph.of(data)
     with on_backend(backend), seeded(0):
         place = device_with_room(device, data, recipe.settings)
-        # Use the cheapest initialisation, since the saved weights replace it.
-        network = build_model(recipe.model, graph, recipe.settings.replace({"start": "random"}))
-    network.settings = recipe.settings
+    network = blank_model(recipe, graph, backend)
     with files.reading(folder.file(source)):
         if misfit := first_misfit(network, weights):
             raise ValueError(f"its {misfit!r} does not fit the model and settings in run.json")
@@ -84,7 +83,7 @@ def _load(
         state = migrated_evidence(folder.tensors(EVIDENCE)[0], folder.manifest()["version"], graph)
         with files.reading(folder.file(EVIDENCE)):
             run.evidence = Evidence.from_state(state)
-    return run
+    return with_aux(run)
 
 
 def first_misfit(model: Model, weights: Mapping[str, Tensor]) -> str | None:

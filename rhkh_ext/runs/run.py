@@ -14,7 +14,7 @@ import torch
 
 from rhkh_ext import data as datasets
 from rhkh_ext import outputs
-from rhkh_ext.data import SPLITS, Dataset, Facts, ReadOptions
+from rhkh_ext.data import SPLITS, Dataset, Facts, ReadOptions, Vocabulary
 from rhkh_ext.data.facts import Ids
 from rhkh_ext.data.names import show_all
 from rhkh_ext.data.options import Options, check_choice
@@ -39,6 +39,7 @@ from rhkh_ext.prediction import (
 )
 from rhkh_ext.prediction.answers import Answers
 from rhkh_ext.report import render
+from rhkh_ext.runs import growing
 from rhkh_ext.runs.embeddings import KINDS, Embeddings, export, parameter_rows
 from rhkh_ext.runs.folder import RunFolder
 from rhkh_ext.runs.recipe import Recipe, name_of
@@ -47,11 +48,15 @@ from rhkh_ext.training.trainer import Record
 
 log = logging.getLogger("rhkh_ext")
 PathLike = str | os.PathLike[str]
+_TAKEN = "choose another folder, or pass `overwrite=True`"
 
 
 @dataclass(eq=False, repr=False)
 class Run:
-    """What `train` and `load_run` return. `model` has the weights of the best epoch."""
+    """What `train` and `load_run` return. `model` has the weights of the best epoch.
+
+    `graph`, `indexes` and `ranker` see no valid or test fact. Predictions use those of `whole`.
+    """
 
     model: Model
     graph: Hypergraph
@@ -74,21 +79,30 @@ class Run:
 
     @cached_property
     def known(self) -> KnownAnswers:
-        """The facts of all three splits."""
+        """The facts of all three splits, and of aux."""
         return self._known_with()
+
+    @property
+    def whole(self) -> Run:
+        """This run over all the user's facts: also valid and test, unless the user split them."""
+        if "_whole" not in vars(self):  # None stands for this run, which must not refer to itself
+            whole = growing.with_all_facts(self)
+            self._whole = None if whole is self else whole
+        return self._whole or self
 
     @cached_property
     def indexes(self) -> Indexes:
         return Indexes(self.graph)
 
     def _known_with(self, *more: Facts) -> KnownAnswers:
-        facts = Facts.concatenate([*self.data.splits.values(), *more])
+        facts = Facts.concatenate([*self.data.splits.values(), self.data.aux, *more])
         return KnownAnswers(facts, self.graph)
 
     def _known_of(self, relation: int) -> KnownAnswers:
         """Enough for one query, and much quicker to gather than `known`."""
         if relation not in self._known_by_relation:
-            parts = [facts[facts.relations == relation] for facts in self.data.splits.values()]
+            parts = [*self.data.splits.values(), self.data.aux]
+            parts = [facts[facts.relations == relation] for facts in parts]
             known = KnownAnswers(Facts.concatenate(parts), self.graph)
             self._known_by_relation[relation] = known
         return self._known_by_relation[relation]
@@ -110,10 +124,35 @@ class Run:
             return EvidenceRanker(plain, self.evidence, self.indexes, self.data.valid)
         return plain
 
+    def add(
+        self,
+        facts: Any,
+        *,
+        epochs: int | None = None,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        **options: Unpack[ReadOptions],
+    ) -> Run:
+        """Gives a new run that also knows `facts` and their new entities. This one is unchanged.
+
+        Nothing is trained unless `epochs` is given. With `out` the new run is saved there.
+        """
+        if out is not None:
+            RunFolder(out).check_free(overwrite, _TAKEN)
+        if epochs is None:
+            run = growing.with_facts(self, facts, options)
+        else:
+            check_count("epochs", epochs)
+            run = growing.with_learnt_facts(self, facts, options, epochs)
+        if out is not None:
+            run.path = run.save(out, overwrite=overwrite)
+        return run
+
     def evaluate(
         self,
         facts: Any = None,
         *,
+        graph: Any = None,
         split: str | None = None,
         scoring: str | None = None,
         rerank: int | None = None,
@@ -130,31 +169,39 @@ class Run:
 
         The run's three splits are filtered out, and so are `facts`. `limit` takes the first facts.
         `positions` ranks only these columns, by name or by number from 0. `min_probability` is one
-        more threshold to give precision and coverage at.
+        more threshold to give precision and coverage at. `graph` has facts to answer from in place
+        of the run's own. They are filtered out too, and they and `facts` may hold new entities.
         """
         if facts is not None and split is not None:
             raise UserError("give `facts` or `split`, not both")
         if limit is not None:
             check_count("limit", limit)
-        if facts is None:
+        run, given, read = self, None, None
+        if graph is not None:
+            run, given, read = growing.with_graph(self, graph, facts, skip_unknown, options)
+        elif facts is not None:
+            read, _ = self._read_facts(facts, skip_unknown, options)
+        if read is None:
             Options.of(options)  # a misspelt keyword must not pass unnoticed
             check_choice("split", split or "test", SPLITS)
-            chosen, known = self.data.splits[split or "test"], self.known
+            chosen = self.data.splits[split or "test"]
+            run = growing.for_ranking(run, given, chosen, self.data.test)
         else:
-            read, _ = self._read_facts(facts, skip_unknown, options)
             chosen = datasets.distinct(read)
             if repeats := len(read) - len(chosen):
                 log.warning("%s duplicate fact(s), counted once", f"{repeats:,}")
             if seen := int((self.data.split_of(chosen[:limit]) == 0).sum()):
                 log.warning("%s fact(s) are also in train, which flatters results", f"{seen:,}")
-            known = self._known_with(chosen)
+            run = growing.for_ranking(run, given, chosen)
+        more = [part for part in (given, read) if part is not None]
+        known = run._known_with(*more) if more else self.known
         if isinstance(positions, str | int):
             positions = str(positions).split(",")
         if min_probability is not None and not 0 <= min_probability <= 1:
             raise UserError(f"`min_probability` is {min_probability}: it must be from 0 to 1")
         thresholds = THRESHOLDS if min_probability is None else (*THRESHOLDS, min_probability)
         with on_backend(self.backend):
-            ranker = self.ranker(scoring, rerank, evidence)
+            ranker = run.ranker(scoring, rerank, evidence)
             return evaluate(
                 ranker,
                 chosen[:limit],
@@ -186,11 +233,9 @@ class Run:
         """
         vocabulary = self.data.vocabulary
         query = named_query(vocabulary, relation, entities)
-        ranker, known = (
-            self.ranker(scoring, rerank, evidence),
-            self._known_of(int(query.relations[0])),
-        )
-        found = self._answering(ranker, known, top, candidates, include_known, None)(query)
+        ranker = self.whole.ranker(scoring, rerank, evidence)
+        known = self._known_of(int(query.relations[0]))
+        found = self.whole._answering(ranker, known, top, candidates, include_known, None)(query)
         if unseen := found.unseen.get(0, []):
             log.warning("no training fact has %s, so these answers are guesses", show_all(unseen))
         rows = zip(*(column[0].tolist() for column in found[:4]), strict=True)
@@ -215,10 +260,11 @@ class Run:
         vocabulary = self.data.vocabulary
         query = named_query(vocabulary, relation, entities)
         ids = [vocabulary.entity_id(name, *open_prefixes(vocabulary, query)) for name in candidates]
-        ranker, gains = self.ranker(scoring, rerank, evidence), dict.fromkeys(ids, 0.0)
+        run = self.whole
+        ranker, gains = run.ranker(scoring, rerank, evidence), dict.fromkeys(ids, 0.0)
         with on_backend(self.backend):
             if ranker.uses_evidence and ids:
-                for sign, each in (1, ranker), (-1, self.ranker(scoring, rerank, False)):
+                for sign, each in (1, ranker), (-1, run.ranker(scoring, rerank, False)):
                     best = each.topk(
                         query, len(ids), candidates=torch.tensor(ids), include_known=True
                     )
@@ -230,7 +276,7 @@ class Run:
                 self.evidence if ranker.uses_evidence else None,
                 [(i, gains[i]) for i in ids],
             )
-            return list(explain(used, self.indexes, vocabulary, query, pairs, most))
+            return list(explain(used, run.indexes, vocabulary, query, pairs, most))
 
     def predict_many(
         self,
@@ -251,18 +297,22 @@ class Run:
 
         Gives a row for each prediction: as a pandas frame if `queries` is one, else as an Arrow
         table. With `out` they are streamed there instead, in the format `to` or that of its suffix.
+        A row with an unknown entity is answered from its other cells, and names it in `unseen`.
         """
         # These import pyarrow, which a single prediction should not wait for.
+        from rhkh_ext.data.lookup import read_all_queries
         from rhkh_ext.prediction.completions import MAX_KNOWN, Completions
         from rhkh_ext.prediction.delivery import Destination, as_frame
 
         destination = None if out is None else Destination.of(out, to, overwrite)
-        vocabulary, like = self.data.vocabulary, self.data.read_options
-        asked = Facts.concatenate(
-            [*datasets.read_queries(queries, vocabulary, like=like, **options)]
+        vocabulary, asked = read_all_queries(
+            queries, self.data.vocabulary, self.data.read_options, options, new_entities=True
         )
-        ranker = self.ranker(scoring, rerank, evidence)
-        answer = self._answering(ranker, self.known, top, candidates, include_known, MAX_KNOWN)
+        run = growing.with_names(self.whole, vocabulary)
+        ranker = run.ranker(scoring, rerank, evidence)
+        answer = run._answering(
+            ranker, self.known, top, candidates, include_known, MAX_KNOWN, self.data.vocabulary
+        )
         results = Completions(vocabulary, asked, top, answer)
         return destination.write(results) if destination else as_frame(results, queries)
 
@@ -274,7 +324,9 @@ class Run:
         candidates: Iterable[str] | None,
         include_known: bool | None,
         max_known: int | None,
+        offered: Vocabulary | None = None,
     ) -> Callable[[Facts], Answers]:
+        """Only the entities of `offered` can be answers. By default it is the run's vocabulary."""
         check_count("top", top)
         if isinstance(candidates, Iterator):
             candidates = list(candidates)
@@ -285,8 +337,11 @@ class Run:
         answerer = Answerer(ranker, self.indexes, known, vocabulary, int(top), include)
 
         def answer(queries: Facts) -> Answers:
+            ids = candidate_ids(offered or vocabulary, candidates, queries)
+            if ids is None and offered and offered is not vocabulary:
+                ids = torch.arange(len(offered.entities))
             with on_backend(self.backend):
-                return answerer(queries, candidate_ids(vocabulary, candidates, queries), max_known)
+                return answerer(queries, ids, max_known)
 
         return answer
 
@@ -363,7 +418,7 @@ class Run:
         self._check_weights()
         folder = RunFolder(path)
         with folder.locked():
-            folder.check_free(overwrite, "choose another folder, or pass overwrite=True")
+            folder.check_free(overwrite, _TAKEN)
             folder.begin(self.recipe, self.data).finish(
                 self.model, self.history, self.metrics, self.evidence
             )

@@ -16,6 +16,7 @@ def check_manifest(manifest: Any) -> None:
     _check(manifest, {"id": str, "model": str, "preset": str, "settings": dict})
     _check(manifest, {"warm_start": str | None, "data": dict})
     _check(manifest["data"], {"vocabulary_crc32": int, "notes": list, "read_options": dict})
+    _check({"drawn": []} | manifest["data"], {"drawn": list})  # from version 3
     options = manifest["data"]["read_options"]
     _check(options, dict.fromkeys(options, str | list | bool | None))
 

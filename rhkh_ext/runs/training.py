@@ -19,6 +19,7 @@ from rhkh_ext.hardware import choose_device, on_backend
 from rhkh_ext.models import Model
 from rhkh_ext.ops.backend import has_kernels
 from rhkh_ext.runs.folder import CHECKPOINT, WEIGHTS, RunFolder
+from rhkh_ext.runs.growing import with_aux, with_entities
 from rhkh_ext.runs.journal import Journal, tensorboard_writer
 from rhkh_ext.runs.loading import load_run
 from rhkh_ext.runs.recipe import Config, Recipe, name_of
@@ -100,7 +101,8 @@ def train(
             log.info("training %s on %s (%s backend): %s", model_name, place, kernels, dataset)
         trainer = Trainer(recipe.model, dataset, recipe.settings, place, group)
         indexes, started = Indexes(trainer.graph.to("cpu")), None
-        if place.type == "cuda" and recipe.settings.evidence != "off":
+        # The sources must learn from train alone, and the run's own graph also has aux.
+        if (place.type == "cuda" or len(dataset.aux)) and recipe.settings.evidence != "off":
             started = stack.enter_context(fitting_in_background(indexes, recipe.settings.seed))
         earlier: dict[str, Any] = {}  # the metrics of a run that is not trained again
         if stored and work == "results":
@@ -138,8 +140,9 @@ def train(
         trainer.release()
         run = Run(trainer.model, trainer.graph, dataset, recipe, trainer.history, {}, path, backend)
         run.indexes = indexes
+        run = with_aux(with_entities(run, dataset.vocabulary, dataset.aux))
         run.evidence, fitted = fit_evidence(
-            run.ranker(), indexes, dataset.valid, trainer.known, started
+            run.ranker(), run.indexes, dataset.valid, trainer.known, started
         )
         results = {
             split: run.evaluate(split=split, group=group) if len(dataset.splits[split]) else None

@@ -17,6 +17,7 @@ from rhkh_ext.data.names import column_key
 from rhkh_ext.data.options import Notes, Options
 from rhkh_ext.data.splitting import HELD_OUT_SHARE, hold_out
 from rhkh_ext.errors import UserError
+from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.models import Model
 from rhkh_ext.runs.loading import first_misfit
 from rhkh_ext.runs.run import Run
@@ -33,7 +34,7 @@ def copy_weights(old: Run, model: Model, vocabulary: Vocabulary) -> None:
     weights = old.model.state_dict()
     with seeded(0):
         kind = type_before_parametrizations(model)
-        if misfit := first_misfit(kind(old.graph, model.settings), weights):
+        if misfit := first_misfit(kind(Hypergraph.of(old.data), model.settings), weights):
             raise UserError(
                 f"the run to start from has another shape of {misfit!r}: keep its model and "
                 "the settings that size it, such as dim, layers and filters"
@@ -81,6 +82,14 @@ def with_added_facts(old: Dataset, source: Any, options: ReadOptions, seed: int)
     if any(given.count_overlap().values()):
         data = separate_splits(data)
     data = _keep_older_splits(data, old, drawn)
+
+    # Predictions draw on all held-out facts but those that the user supplied as such.
+    supplied = [s for s in old.drawn if len(absent_from(old.splits[s], given.splits[s]))]
+    still_drawn = tuple(split for split in old.drawn if split not in supplied)
+    parts = [data.aux, *(old.splits[split] for split in supplied)]
+    parts += [absent_from(old.splits[s], data.splits[s]) for s in drawn if s not in still_drawn]
+    aux = absent_from(data.train, distinct(Facts.concatenate(parts)))
+    data = replace(data, aux=aux, drawn=still_drawn)
     Notes(data.notes).tell(f"warm start: added {added:,} new fact(s) to the older run's")
     return data
 
