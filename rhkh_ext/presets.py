@@ -7,6 +7,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from rhkh_ext.data import Dataset
 from rhkh_ext.errors import UserError
 from rhkh_ext.graph.neighbours import is_large
@@ -99,7 +101,16 @@ def _sized_for(data: Dataset) -> dict[str, Any]:
         "min_gain": 0.01 if len(data.valid) >= 1000 else 0.0,  # a smaller valid is too noisy
         "valid_facts": 1000 if _is_large(data) else 5000,
         "loss": "sampled" if is_sampled else "softmax",
+        "role_dropout": 0.3 if _expects_gaps(data) else 0.0,
     }
+
+
+def _expects_gaps(data: Dataset) -> bool:
+    """Whether the facts have gaps, or come from a table so wide that queries will have some."""
+    if data.vocabulary.qualifiers:
+        return False
+    is_wide = data.read_options.get("format") == "table" and max(data.arities) >= 5
+    return is_wide or bool((data.train.arities < np.take(data.arities, data.train.relations)).any())
 
 
 def _kinds_of(data: Dataset) -> list[str]:

@@ -72,6 +72,7 @@ class Settings:
     input_dropout: float = _dropout(0.0)
     feature_dropout: float = _dropout(0.1)
     hidden_dropout: float = _dropout(0.0)
+    role_dropout: float = setting(0.0, 0, 1, off=0.0, since=3)  # sized; facts that lose roles
 
     # The loss. `sampled` draws its negatives for each batch, and the others for each position.
     loss: str = setting("softmax", choices=("softmax", "sampled", "bce", "contrastive"))  # sized

@@ -83,6 +83,11 @@ class Facts:
         roles = None if self.explicit_roles is None else self.explicit_roles[places]
         return Facts(self.relations[which], offsets_of(arities), self.entities[places], roles)
 
+    def keeping(self, is_kept: NDArray[np.bool_]) -> Facts:
+        """The same facts with only the marked positions, which keep their roles."""
+        offsets = offsets_of(is_kept)[self.offsets]
+        return Facts(self.relations, offsets, self.entities[is_kept], self.roles[is_kept])
+
     def sorted_pairs(self) -> Facts:
         """The same facts, with each one's pairs sorted by role and then by entity."""
         if self.explicit_roles is None:

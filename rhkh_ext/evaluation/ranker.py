@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -109,18 +110,20 @@ class Ranker:
         places: Ids | None = None,
         hidden: Ids | None = None,
         rounded: bool = False,
+        afresh: Tensor | bool = False,
     ) -> Survey:
         """Gives each answer's standing: `shifted` is the final one, and `plain` the model's own.
 
         `hidden` names, for each of `facts`, a fact of the graph that evidence must not see, or -1.
         `rounded` lets full scoring round the scores to bf16 where that changes no rank.
+        The queries that `afresh` marks are ranked as if none of their answers were known.
         """
 
         def standings(chunk: Chunk) -> Survey:
             found = self._survey(chunk, 0)[0]
             return found._replace(scores=found.scores[:, :0], ids=found.ids[:, :0])
 
-        return Survey._make(self.map(standings, facts, known, places, hidden, rounded))
+        return Survey._make(self.map(standings, facts, known, places, hidden, rounded, afresh))
 
     def topk(
         self,
@@ -132,15 +135,13 @@ class Ranker:
         include_known: bool = False,
         places: Ids | None = None,
         hidden: Ids | None = None,
+        afresh: Tensor | bool = False,
     ) -> Best:
         """Gives each query's best candidates, from all entities or from the ids `candidates`."""
         ids = None if candidates is None else self._checked(candidates)
         k = min(k, len(self.table) if ids is None else len(ids))
-        return Best._make(
-            self.map(
-                lambda chunk: self._best(chunk, k, ids, include_known), facts, known, places, hidden
-            )
-        )
+        best = partial(self._best, k=k, ids=ids, include_known=include_known)
+        return Best._make(self.map(best, facts, known, places, hidden, afresh=afresh))
 
     def map(
         self,
@@ -150,10 +151,12 @@ class Ranker:
         places: Ids | None = None,
         hidden: Ids | None = None,
         rounded: bool = False,
+        afresh: Tensor | bool = False,
     ) -> list[Tensor]:
         """Calls `function` on every chunk of the queries, and joins the rows that it gives."""
         places = query_places(facts) if places is None else places
         pieces, asked = [], Queries.of(facts, self.graph, hidden, places)
+        asked = asked._replace(keys=asked.keys + afresh)  # no index has the altered keys
         known = known or KnownAnswers(facts[:0], self.graph)
         with self._inference():
             for numbers, scored in self._groups(facts, places, rounded):

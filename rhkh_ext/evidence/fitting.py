@@ -31,6 +31,7 @@ from rhkh_ext.evidence.shortlist import Shortlist, candidate_width, role_count_i
 from rhkh_ext.evidence.source import Source
 from rhkh_ext.evidence.weights import fit_weights
 from rhkh_ext.graph.indexes import Indexes
+from rhkh_ext.graph.thinning import thinned
 
 log = logging.getLogger("rhkh_ext")
 
@@ -105,6 +106,10 @@ def fit_combiner(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed
         return Shortlist._make(ranker.map(lambda c: ranker.shortlist(c, LENGTH)[0], facts, known))
 
     facts = valid[order]
+    if share := ranker.model.settings.role_dropout:  # the combiner must also see rows with gaps
+        again = order[: math.ceil(2 * share * len(order))]
+        facts = Facts.concatenate([facts, thinned(valid[again], ranker.graph, 1, random)])
+        order = np.concatenate([order, again])
     sample = shortlists(facts[: 1 + np.searchsorted(facts.offsets, BETA_QUERIES)])
     evidence.betas = _best_betas(sample, evidence.betas)
     examples, folds = shortlists(facts), torch.tensor(order[facts.owners] % FOLDS)

@@ -99,7 +99,7 @@ def inputs_of(
     least = degrees.new_zeros(queries.size).scatter_reduce(
         0, owners, degrees, "amin", include_self=False
     )
-    answers = indexes.answers.counts(indexes.answers.find(queries.keys)) - hides
+    answers = (indexes.answers.counts(indexes.answers.find(queries.keys)) - hides).clamp(min=0)
     asked, single = (counts[slots] for counts in indexes.queries_by_slot)
     counts = [lengths, answers, indexes.roles.sizes[slots], indexes.roles.distinct[slots], asked]
     columns = [

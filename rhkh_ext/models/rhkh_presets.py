@@ -50,6 +50,7 @@ PAPER = {
     "input_dropout": 0.0,
     "feature_dropout": 0.3,
     "hidden_dropout": 0.0,
+    "role_dropout": 0.0,
     "loss": "bce",
     "negatives": 2,
     "label_smoothing": 0.1,

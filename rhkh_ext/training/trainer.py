@@ -19,7 +19,9 @@ from rhkh_ext.distributed import ONE_PROCESS, ProcessGroup
 from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import KnownAnswers, Ranker, mean_reciprocal_rank
 from rhkh_ext.evaluation.metrics import MIN_FACTS
+from rhkh_ext.graph.batch import FactTable
 from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.thinning import thinned
 from rhkh_ext.models import Model, build_model
 from rhkh_ext.settings import WHOLE_FACT_LOSSES, Settings
 from rhkh_ext.training.averaging import Average
@@ -185,6 +187,11 @@ class Trainer:
         batch_size = min(self.settings.batch_size, len(order))
         positions = offsets_of(self.train_facts.arities[order])
         bounds = np.append(np.arange(0, len(order), batch_size), len(order))
+        if self.settings.role_dropout:
+            facts = thinned(self.train_facts, self.graph, self.settings.role_dropout, random)
+            self.step.facts = FactTable(facts, self.graph)
+            if not self.step.padded:  # padding makes room for whole facts
+                positions = offsets_of(facts.arities[order])
         if self.step.padded:
             size = math.ceil(np.diff(positions[bounds]).max() / PADDING_MULTIPLE) * PADDING_MULTIPLE
             order = np.append(order, np.full(-len(order) % batch_size, self.step.facts.padding))
