@@ -23,7 +23,11 @@ from rhkh_ext.data import Dataset, Facts, load_dataset, synthetic
 from rhkh_ext.graph.answers import KnownAnswers
 from rhkh_ext.graph.batch import Batch
 from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.neighbours import sample_blocks
 from rhkh_ext.graph.queries import query_keys
+from rhkh_ext.models import RHKH
+from rhkh_ext.ops.aggregate_block import aggregate_block
+from rhkh_ext.presets import choose_settings
 from rhkh_ext.training.memory import capacity
 
 Row = dict[str, Any]
@@ -67,6 +71,7 @@ def compare(name: str, jobs: Mapping[str, Job], device: torch.device) -> Row:
     expected: Any = jobs["native"]()
     for job in jobs.values():
         for got, want in zip(job(), expected, strict=True):  # type: ignore[call-overload]
+            got, want = got.to_dense(), want.to_dense()
             assert (got - want).double().norm() <= 0.05 * want.double().norm(), name
     times = medians(jobs, device)
     rivals = [seconds for kind, seconds in times.items() if kind != "native"]
@@ -83,30 +88,55 @@ def compare(name: str, jobs: Mapping[str, Job], device: torch.device) -> Row:
 def aggregate(name: str, data: Dataset, device: torch.device, compiled: bool) -> Row:
     graph = Hypergraph(data.train, data.num_entities, data.arities, lazy=True).to(device)
     inputs = [torch.randn(n, DIM, device=device) for n in (graph.num_entities, graph.num_slots)]
-    native = functools.partial(ops.rhnn_aggregate, graph=graph)
+    native = functools.partial(ops.rhnn_aggregate, graph=graph, spectral=True)
     functions: dict[str, Function] = {
         "native": native,
         "literal": literal(native),
-        "tuned": tuned.Aggregate(graph),
+        "tuned": functools.partial(tuned.Aggregate(graph), spectral=True),
     }
     if compiled:
-        functions["compiled"] = tuned.Aggregate(
-            graph, functools.partial(torch.compile, dynamic=False)
-        )
+        fused = tuned.Aggregate(graph, functools.partial(torch.compile, dynamic=False))
+        functions["compiled"] = functools.partial(fused, spectral=True)
     literal_bytes = 32 * DIM * len(graph.entities)
     if literal_bytes > capacity(device) / 4:
         del functions["literal"]
     jobs = {kind: with_backward(function, inputs) for kind, function in functions.items()}
     row = compare(f"rhnn_aggregate {name}", jobs, device)
-    # Four transforms read and write a table. Three sparse passes read four tables and write two,
-    # unless a table is too large to stay in cache: then every entry reads a row.
-    rows_moved = 14 * graph.num_entities
+    # Three sparse passes read four tables and write two, unless a table is too large to stay in
+    # cache: then every entry reads a row.
+    rows_moved = 6 * graph.num_entities
     if inputs[0].nbytes > 1e8:
         rows_moved += 3 * (len(graph.plans[0].forward[2]) - graph.num_entities)
     row["ceiling"] = rows_moved * DIM * 4 / bandwidth(device) / (row["native"] / 1e3)
     if len(graph.entities) < 200_000:  # beyond, the float64 reference takes too much memory
         row["error"] = error_ratio(native, inputs)
     return row
+
+
+def sampled_aggregate(name: str, data: Dataset, device: torch.device, compiled: bool) -> Row:
+    """What a default step runs: neighbour sampling and aggregation for one batch's candidates."""
+    graph, settings = Hypergraph.of(data).to(device), choose_settings(RHKH, data)
+    facts = data.train[torch.randperm(len(data.train))[: settings.batch_size].numpy()]
+    negatives = torch.randint(data.num_entities, (settings.negatives,))
+    receivers = torch.cat([torch.tensor(facts.entities), negatives]).unique().to(device)
+    inputs = [torch.randn(n, DIM, device=device) for n in (graph.num_entities, graph.num_slots)]
+
+    def sampling(function: Function) -> Function:
+        def run(spectra: Tensor, roles: Tensor) -> Tensor:
+            torch.manual_seed(0)  # so that all rivals draw the same sample
+            (block,) = sample_blocks(graph, receivers, 1, settings.fanout, settings.gradient_fanout)
+            return torch.add(*function(spectra, roles, block))
+
+        return run
+
+    native = sampling(aggregate_block)
+    functions = {"native": native, "literal": literal(native)}
+    functions["tuned"] = literal(sampling(tuned.AggregateBlock()))
+    if compiled:
+        compiler = functools.partial(torch.compile, dynamic=True)
+        functions["compiled"] = literal(sampling(tuned.AggregateBlock(compiler)))
+    jobs = {kind: with_backward(function, inputs) for kind, function in functions.items()}
+    return compare(f"sampled aggregation {name}", jobs, device)
 
 
 def softmax_loss(entities: int, device: torch.device, compiled: bool) -> Iterator[Row]:
@@ -195,10 +225,14 @@ def main() -> None:
     torch.manual_seed(0)
     jf17k, rows = load_dataset("JF17K"), []
     if arguments.only in (None, "aggregate"):
-        for name in ("FB-AUTO", "JF17K", "M-FB15K"):
-            rows.append(aggregate(name, load_dataset(name), device, compiled))
-        mean = statistics.geometric_mean(row["x best"] for row in rows)
-        rows.append({"op": "rhnn_aggregate, geometric mean", "x best": mean})
+        graphs = {name: load_dataset(name) for name in ("FB-AUTO", "JF17K", "M-FB15K")}
+        for op, measure in (
+            ("sampled aggregation", sampled_aggregate),
+            ("rhnn_aggregate", aggregate),
+        ):
+            some = [measure(name, data, device, compiled) for name, data in graphs.items()]
+            mean = statistics.geometric_mean(row["x best"] for row in some)
+            rows += [*some, {"op": f"{op}, geometric mean", "x best": mean}]
         if device.type == "cuda":
             rows.append(aggregate("5M facts", synthetic(500_000, 5_000_000), device, compiled))
     if arguments.only in (None, "softmax"):

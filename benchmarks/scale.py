@@ -1,9 +1,11 @@
 """Step time and peak memory on a generated power-law graph with ten facts for each entity.
 
 This is a whole `train` call with the default settings, its checkpoint and evidence included, and
-then a prediction. Only the epoch is cut short, and valid and test are cut to 300 facts.
+then a prediction. The epoch is cut to `--steps`, unless that is 0: then training runs to its end.
+The baseline ranks entities by how often they fill the query's role in train.
 """
 
+# ruff: noqa: E402
 from __future__ import annotations
 
 import dataclasses
@@ -16,31 +18,62 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
+from rhkh_ext.cli.process import configure_process
+
+configure_process()  # as the command does, before torch is imported
+
 import numpy as np
+import torch
 
 import rhkh_ext
 from benchmarks.timing import command_line, medians, report
+from rhkh_ext import Dataset, Facts, Hypergraph, ops
 from rhkh_ext.data import synthetic
+from rhkh_ext.graph.answers import KnownAnswers
+from rhkh_ext.graph.queries import query_keys
 from rhkh_ext.training import Trainer
 from rhkh_ext.training.step import Work
+
+
+def most_frequent_mrr(data: Dataset) -> float:
+    """The filtered test MRR, with realistic ties, of the baseline."""
+    graph = Hypergraph.of(data)
+    known = KnownAnswers(Facts.concatenate(list(data.splits.values())), graph)
+    slots, keys = graph.slots_of(data.test), query_keys(data.test, graph)
+    reciprocals = []
+    for slot in np.unique(slots):
+        counts = graph.entities[graph.slots == slot].bincount(minlength=data.num_entities).float()
+        rows = slots == slot
+        answers, exclude = torch.tensor(data.test.entities[rows]), known.answers(keys[rows])
+        best, worst = ops.rank(
+            torch.ones(len(answers), 1), counts[:, None], answers, exclude=exclude
+        )
+        reciprocals.append(2 / (best + worst))
+    return float(torch.cat(reciprocals).mean())
 
 
 def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("entities", type=int)
     parser.add_argument("--steps", type=int, default=40)
+    parser.add_argument("--facts", type=int, default=300, help="of valid and of test to keep")
     arguments = parser.parse_args()
 
     class ShortTrainer(Trainer):
         def __init__(self, *given: Any) -> None:
             super().__init__(*given)
-            self.steps_per_epoch = min(self.steps_per_epoch, arguments.steps)
+            self.steps_per_epoch = min(
+                self.steps_per_epoch, arguments.steps or self.steps_per_epoch
+            )
 
         def batches(self, random: np.random.Generator) -> Iterator[Work]:
             return itertools.islice(super().batches(random), self.steps_per_epoch)
 
     data = synthetic(arguments.entities, 10 * arguments.entities)
-    data = dataclasses.replace(data, valid=data.valid[:300], test=data.test[:300])
+    data = dataclasses.replace(
+        data, valid=data.valid[: arguments.facts], test=data.test[: arguments.facts]
+    )
+    shortened: dict[str, Any] = {"epochs": 1} if arguments.steps else {}
     start, moments = time.perf_counter(), []
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -49,13 +82,14 @@ def main() -> None:
         run = rhkh_ext.train(
             data,
             out=folder,
-            epochs=1,
             device=arguments.device,
             on_step=lambda *_: moments.append(time.perf_counter()),
+            **shortened,
         )
         finished = time.perf_counter()
         query = [data.vocabulary.entities[0]] * (data.arities[0] - 1) + [None]
         predicting = medians({"one": lambda: run.predict(data.vocabulary.relations[0], query)})
+    test = run.metrics["test"]
     row = {
         "entities": data.num_entities,
         "train facts": len(data.train),
@@ -63,8 +97,11 @@ def main() -> None:
         "step ms": 1e3 * statistics.median(np.diff(moments)),
         "after s": finished - moments[-1],
         "predict ms": 1e3 * predicting["one"],
-        "test MRR": run.metrics["test"]["mrr"],
         "peak GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
+        "total s": finished - start,
+        "test MRR": test["mrr"],
+        "model alone": test.get("without_evidence", test)["mrr"],
+        "most frequent": most_frequent_mrr(data),
     }
     report([row], arguments.json)
 

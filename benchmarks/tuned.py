@@ -11,7 +11,9 @@ from torch import Tensor
 
 from benchmarks.ceilings import onednn_linear
 from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.ops.aggregate_block import Block
 from rhkh_ext.ops.fourier import fourier, spectrum_scale
+from rhkh_ext.ops.transpose_plan import Plan
 
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -83,13 +85,65 @@ class Aggregate:
         return torch.stack([a * c + b * d, a * d - b * c], 2)
 
     def _planar(self, left: Tensor, right: Tensor) -> Tensor:
-        """For spectra of an even width, whose first pair is two real numbers."""
-        c, d = right.chunk(2, 1)
-        first = torch.arange(c.shape[1], device=c.device) == 0
-        straight = torch.cat([c, torch.where(first, d, -c)], 1).index_select(0, self.slots)
-        crossed = torch.where(first, 0, d).repeat(1, 2).index_select(0, self.slots)
-        sent = left.index_select(0, self.sources)
-        return torch.addcmul(sent * straight, sent.roll(c.shape[1], 1), crossed)
+        return _spectral_product(left.index_select(0, self.sources), right, self.slots)
+
+
+def _spectral_product(sent: Tensor, roles: Tensor, slots: Tensor) -> Tensor:
+    """`conj(sent) * roles[slots]` for spectra of an even width, whose first pair is real."""
+    c, d = roles.chunk(2, 1)
+    first = torch.arange(c.shape[1], device=c.device) == 0
+    straight = torch.cat([c, torch.where(first, d, -c)], 1).index_select(0, slots)
+    crossed = torch.where(first, 0, d).repeat(1, 2).index_select(0, slots)
+    return torch.addcmul(sent * straight, sent.roll(c.shape[1], 1), crossed)
+
+
+class AggregateBlock:
+    """Sums each receiver's senders by slot with `embedding_bag`, and multiplies each sum once."""
+
+    def __init__(self, compiler: Compiler = eager) -> None:
+        self._product = compiler(_spectral_product)
+
+    def __call__(self, spectra: Tensor, roles: Tensor, block: Block) -> tuple[Tensor, Tensor]:
+        with torch.autocast(spectra.device.type, enabled=False):
+            roles, count = fourier(roles) * spectrum_scale(roles), len(block.receivers)
+            senders = block.gradient_messages.indices[:, 0]
+            ids, places = torch.cat([block.receivers, senders]).unique(return_inverse=True)
+            rows = _SparseLookup.apply(spectra, ids)
+            total = self._sum(rows, places[count:], roles, block.gradient_messages)
+            if block.messages is not block.gradient_messages:
+                with torch.no_grad():
+                    senders = block.messages.indices[:, 0].long()
+                    rest = self._sum(spectra.detach(), senders, roles, block.messages) - total
+                total = total + rest
+            return rows.index_select(0, places[:count]), total
+
+    def _sum(self, table: Tensor, senders: Tensor, roles: Tensor, plan: Plan) -> Tensor:
+        keys, order = (plan.rows * len(roles) + plan.indices[:, 1]).sort()
+        keys, sizes = keys.unique_consecutive(return_counts=True)
+        sums = torch.nn.functional.embedding_bag(
+            senders[order],
+            table,
+            sizes.cumsum(0) - sizes,
+            mode="sum",
+            per_sample_weights=plan.weights[order],
+        )
+        products = self._product(sums, roles, keys % len(roles))
+        zeros = table.new_zeros(len(plan.offsets) - 1, table.shape[1])
+        return zeros.index_add_(0, keys // len(roles), products)
+
+
+class _SparseLookup(torch.autograd.Function):
+    """`embedding(sparse=True)` for sorted, distinct ids, whose gradient needs no coalescing."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, ids: Tensor) -> Tensor:
+        ctx.ids, ctx.shape = ids, table.shape
+        return table.index_select(0, ids)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        options: Any = {"is_coalesced": True, "check_invariants": False}
+        return torch.sparse_coo_tensor(ctx.ids[None], grad, ctx.shape, **options), None
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
@@ -166,6 +220,13 @@ def softmax_loss(
     return _TiledSoftmaxLoss.apply(queries, table, answers, bias, label_smoothing)
 
 
+def leave_one_out(x: Tensor, offsets: Tensor) -> Tensor:
+    """A segment's sum less the row's own, which lets the row's rounding in where ours does not."""
+    owners = torch.repeat_interleave(offsets.diff(), output_size=len(x))
+    totals = x.new_zeros(len(offsets) - 1, x.shape[1]).index_add_(0, owners, x)
+    return totals.index_select(0, owners) - x
+
+
 def count_rivals(
     scores: Tensor, answers: Tensor, rows: Tensor, ids: Tensor
 ) -> tuple[Tensor, Tensor]:
@@ -204,12 +265,21 @@ def topk(queries: Tensor, table: Tensor, k: int) -> tuple[Tensor, ...]:
 
 
 def adaptive_steps(steps: Sequence[tuple[Any, ...]]) -> None:
-    """Torch's fused Adam, at a fixed rate. It needs a mean even where there is no momentum."""
-    parameters, grads, means, squares, *_ = map(list, zip(*steps, strict=True))
-    grads = [grad.contiguous() for grad in grads]
-    means = [grad if mean is None else mean for mean, grad in zip(means, grads, strict=True)]
-    counts = [torch.full((), 1000.0, device=grads[0].device)] * len(steps)
+    """One call of torch's fused Adam, at a fixed rate. A sparse gradient's rows are copied out."""
+    columns: list[list[Tensor]] = [[], [], [], []]
+    copies = []
+    for parameter, grad, mean, square, _, ids in steps:
+        grad, state = grad.contiguous(), [parameter.detach(), square]
+        if ids is not None:
+            tables, state = state, [table.index_select(0, ids) for table in state]
+            copies += [(table, ids, rows) for table, rows in zip(tables, state, strict=True)]
+        mean = grad if mean is None or ids is not None else mean  # the call needs one regardless
+        for column, tensor in zip(columns, (state[0], grad, mean, state[1]), strict=True):
+            column.append(tensor)
+    counts = [torch.full((), 1000.0, device=columns[0][0].device)] * len(steps)
     torch._fused_adam_(
-        [parameter.detach() for parameter in parameters], grads, means, squares, [], counts,
+        columns[0], columns[1], columns[2], columns[3], [], counts,
         lr=1e-3, beta1=0.9, beta2=0.999, weight_decay=0, eps=1e-8, amsgrad=False, maximize=False,
     )  # fmt: skip
+    for table, ids, rows in copies:
+        table.index_copy_(0, ids, rows)

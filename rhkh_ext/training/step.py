@@ -112,8 +112,8 @@ class Step:
 
         sparse = {}
         for name, grad in zip(parameters, found, strict=True):
-            if name in read:
-                sparse[name] = SparseRows(*self.group.sum_rows(grads.pop(name), read[name].ids))
+            if name in read and (ids := read[name].ids) is not None:
+                sparse[name] = SparseRows(*self.group.sum_rows(grads.pop(name), ids))
             elif grad.is_sparse:
                 rows = grads.pop(name).coalesce()
                 sparse[name] = SparseRows(*self.group.sum_rows(rows.values(), rows.indices()[0]))
