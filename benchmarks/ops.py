@@ -27,6 +27,7 @@ from rhkh_ext.graph.neighbours import sample_blocks
 from rhkh_ext.graph.queries import query_keys
 from rhkh_ext.models import RHKH
 from rhkh_ext.ops.aggregate_block import aggregate_block
+from rhkh_ext.ops.target_scores import Shifts
 from rhkh_ext.presets import choose_settings
 from rhkh_ext.training.memory import capacity
 
@@ -206,6 +207,31 @@ def correlation(device: torch.device) -> Row:
     return row | {"error": error_ratio(ops.circular_correlation, inputs)}
 
 
+def survey(entities: int, device: torch.device) -> Row:
+    """A chunk of queries as ranking with evidence asks for it: 500 shifts each, and the best 48."""
+    count, listed = 4096, 500
+    queries, table = (torch.randn(n, DIM, device=device) for n in (count, entities))
+    answers = torch.randint(entities, (count,), device=device)
+    ids = torch.arange(count * listed, device=device) % entities
+    offsets = torch.arange(count + 1, device=device) * listed
+    shifts = Shifts(offsets, ids, torch.rand(len(ids), device=device))
+    native = functools.partial(ops.survey, queries, table, answers, 48, shifts=shifts)
+    return compare(
+        f"survey, {count:,} queries", {"native": native, "literal": literal(native)}, device
+    )
+
+
+def gather(device: torch.device) -> Row:
+    """A step's look-up in the position table, where each id occurs hundreds of times."""
+    ids, inputs = torch.randint(6, (1536,), device=device), [torch.randn(6, DIM, device=device)]
+    functions: dict[str, Function] = {
+        "native": lambda table: ops.gather(table, ids),
+        "literal": lambda table: table[ids],
+        "tuned": lambda table: torch.nn.functional.embedding(ids, table),
+    }
+    return compare("gather", {k: with_backward(f, inputs) for k, f in functions.items()}, device)
+
+
 def ceiling_share(job: Job, flops: int, precision: str, device: torch.device) -> float:
     """Measures the ceiling afresh, right beside the job, since a shared machine's speed drifts."""
     split_tf32 = device.type == "cuda" and precision == "float32"  # three TF32 products for each
@@ -241,6 +267,8 @@ def main() -> None:
         rows.append(rank(jf17k, device, compiled))
     if arguments.only in (None, "correlation"):
         rows.append(correlation(device))
+    if arguments.only is None and device.type == "cuda":
+        rows += [survey(jf17k.num_entities, device), gather(device)]
     report(rows, arguments.json)
 
 

@@ -10,7 +10,7 @@ namespace rhkh::cuda {
 // Throws on an error.
 void check(cudaError_t status);
 
-// Of the current device.
+// Reads an attribute of the current device.
 int device_attribute(cudaDeviceAttr attribute);
 
 void fill_with_zeros(const Launch& launch, void* data, int64_t bytes);

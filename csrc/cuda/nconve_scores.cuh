@@ -37,7 +37,7 @@ struct Halves {
   }
 };
 
-// Into the call's scratch memory.
+// Convolves the contexts and the shifts into the call's scratch memory.
 Halves convolve_halves(const NConvETerms& terms, const Launch& launch);
 
 // A lane's share of a fragment of features, before its last steps.
@@ -130,7 +130,7 @@ RHKH_DEVICE void multiply_made(Slab& slab, const PackedMatrix<kPrecision>& right
       ahead = load(min(first + step + 1, end - 1));
 #pragma unroll
       for (int j = 0; j < kSlabFragments; ++j) {
-        // Fragments past the last collect rubbish. Float32 has the registers for only a few
+        // Nobody reads the fragments past the last. Float32 has the registers for only a few
         // products at a time, and these branches keep the compiler from interleaving more.
         const bool is_fence = kPrecision == Precision::kFloat32 ? j % 2 : j % 6 == 1 && j > 1;
         if (is_fence && j >= fragments) break;

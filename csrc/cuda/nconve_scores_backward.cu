@@ -56,7 +56,7 @@ struct Partners {
     }
   }
 
-  // Stays at the last of them.
+  // An index past the end gives the last term.
   RHKH_DEVICE void move_to(int nth) {
     if (nth > 0 && nth < count) context += !by_context, candidate += by_context;
   }

@@ -9,8 +9,8 @@ namespace rhkh::cuda {
 constexpr int kPanelFragments = 4;
 constexpr int kPanelRows = kPanelFragments * kSide;
 
-// Panels of 64 rows, each a run of steps of 16 columns, each four fragments from top to bottom.
-// Zeros fill the last panel and the last step.
+// The matrix is cut into panels of 64 rows, and each panel into steps of 16 columns. A step is four
+// fragments, from top to bottom. Zeros fill the last panel and the last step.
 template <Precision kPrecision>
 struct PackedMatrix {
   Packed<kPrecision>* fragments;
@@ -21,12 +21,12 @@ struct PackedMatrix {
     return (int64_t{panel} * steps + step) * kPanelFragments;
   }
 
-  // Of the fragment that holds `row`.
+  // Finds the fragment that holds `row`.
   RHKH_INLINE int64_t index(int row, int step) const {
     return panel_index(row / kPanelRows, step) + row % kPanelRows / kSide;
   }
 
-  // Up to `most` rows from `first`, which starts a panel.
+  // Gives up to `most` rows from the row `first`, which must start a panel.
   PackedMatrix slice(int first, int most) const {
     const int count = lesser(most, rows - first);
     return {fragments + index(first, 0), nullptr, count,
@@ -34,7 +34,7 @@ struct PackedMatrix {
   }
 };
 
-// Into the call's scratch memory.
+// Packs a matrix into the call's scratch memory.
 template <Precision kPrecision>
 PackedMatrix<kPrecision> pack(const Launch& launch, const Matrix& matrix,
                               bool with_transposed = false);

@@ -10,7 +10,8 @@ constexpr int kEntriesInFlight = 4;
 constexpr int kThreads = 64;  // a block lasts as long as its longest row, so it holds few
 constexpr int64_t kFoldWidth = 256;
 
-// Of the piece that starts at a multiple of kRowPiece. Its row's later pieces are [first, end).
+// Describes the piece that starts at a multiple of kRowPiece. Its row's later pieces are
+// [first, end).
 struct Cut {
   int64_t row, first, end;
 };
@@ -30,7 +31,7 @@ RHKH_DEVICE Spectrum<kWidth> load_spectrum(const float* pair, int64_t d) {
           *reinterpret_cast<const Floats<kWidth>*>(pair + d / 2)};
 }
 
-// Frequencies k..k + kWidth of the sum over the entries [begin, end).
+// Sums the entries [begin, end), for the kWidth frequencies from k.
 template <int kWidth>
 RHKH_DEVICE Spectrum<kWidth> sum_entries(const RhnnAggregate& op, int64_t begin, int64_t end,
                                          int64_t k) {

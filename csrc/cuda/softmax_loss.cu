@@ -10,7 +10,7 @@
 namespace rhkh::cuda {
 namespace {
 
-// What one split of the candidates knows of one query.
+// One query's running softmax over one split of the candidates.
 struct alignas(16) Partial {
   float peak = -FLT_MAX;      // the largest score; finite, so that scores of -inf weigh nothing
   float mass = 0.0f;          // the sum of exp(score - peak)

@@ -22,8 +22,9 @@ constexpr int kSlabSteps = kSlabStages * kStageSteps;
 using Tile = Fragment[kPanelFragments];
 using Slab = Fragment[kSlabSteps];
 
-// How the work is dealt out. Along x, the owned rows; along y, runs of panels, so that few rows
-// still fill the device; along z, slabs of columns, if the swept matrix has its transposed form.
+// Divides the work among blocks. The grid's x covers the owned rows. Its y splits the panels into
+// runs, so that even a few rows fill the device. Its z covers slabs of columns, if the swept matrix
+// has its transposed form.
 template <Precision kPrecision>
 struct SweepPlan {
   using Stage = Packed<kPrecision>[kStageSteps][kPanelFragments];
@@ -61,8 +62,8 @@ inline int64_t rows_per_batch(int64_t rows, int64_t bytes_per_row) {
   return lesser(rows, greater(tiles, 1) * kTileRows);
 }
 
-// A block's progress. For each panel, all its threads call `multiply` and then, if the swept matrix
-// has its transposed form, `accumulate`, which needs kWithSlab.
+// Holds a block's progress. For each panel, all its threads call `multiply` and then, if the swept
+// matrix has its transposed form, `accumulate`, which needs kWithSlab.
 template <Precision kPrecision, bool kWithSlab = false>
 class Sweep {
  public:
@@ -75,7 +76,7 @@ class Sweep {
   RHKH_DEVICE int end_panel() const {
     return min(first_panel() + plan_.panels_per_split, plan_.swept.panels);
   }
-  // How many of a panel's rows are not filling.
+  // Counts a panel's rows, without the zeros that pad the last panel.
   RHKH_DEVICE int length(int panel) const {
     return min(plan_.swept.rows - panel * kPanelRows, kPanelRows);
   }
@@ -116,8 +117,8 @@ class Sweep {
     }
   }
 
-  // slab += weights times the same panel. Steps past the matrix's width collect rubbish, which
-  // costs less than a branch for each.
+  // slab += weights times the same panel. Steps past the matrix's width add up values that nobody
+  // reads, which costs less than a branch for each.
   RHKH_DEVICE void accumulate(Slab& slab, Tile& weights) {
 #pragma unroll
     for (int part = 0; part < kSlabStages; ++part) {
@@ -142,7 +143,7 @@ class Sweep {
     }
   }
 
-  // Into a dense matrix with a row for each owned row.
+  // Writes the slab into a dense matrix that has a row for each owned row.
   RHKH_DEVICE void store(const Slab& slab, float* out, int64_t width) const {
     const int64_t left = int64_t{first_slab_step()} * kSide + Fragment::first_column();
     const int room = lesser(width - left, kSlabSteps * kSide);
@@ -162,7 +163,7 @@ class Sweep {
   using Stage = typename SweepPlan<kPrecision>::Stage;
   static constexpr bool kIsFloat32 = kPrecision == Precision::kFloat32;
   // Beside a slab, registers cannot hold the float32 products that the compiler would interleave.
-  // Branches that skip only filling keep them apart.
+  // Branches, which skip only padding, keep those products apart.
   static constexpr bool kIsCrowded = kIsFloat32 && kWithSlab;
 
   RHKH_DEVICE int top() const { return blockIdx.x * kTileRows + warp_in_block() * kSide; }
@@ -207,7 +208,7 @@ class Sweep {
 
   const SweepPlan<kPrecision>& plan_;
   int fetch_panel_, fetch_stage_ = 0;
-  int slot_ = kStages - 1;  // of the stage in use
+  int slot_ = kStages - 1;  // where the stage in use lies
 };
 
 // Calls visit(element, half, offset) on this lane's share of a tile. The element's column is
@@ -223,7 +224,7 @@ RHKH_DEVICE void for_each_element(Tile& tile, Visit visit) {
   }
 }
 
-// The scores of the owned queries for the candidates of one panel.
+// Scores the owned queries against the candidates of one panel.
 template <class AnySweep>
 RHKH_DEVICE void score_panel(AnySweep& sweep, int panel, const float* bias, Tile& tile) {
   sweep.multiply(tile);

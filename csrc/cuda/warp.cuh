@@ -28,7 +28,8 @@ RHKH_DEVICE int warp_in_block() { return threadIdx.x / kLanes; }
 RHKH_DEVICE int64_t thread_in_grid() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 RHKH_DEVICE int64_t warp_in_grid() { return thread_in_grid() / kLanes; }
 
-// Over each aligned group of kWidth lanes. All 32 must call, and a group's lanes get the same bits.
+// Sums over each aligned group of kWidth lanes. All 32 lanes must call it, and the lanes of a group
+// get the same bits.
 template <int kWidth = kLanes, class T>
 RHKH_DEVICE T lane_sum(T value) {
 #pragma unroll
