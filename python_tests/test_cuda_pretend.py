@@ -29,7 +29,7 @@ VARIANTS = {
     "evidence": {"evidence": "on", "precision": "bf16"},
     "sampled": {"loss": "sampled", "negatives": 9, "withhold": True, "entity_bias": True},
     "sampled without layers": {"loss": "sampled", "negatives": 9, "layers": 0},
-    "chunks": {"loss": "sampled", "negatives": 9, "chunk_size": 16, "fanout": 2},
+    "large graph": {"loss": "sampled", "negatives": 9, "chunk_size": 16, "fanout": 2},
     "bce": {"loss": "bce", "negatives": 2},
     "contrastive": {"loss": "contrastive", "negatives": 2, "layers": 2},
 }
@@ -59,10 +59,11 @@ def test_every_model_keeps_to_its_device(tmp_path, name):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_every_way_of_training_keeps_to_its_device(tmp_path, variant):
+def test_every_way_of_training_keeps_to_its_device(tmp_path, monkeypatch, variant):
+    monkeypatch.setattr("rhkh_ext.training.step.is_large", lambda *_: variant == "large graph")
     with pretend_gpu() as gpu:
         use_in_every_way(tmp_path / "run", **VARIANTS[variant])
-    assert bool(gpu.graphs) == (variant != "chunks")
+    assert bool(gpu.graphs) == (variant != "large graph")
 
 
 @pytest.mark.parametrize("variant", ["evidence", "bce"])

@@ -239,6 +239,9 @@ class PretendGpu(TorchDispatchMode):
 def pretend_gpu(architecture=90, memory=80e9):
     """Within the block there is one GPU. With `architecture` 0, its kernels fail to load."""
     gpu = PretendGpu(architecture)
+    # A mode's first call makes torch.compile list torch's functions, which must be the real ones.
+    with PretendGpu(architecture):
+        torch.ones(1)
     stream = SimpleNamespace(cuda_stream=0, wait_stream=lambda _: None)
     card = SimpleNamespace(major=architecture // 10 or 9, minor=0, total_memory=memory)
     answers = {
