@@ -10,6 +10,7 @@ class alignas(64) Walker {
   Walker(const FitLinks& op, int64_t most, const Launch& launch)
       : op_(op),
         numbers_(launch.scratch<int32_t>(most)),
+        entities_(launch.scratch<int32_t>(most)),
         masses_(launch.scratch<float>(most)),
         logits_(launch.scratch<float>(most)),
         weights_(launch.scratch<float>(most)),
@@ -20,27 +21,39 @@ class alignas(64) Walker {
     const int64_t answer = op_.queries.entities[query.open];
     const int64_t first_known = op_.known_offsets[number],
                   end_known = op_.known_offsets[number + 1];
-    double unlisted = op_.totals[number] - 1;  // the prior's mass outside the candidates
     const auto add = [&](int64_t entity) {
       return candidates_.add(entity, [&](int32_t fresh) {
-        const double mass =
-            op_.roles.count(entity, query.slot) - (entity == answer) + op_.floors[number];
-        masses_[fresh] = mass;
+        __builtin_prefetch(op_.roles.offsets + entity);
+        entities_[fresh] = entity;
         logits_[fresh] = 0;
-        unlisted -= mass;
       });
+    };
+    // Looks up the prior of the candidates that have been added since the last call.
+    double unlisted = op_.totals[number] - 1;  // the prior's mass outside the candidates
+    int32_t done = 0;
+    const auto add_priors = [&] {
+      for (const int32_t size = candidates_.size(); done < size; ++done) {
+        const int64_t ahead = op_.roles.offsets[entities_[lesser(done + kAhead, size - 1)]];
+        __builtin_prefetch(op_.roles.slots + ahead);
+        __builtin_prefetch(op_.roles.counts + ahead);
+        const double mass =
+            op_.roles.count(entities_[done], query.slot) - (done == 0) + op_.floors[number];
+        masses_[done] = mass;
+        unlisted -= mass;
+      }
     };
     candidates_.restart(1 + links_of(op_.sources, number) + end_known - first_known);
     add(answer);  // so the answer is candidate 0
-    for (int64_t i = first_known; i < end_known; ++i) {
-      if (op_.known[i] != answer) masses_[add(op_.known[i])] = 0;
-    }
+    for (int64_t i = first_known; i < end_known; ++i) add(op_.known[i]);
+    add_priors();
+    fill(masses_ + 1, done - 1, 0);
     for (int64_t s = 0; s < op_.sources.count; ++s) {
       const Source& source = op_.sources.list[s];
       int32_t* next = numbers_;
       each_term(source, number, [&](const Link& link, double term) {
         logits_[*next++ = add(link.candidate)] += term;
       });
+      add_priors();
       if (next > numbers_) keep_gradients(source.links, number, softmax(unlisted));
     }
   }
@@ -49,15 +62,22 @@ class alignas(64) Walker {
   // Sets `weights_` to the probabilities times a common factor, and gives that factor's inverse.
   float softmax(double unlisted) {
     const int32_t size = candidates_.size();
+    Vec peaks{};
+    for (int32_t i = 0; i < size; i += kLanes) {
+      const Vec logits = load(logits_ + i, size - i);
+      peaks = (load(masses_ + i, size - i) > 0) & (logits > peaks) ? logits : peaks;
+    }
     float peak = 0;
-    for (int32_t i = 0; i < size; ++i)
-      peak = masses_[i] > 0 && logits_[i] > peak ? logits_[i] : peak;
+    for (int lane = 0; lane < kLanes; ++lane) peak = peaks[lane] > peak ? peaks[lane] : peak;
+    Vec sums{};
     for (int32_t i = 0; i < size; i += kLanes) {
       const Vec below = load(logits_ + i, size - i) - peak;
-      store(weights_ + i, load(masses_ + i, size - i) * exp(below < 0 ? below : 0), size - i);
+      const Vec weights = load(masses_ + i, size - i) * exp(below < 0 ? below : 0);
+      store(weights_ + i, weights, size - i);
+      sums += weights;
     }
-    double total = (unlisted > 1e-6 ? unlisted : 1e-6) * __builtin_exp(-peak);
-    for (int32_t i = 0; i < size; ++i) total += weights_[i];
+    const double total =
+        (unlisted > 1e-6 ? unlisted : 1e-6) * __builtin_exp(-peak) + sum_lanes(sums);
     return 1 / total;
   }
 
@@ -75,6 +95,7 @@ class alignas(64) Walker {
 
   const FitLinks& op_;
   int32_t* numbers_;  // the candidate of each link of one source
+  int32_t* entities_;
   float *masses_, *logits_, *weights_;
   Numbering candidates_;
 };

@@ -36,10 +36,11 @@ struct RoleCounts {
   const int64_t *offsets, *slots, *counts;
 
   RHKH_INLINE int64_t count(int64_t entity, int64_t slot) const {
+    int64_t found = 0;  // with no branch, so that the compiler vectorises the loop
     for (int64_t i = offsets[entity]; i < offsets[entity + 1]; ++i) {
-      if (slots[i] == slot) return counts[i];
+      found += counts[i] & -int64_t{slots[i] == slot};
     }
-    return 0;
+    return found;
   }
 };
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import softplus
 
 from rhkh_ext import ops
 from rhkh_ext.evidence.shortlist import QUERY_INPUTS, Shortlist
@@ -14,6 +16,9 @@ from rhkh_ext.graph.queries import CPU
 from rhkh_ext.ops.backend import has_kernels
 
 FOLDS = 2
+# Of the true facts that train lacks, about this share is in valid. Most of the rest are in test.
+VALID_SHARE = 0.45
+COUNT_WEIGHT = 0.3  # of the loss that teaches how many answers a query is missing
 
 
 class Network(nn.Module):
@@ -32,28 +37,49 @@ class Network(nn.Module):
         self.first, self.query_first = zeros(inputs, hidden), zeros(QUERY_INPUTS + 1, hidden)
         self.slots = zeros(slots, hidden)
         self.second, self.context = zeros(hidden, hidden), zeros(2 * hidden, hidden)
-        self.output = zeros(hidden, 1)
+        self.output, self.level = zeros(hidden, 1), zeros(2 * hidden, 1)
 
     @torch.no_grad()
     def randomise(self, generator: torch.Generator) -> None:
         for weight in self.first, self.query_first, self.second, self.context:
             weight.normal_(0, max(len(weight), 1) ** -0.5, generator=generator)
 
-    def forward(
-        self, candidates: Tensor, queries: Tensor, slots: Tensor, chances: Tensor
-    ) -> Tensor:
+    def forward(self, shortlist: Shortlist) -> tuple[Tensor, Tensor]:
+        """Gives the corrections, and for each query the level that `loss` explains."""
+        candidates, queries = shortlist.candidates, shortlist.queries
         shape, rows = candidates.shape[:2], candidates.flatten(0, 1)
         out = ops.linear(rows, self.linear).view(shape) + ops.linear(queries, self.query_linear)
+        out = out + shortlist.penalties
         if not (width := self.second.shape[0]):
-            return out
-        query = ops.linear(queries, self.query_first, ops.gather(self.slots, slots))
+            return out, out.new_full((len(out), 1), -30)
+        query = ops.linear(queries, self.query_first, ops.gather(self.slots, shortlist.slots))
         hidden = (ops.linear(rows, self.first).view(*shape, width) + query[:, None]).relu_()
-        pooled = (hidden * chances[..., None]).sum(1)
-        context = ops.linear(torch.cat([pooled, query.relu()], 1), self.context)
-        hidden = (
-            ops.linear(hidden.flatten(0, 1), self.second).view(*shape, width) + context[:, None]
-        )
-        return out + ops.linear(hidden.relu_().flatten(0, 1), self.output).view(shape)
+        chances = shortlist.scores.clamp(min=-1e30).softmax(1)
+        summary = torch.cat([(hidden * chances[..., None]).sum(1), query.relu()], 1)
+        hidden = ops.linear(hidden.flatten(0, 1), self.second).view(*shape, width)
+        hidden = (hidden + ops.linear(summary, self.context)[:, None]).relu_()
+        out = out + ops.linear(hidden.flatten(0, 1), self.output).view(shape)
+        return out, ops.linear(summary, self.level)
+
+    def loss(self, shortlist: Shortlist) -> Tensor:
+        """Gives the mean cross-entropy, allowing for the true answers that valid does not have.
+
+        Those count as wrong here, but a user's query leaves them out once they are known. So a plain
+        cross-entropy would teach too little confidence. Instead, each candidate is taken to be true
+        with the log-odds `z`, its log-softmax plus the query's level, and then to be in valid with
+        the chance `VALID_SHARE`. The query's other answers in valid teach the level.
+        """
+        corrections, level = self(shortlist)
+        scores = final_scores(shortlist.scores, corrections)
+        relative = scores.clamp(min=-1e4).log_softmax(1)
+        unseen = math.log(1 - VALID_SHARE)
+        # These are the log-odds of being in valid, up to a constant.
+        choice = cross_entropy(shortlist, scores - softplus(relative + level.detach() + unseen))
+        z = relative.detach() + level
+        absent, present = softplus(z) - softplus(z + unseen), softplus(-z) - math.log(VALID_SHARE)
+        is_other = (shortlist.scores > -torch.inf) & ~shortlist.is_answer
+        count = (absent.where(shortlist.is_rival, present) * is_other).sum(1)
+        return (choice + COUNT_WEIGHT * count).mean()
 
 
 class Combiner(nn.Module):
@@ -92,16 +118,10 @@ class Combiner(nn.Module):
             shortlist = Shortlist._make(
                 x.double() if x.is_floating_point() else x for x in shortlist
             )
-        found = torch.stack([corrections(network, shortlist) for network in networks])
+        found = torch.stack([network(shortlist)[0] for network in networks])
         own = found[folds.clamp(min=0), torch.arange(len(folds))]
         chosen = torch.where(folds[:, None] < 0, found.mean(0), own)
         return final_scores(shortlist.scores.double(), chosen)
-
-
-def corrections(network: nn.Module, shortlist: Shortlist) -> Tensor:
-    chances = shortlist.scores.clamp(min=-1e30).softmax(1)
-    inputs = shortlist.candidates, shortlist.queries, shortlist.slots, chances
-    return shortlist.penalties + network(*inputs)
 
 
 def final_scores(scores: Tensor, corrections: Tensor) -> Tensor:

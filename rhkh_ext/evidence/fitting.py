@@ -21,9 +21,6 @@ from rhkh_ext.evidence.combiner import (
     FOLDS,
     Combiner,
     Network,
-    corrections,
-    cross_entropy,
-    final_scores,
 )
 from rhkh_ext.evidence.evidence import SOURCES, Evidence
 from rhkh_ext.evidence.ranker import EvidenceRanker
@@ -35,12 +32,13 @@ from rhkh_ext.graph.thinning import thinned
 
 log = logging.getLogger("rhkh_ext")
 
-LENGTH, HIDDEN = 48, 48  # of the shortlist, and of the networks' layers
+LENGTH, HIDDEN = 48, 32  # of the shortlist, and of the networks' layers
 MAX_QUERIES, MAX_POSITIONS = 40_000, 500_000  # of valid; a query's work grows with its arity
 BETA_QUERIES = 2048
 MIN_QUERIES = 1000  # with fewer, the combiner is only linear
 ROLE_COUNT_WEIGHT = 0.5  # without valid facts, this alone demotes the wrong kind of entity
-EPOCHS, MIN_STEPS, BATCH_SIZE, LEARNING_RATE, WEIGHT_DECAY = 5, 100, 128, 0.01, 0.05
+EXAMPLES, MIN_EPOCHS, MAX_EPOCHS = 30_000, 3, 12  # a network sees about that many queries
+BATCH_SIZE, LEARNING_RATE, WEIGHT_DECAY = 128, 0.01, 0.05
 
 
 def fit_sources(indexes: Indexes, seed: int, stop: Event | None = None) -> list[Source]:
@@ -170,25 +168,21 @@ def _fit_network(
 ) -> None:
     """Runs Adam on `rows`, and keeps the weights that do best on `held_out`."""
 
-    def loss_of(batch: Shortlist) -> Tensor:
-        scores = final_scores(batch.scores, corrections(network, batch))
-        return cross_entropy(batch, scores).mean()
-
-    epochs = max(EPOCHS, math.ceil(MIN_STEPS * BATCH_SIZE / len(rows)))
+    epochs = min(max(math.ceil(EXAMPLES / len(rows)), MIN_EPOCHS), MAX_EPOCHS)
     order = torch.cat([rows[torch.randperm(len(rows), generator=generator)] for _ in range(epochs)])
-    batches = order.split(BATCH_SIZE)
+    batches = order.split(min(max(len(rows) // 8, 32), BATCH_SIZE))
     optimizer = torch.optim.AdamW(network.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
     best, least = copy.deepcopy(network.state_dict()), math.inf
     for step, chosen in enumerate([*batches, None]):
-        if chosen is None or step % (len(batches) // 8 + 1) == 0:
+        if chosen is None or step % (len(batches) // 5 + 1) == 0:
             with torch.no_grad():
-                if (loss := float(loss_of(held_out))) < least:
+                if (loss := float(network.loss(held_out))) < least:
                     best, least = copy.deepcopy(network.state_dict()), loss
         if chosen is not None:
             rise, fall = (step + 1) / 10, 1 - step / len(batches)
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(rise, fall)
             optimizer.zero_grad()
-            loss_of(examples.pick(chosen)).backward()
+            network.loss(examples.pick(chosen)).backward()
             optimizer.step()
     optimizer.zero_grad()
     network.load_state_dict(best)
