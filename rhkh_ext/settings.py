@@ -102,6 +102,7 @@ class Settings:
     min_gain: float = setting(0.0, 0, 1, off=0.0, since=3)  # sized; see `Trainer.has_converged`
 
     evidence: str = setting("auto", choices=("auto", "on", "off"))  # fitted after the last epoch
+    evidence_effort: int = setting(1, 1, 16, off=1, since=3)  # multiplies the work of evidence
 
     seed: int = setting(0, 0, 2**63 - 1)
     precision: str = setting("auto", choices=("auto", "float32", "bf16"))

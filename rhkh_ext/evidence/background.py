@@ -12,10 +12,11 @@ from rhkh_ext.evidence.fitting import fit_sources
 from rhkh_ext.evidence.source import Source
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.ops.backend import active_backend
+from rhkh_ext.settings import Settings
 
 
 @contextmanager
-def fitting_in_background(indexes: Indexes, seed: int) -> Iterator[Future[list[Source]]]:
+def fitting_in_background(indexes: Indexes, settings: Settings) -> Iterator[Future[list[Source]]]:
     """Runs `fit_sources` in a thread, and stops it if the block ends first.
 
     The graph of `indexes` must be on the CPU: a call to the GPU from another thread would spoil a
@@ -25,7 +26,7 @@ def fitting_in_background(indexes: Indexes, seed: int) -> Iterator[Future[list[S
 
     def fit() -> list[Source]:
         with ops.use_backend(backend), ops.use_isa(isa):  # each thread has its own choice
-            return fit_sources(indexes, seed, stop)
+            return fit_sources(indexes, settings.seed, stop, settings.evidence_effort)
 
     with ThreadPoolExecutor(1) as pool:
         try:

@@ -64,10 +64,10 @@ class Network(nn.Module):
     def loss(self, shortlist: Shortlist) -> Tensor:
         """Gives the mean cross-entropy, allowing for the true answers that valid does not have.
 
-        Those count as wrong here, but a user's query leaves them out once they are known. So a plain
-        cross-entropy would teach too little confidence. Instead, each candidate is taken to be true
-        with the log-odds `z`, its log-softmax plus the query's level, and then to be in valid with
-        the chance `VALID_SHARE`. The query's other answers in valid teach the level.
+        Those count as wrong here, but a user's query leaves them out once they are known. A plain
+        cross-entropy would therefore teach too little confidence. Instead, a candidate is true with
+        the log-odds `z`, which is its log-softmax plus the query's level. A true one is in valid
+        with the chance `VALID_SHARE`. The query's other answers in valid teach the level.
         """
         corrections, level = self(shortlist)
         scores = final_scores(shortlist.scores, corrections)

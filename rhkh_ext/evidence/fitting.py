@@ -29,6 +29,8 @@ from rhkh_ext.evidence.source import Source
 from rhkh_ext.evidence.weights import fit_weights
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.thinning import thinned
+from rhkh_ext.settings import Settings
+from rhkh_ext.training.optimizer import Optimizer, SparseRows, coefficients
 
 log = logging.getLogger("rhkh_ext")
 
@@ -38,13 +40,16 @@ BETA_QUERIES = 2048
 MIN_QUERIES = 1000  # with fewer, the combiner is only linear
 ROLE_COUNT_WEIGHT = 0.5  # without valid facts, this alone demotes the wrong kind of entity
 EXAMPLES, MIN_EPOCHS, MAX_EPOCHS = 30_000, 3, 12  # a network sees about that many queries
-BATCH_SIZE, LEARNING_RATE, WEIGHT_DECAY = 128, 0.01, 0.05
+BATCH_SIZE = 128
+OPTIMISER = Settings(learning_rate=0.01, weight_decay=0.05, schedule="one-cycle")
 
 
-def fit_sources(indexes: Indexes, seed: int, stop: Event | None = None) -> list[Source]:
+def fit_sources(
+    indexes: Indexes, seed: int, stop: Event | None = None, effort: int = 1
+) -> list[Source]:
     """This needs only the graph, and not the model."""
-    sources = [source for kind in SOURCES if (source := kind.unfitted(indexes))]
-    fit_weights(indexes, sources, seed, stop)
+    sources = [source for kind in SOURCES if (source := kind.unfitted(indexes, effort))]
+    fit_weights(indexes, sources, seed, stop, effort)
     return sources
 
 
@@ -62,7 +67,11 @@ def fit_evidence(
     settings, start = ranker.model.settings, time.perf_counter()
     if settings.evidence == "off":
         return None, {"beta": 0.0, "path_beta": 0.0, "peer_beta": 0.0}
-    sources = started.result() if started else fit_sources(indexes, settings.seed)
+    sources = (
+        started.result()
+        if started
+        else fit_sources(indexes, settings.seed, effort=settings.evidence_effort)
+    )
     evidence = Evidence(sources, torch.tensor([s.beta for s in sources], dtype=torch.float64))
     combined = EvidenceRanker(ranker, evidence, indexes, valid)
     evidence.combiner = fit_combiner(combined, valid, known, settings.seed)
@@ -167,22 +176,16 @@ def _fit_network(
     generator: torch.Generator,
 ) -> None:
     """Runs Adam on `rows`, and keeps the weights that do best on `held_out`."""
-
     epochs = min(max(math.ceil(EXAMPLES / len(rows)), MIN_EPOCHS), MAX_EPOCHS)
     order = torch.cat([rows[torch.randperm(len(rows), generator=generator)] for _ in range(epochs)])
     batches = order.split(min(max(len(rows) // 8, 32), BATCH_SIZE))
-    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
-    best, least = copy.deepcopy(network.state_dict()), math.inf
-    for step, chosen in enumerate([*batches, None]):
-        if chosen is None or step % (len(batches) // 5 + 1) == 0:
+    schedule = coefficients(OPTIMISER, torch.arange(1, len(batches) + 1), len(batches))
+    optimizer, checked = Optimizer(network, {}), []
+    for step, (chosen, rates) in enumerate(zip(batches, schedule, strict=True)):
+        loss, weights = network.loss(examples.pick(chosen)), optimizer.parameters
+        grads = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
+        optimizer.step(dict(zip(weights, map(SparseRows, grads), strict=True)), rates)
+        if step == 0 or (len(batches) - 1 - step) % (len(batches) // 5 + 1) == 0:
             with torch.no_grad():
-                if (loss := float(network.loss(held_out))) < least:
-                    best, least = copy.deepcopy(network.state_dict()), loss
-        if chosen is not None:
-            rise, fall = (step + 1) / 10, 1 - step / len(batches)
-            optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(rise, fall)
-            optimizer.zero_grad()
-            network.loss(examples.pick(chosen)).backward()
-            optimizer.step()
-    optimizer.zero_grad()
-    network.load_state_dict(best)
+                checked.append((float(network.loss(held_out)), copy.deepcopy(network.state_dict())))
+    network.load_state_dict(min(checked, key=lambda pair: pair[0])[1])

@@ -22,11 +22,7 @@ from rhkh_ext.graph.queries import CPU, Queries
 from rhkh_ext.ops.backend import has_kernels
 
 LIMIT = 512  # how many positions of training facts one query may read in one hop
-
-
-def is_sparse(degrees: Tensor) -> bool:
-    """Whether the entity at a random position has a mean degree of at most 32."""
-    return bool(degrees.square().sum() <= 32 * degrees.sum())
+FEW_BRANCHES = 32  # in a sparse graph, the entity at a random position has at most this mean degree
 
 
 class Paths(Source):
@@ -34,7 +30,12 @@ class Paths(Source):
 
     @classmethod
     def options_for(cls, indexes: Indexes) -> dict[str, int]:
-        return {"hops": 4 if is_sparse(indexes.degrees) else 3, "limit": LIMIT}
+        """Longer paths pay only where they branch little, and most where facts are binary."""
+        degrees = indexes.degrees
+        if degrees.square().sum() > FEW_BRANCHES * degrees.sum():
+            return {"hops": 3, "limit": LIMIT}
+        is_deep = indexes.graph.max_arity == 2 and len(degrees) > 1000
+        return {"hops": 6, "limit": 2 * LIMIT} if is_deep else {"hops": 4, "limit": LIMIT}
 
     def links(self, indexes: Indexes, queries: Queries) -> Links:
         return path_evidence(indexes, queries, **self.options)

@@ -66,9 +66,11 @@ class Source:
         return ((exact + coarse).double() * links.features).sum(1)
 
     @classmethod
-    def unfitted(cls, indexes: Indexes) -> Self | None:
+    def unfitted(cls, indexes: Indexes, effort: int = 1) -> Self | None:
+        """`effort` multiplies the option `limit`, if the source has one."""
         if (options := cls.options_for(indexes)) is None:
             return None
+        options = {k: v * effort if k == "limit" else v for k, v in options.items()}
         bits = (64 * len(indexes.graph.entities)).bit_length()
         return cls([empty_table(1 << min(bits, most)) for most in MAX_BITS], options)
 

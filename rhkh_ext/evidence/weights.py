@@ -17,7 +17,7 @@ from rhkh_ext.graph.queries import CPU, Queries
 from rhkh_ext.ops.backend import has_kernels
 from rhkh_ext.ops.binding import launch
 
-MAX_QUERIES, MAX_POSITIONS = 200_000, 2_000_000  # a query's work grows with its arity
+MAX_QUERIES, MAX_POSITIONS = 100_000, 2_000_000  # a query's work grows with its arity
 MAX_KNOWN = 1024  # how many of a query's other answers are left out of its softmax
 LEARNING_RATE = 1.0
 NEWCOMERS = 0.1  # the prior spreads this much over all entities, beside 1 for those in the slot
@@ -27,7 +27,11 @@ States = Sequence[Sequence[Tensor]]  # Adagrad's state for each table of each so
 
 
 def fit_weights(
-    indexes: Indexes, sources: Sequence[Source], seed: int = 0, stop: Event | None = None
+    indexes: Indexes,
+    sources: Sequence[Source],
+    seed: int = 0,
+    stop: Event | None = None,
+    effort: int = 1,
 ) -> None:
     """Makes one pass over a sample of the graph's own queries, each with its own fact hidden.
 
@@ -36,10 +40,10 @@ def fit_weights(
     """
     random, facts = np.random.default_rng(seed), indexes.graph.facts
     owners = random.permutation(len(facts))
-    owners = owners[: 1 + np.searchsorted(facts.arities[owners].cumsum(), MAX_QUERIES)]
+    owners = owners[: 1 + np.searchsorted(facts.arities[owners].cumsum(), effort * MAX_QUERIES)]
     queries = Queries.of(facts[owners], indexes.graph, hidden=owners)
     order = torch.from_numpy(random.permutation(queries.size))
-    order = order[(queries.ends - queries.begins)[order].cumsum(0) <= MAX_POSITIONS]
+    order = order[(queries.ends - queries.begins)[order].cumsum(0) <= effort * MAX_POSITIONS]
     states = initial_states(sources)
     for chosen in order.split(min(max(len(order) // 32, 64), 512)):
         if stop and stop.is_set():

@@ -32,6 +32,7 @@ JF17K = {
     "label_smoothing": 0.0,
     "norm_penalty": 0.08,
     "epochs": 24,
+    "evidence_effort": 2,
 }
 
 # The paper's section 5.1.4. It does not give the filters or the negatives: see docs/model.md.
@@ -108,8 +109,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "weight_decay": 0.07,
         "batch_size": 512,
         "epochs": 32,
+        "evidence_effort": 2,
     },
-    "best/FB15k-237": {**UNSAMPLED, "epochs": 20},
+    "best/FB15k-237": {**UNSAMPLED, "epochs": 20, "evidence_effort": 4},
     "paper": PAPER,
     "paper/JF17K": {"feature_dropout": 0.2},
 }

@@ -23,7 +23,8 @@ from rhkh_ext.settings import settings_class
 
 log = logging.getLogger("rhkh_ext")
 
-EXTENDABLE = ("epochs", "patience", "min_gain", "evidence")  # what a resumed run may change
+# A resumed run may change these.
+EXTENDABLE = ("epochs", "patience", "min_gain", "evidence", "evidence_effort")
 
 
 class Request:

@@ -43,7 +43,8 @@ def work_left(stored: RunFolder | None, recipe: Recipe) -> WorkLeft:
             "to go on, also raise patience, as with `patience=%d`",
             *(trained, new.epochs, best, 2 * stale),
         )
-        return "nothing" if new.evidence == old.evidence else "results"
+        is_same = (new.evidence, new.evidence_effort) == (old.evidence, old.evidence_effort)
+        return "nothing" if is_same else "results"
     limits = ("epochs", "patience", "min_gain")
     if trained < new.epochs and any(getattr(new, name) != getattr(old, name) for name in limits):
         return "epochs"

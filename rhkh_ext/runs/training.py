@@ -103,7 +103,7 @@ def train(
         indexes, started = Indexes(trainer.graph.to("cpu")), None
         # The sources must learn from train alone, and the run's own graph also has aux.
         if (place.type == "cuda" or len(dataset.aux)) and recipe.settings.evidence != "off":
-            started = stack.enter_context(fitting_in_background(indexes, recipe.settings.seed))
+            started = stack.enter_context(fitting_in_background(indexes, recipe.settings))
         earlier: dict[str, Any] = {}  # the metrics of a run that is not trained again
         if stored and work == "results":
             finished = load_run(stored.path, model=recipe.model, device=place, backend=backend)

@@ -14,7 +14,7 @@ from rhkh_ext.settings import Settings
 Values = list[Any] | tuple[Any, ...]
 
 # The first two decide which facts are ranked, so trials would not compare. No trial fits evidence.
-_NOT_SEARCHABLE = ("seed", "valid_facts", "evidence")
+_NOT_SEARCHABLE = ("seed", "valid_facts", "evidence", "evidence_effort")
 
 
 def default_space(recipe: Recipe, fixed: Collection[str]) -> dict[str, Values]:
