@@ -86,10 +86,13 @@ def predict(
         choices |= {"top": top, "overwrite": overwrite, **reading}
         return _deliver(loaded.predict_many, queries, out, to, as_json, choices)
 
-    from rhkh_ext.prediction import named_query
+    from rhkh_ext.prediction import query_with_values
 
     best = loaded.predict(query[0], query[1:], top, **choices)
-    (asked,) = spell(named_query(vocabulary, query[0], query[1:]), vocabulary)
+    vocabulary, read = query_with_values(
+        vocabulary, query[0], query[1:], loaded.graph.values.accepts
+    )
+    (asked,) = spell(read, vocabulary)
     relation, names, columns, _ = asked
     found = [prediction.entity for prediction in best]
     reasons = loaded.explain(query[0], query[1:], found, **scorer) if explain else []
@@ -112,8 +115,10 @@ def predict(
 
 
 def _print_predictions(best: "Predictions", reasons: "list[Explanation]", heading: str) -> None:
-    if best.unseen:
-        print(printable(f"Unseen in training, so these are guesses: {', '.join(best.unseen)}"))
+    if best.guessed:
+        print(printable(f"Unseen in training, so these are guesses: {', '.join(best.guessed)}"))
+    for value, nearest in best.nearest.items():
+        print(printable(f"{value} is unseen in training, where the nearest value is {nearest}"))
     header = ["rank", "probability", "score", heading]
     rows = [
         [rank, f"{p.probability:.3f}", f"{p.score:.3f}", p.entity + " (known)" * p.known]

@@ -19,9 +19,9 @@ from rhkh_ext.data.options import Notes, Options, ReadOptions
 from rhkh_ext.data.reader import EMPTY_NAME, Reader
 from rhkh_ext.data.rows import EMPTY, Mask, Rows, count_per_row, occurring
 from rhkh_ext.data.sources import load
-from rhkh_ext.data.spelling import OPEN, Shape, canonical, find_shape
+from rhkh_ext.data.spelling import OPEN, Shape, canonical, find_shape, per_position
 from rhkh_ext.data.statements import GAP, Known, Statements
-from rhkh_ext.data.vocabulary import Vocabulary
+from rhkh_ext.data.vocabulary import ValueTest, Vocabulary
 from rhkh_ext.errors import UserError
 
 _UNKNOWN = -2
@@ -40,7 +40,7 @@ def read_facts(
     `like` is the training data's `Dataset.read_options`: it decides what the names leave open.
     An unknown name is an error, unless `skip_unknown` leaves its row out.
     """
-    return read_numbered_facts(source, vocabulary, like, skip_unknown, options)[0]
+    return read_numbered_facts(source, vocabulary, like, skip_unknown, options)[1]
 
 
 def read_numbered_facts(
@@ -49,11 +49,18 @@ def read_numbered_facts(
     like: Mapping[str, Any] | None,
     skip_unknown: bool,
     options: ReadOptions,
-) -> tuple[Facts, Ids]:
-    """As `read_facts`, with each fact's line in a file, or else its row, from 1."""
+    is_value: ValueTest | None = None,
+) -> tuple[Vocabulary, Facts, Ids]:
+    """As `read_facts`, with each fact's line in a file, or else its row, from 1.
+
+    The vocabulary gains the unknown cells of ordered columns that `is_value` accepts.
+    """
     reader = _reader(vocabulary, like, options)
     statements = reader.read_facts(source, "the data")
-    return _look_up(statements, vocabulary, None, reader.notes if skip_unknown else None)
+    if is_value and vocabulary.ordered:
+        vocabulary = _with_values(statements, vocabulary, is_value)
+    skipped = reader.notes if skip_unknown else None
+    return vocabulary, *_look_up(statements, vocabulary, None, skipped)
 
 
 def read_new_facts(
@@ -219,6 +226,21 @@ def _extended(statements: Statements, vocabulary: Vocabulary) -> Vocabulary:
     rows = statements.entity_names(vocabulary, _shapes(statements, vocabulary)[0])
     cells = rows.cells[_entity_ids(rows, vocabulary)[rows.cells] == _UNKNOWN]
     names = sorted(rows.spell(np.unique(cells)))
+    return replace(vocabulary, entities=vocabulary.entities + names) if names else vocabulary
+
+
+def _with_values(statements: Statements, vocabulary: Vocabulary, is_value: ValueTest) -> Vocabulary:
+    """Appends the unknown entities that are values of an ordered column wherever they occur."""
+    shapes = _shapes(statements, vocabulary)[0]
+    rows = statements.entity_names(vocabulary, shapes)
+    axes = [[vocabulary.role_axis(r, role) if r >= 0 else -1 for role in own] for r, own in shapes]
+    cells = np.stack(
+        [rows.cells, statements.entities.cells, per_position(axes, statements.forms[1])]
+    )
+    new = np.unique(cells[:, _entity_ids(rows, vocabulary)[rows.cells] == _UNKNOWN], axis=1)
+    texts = zip(new[2].tolist(), statements.entities.spell(new[1]), strict=True)
+    is_refused = np.array([axis < 0 or not is_value(axis, text) for axis, text in texts], bool)
+    names = sorted(rows.spell(np.setdiff1d(new[0], new[0, is_refused])))
     return replace(vocabulary, entities=vocabulary.entities + names) if names else vocabulary
 
 

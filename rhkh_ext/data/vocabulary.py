@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -21,6 +22,9 @@ _ITEM_TYPES: dict[str, set[type]] = {
     "columns": {list, type(None)},
 }
 _NAME_LISTS = ("qualifiers", "symmetric", "separate", "ordered")  # saved only if they are not empty
+
+# Says whether a cell is a value that suits an ordered column, which it gets as an index.
+ValueTest = Callable[[int, str], bool]
 
 
 @dataclass(frozen=True)
@@ -95,11 +99,21 @@ class Vocabulary:
 
     def slot_ordered(self) -> list[bool]:
         """For each column of each relation, whether near values in it are alike."""
-        return [
-            bool(columns and columns[place] in self.ordered)
-            for arity, columns in zip(self.arities, self.columns, strict=True)
-            for place in range(arity)
-        ]
+        return [axis >= 0 for axis in self.slot_axes()[: sum(self.arities)]]
+
+    def role_axis(self, relation: int, role: int) -> int:
+        """The role's index in `ordered`, or -1."""
+        if role >= self.arities[relation]:
+            name = self.qualifiers[role - self.arities[relation]]
+        else:
+            name = columns[role] if (columns := self.columns[relation]) else ""
+        return self.ordered.index(name) if name in self.ordered else -1
+
+    def slot_axes(self) -> list[int]:
+        """For each relation's columns, and then each qualifier, its index in `ordered`, or -1."""
+        roles = ((r, role) for r, arity in enumerate(self.arities) for role in range(arity))
+        shared = [self.ordered.index(q) if q in self.ordered else -1 for q in self.qualifiers]
+        return [self.role_axis(*role) for role in roles] + shared
 
     def column_roles(self, relation: int) -> list[int]:
         """The role of each of the relation's columns."""

@@ -159,7 +159,8 @@ class Ranker:
         asked = asked._replace(keys=asked.keys + afresh)  # no index has the altered keys
         known = known or KnownAnswers(facts[:0], self.graph)
         with self._inference():
-            for numbers, scored in self._groups(facts, places, rounded):
+            # The model has learnt nothing of a value that train lacks, so it reads a near one.
+            for numbers, scored in self._groups(self.graph.with_stand_ins(facts), places, rounded):
                 for rows in known.chunks(asked.keys[numbers], self._chunk_size()):
                     some = asked.pick(numbers[rows])
                     chunk = Chunk(numbers[rows], some, scored[rows], known.answers(some.keys))

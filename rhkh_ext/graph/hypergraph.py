@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 from rhkh_ext.data import Dataset, Vocabulary
 from rhkh_ext.data.facts import Facts, offsets_of, ranges
 from rhkh_ext.graph.fact_index import FactIndex
+from rhkh_ext.graph.values import OrderedValues
 from rhkh_ext.ops.messages import Plans
 
 # Up to this arity every pair of positions is an entry. Pairs grow as arity squared, so a longer
@@ -120,6 +122,19 @@ class Hypergraph:
             offsets = as_tensor(self.facts.offsets, self.device)
             self._index = FactIndex.build(offsets, self.entities, self.slots, self.degrees)
         return self._index
+
+    @cached_property
+    def values(self) -> OrderedValues:
+        return OrderedValues(self)
+
+    @property
+    def has_values(self) -> bool:
+        """Whether any fact has a number or a date in an ordered column."""
+        return bool(self.vocabulary and self.vocabulary.ordered and len(self.values.keys))
+
+    def with_stand_ins(self, facts: Facts) -> Facts:
+        """Replaces each value that its ordered column lacks here by the nearest one that it has."""
+        return self.values.with_stand_ins(facts, self.slots_of(facts)) if self.has_values else facts
 
     def degree_scale(self, dtype: torch.dtype = torch.float32) -> Tensor:
         """Gives `deg(e)^-1/2`, where an entity in no fact counts as degree 1."""

@@ -6,6 +6,7 @@ from rhkh_ext.prediction.queries import (
     check_count,
     named_query,
     open_prefixes,
+    query_with_values,
 )
 
 __all__ = [
@@ -16,4 +17,5 @@ __all__ = [
     "check_count",
     "named_query",
     "open_prefixes",
+    "query_with_values",
 ]

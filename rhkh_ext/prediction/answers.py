@@ -51,11 +51,21 @@ class Predictions(list[Prediction]):
     """One query's predictions, best first."""
 
     def __init__(
-        self, predictions: Iterable[Prediction], known: list[str], unseen: list[str]
+        self,
+        predictions: Iterable[Prediction],
+        known: list[str],
+        unseen: list[str],
+        nearest: dict[str, str] | None = None,
     ) -> None:
         super().__init__(predictions)
         self.known = known  # all the answers that the run already has
         self.unseen = unseen  # the query's names that are in no training fact
+        self.nearest = nearest or {}  # for each unseen date or number, the nearest one in train
+
+    @property
+    def guessed(self) -> list[str]:
+        """The unseen names that no near value makes up for."""
+        return [name for name in self.unseen if name not in self.nearest]
 
 
 class Answers(NamedTuple):

@@ -36,7 +36,7 @@ class Plausibility:
     def of(
         cls, facts: Facts, rows: Ids, data: Dataset, ranker: Ranker, known: KnownAnswers
     ) -> Plausibility:
-        standing = ranker.survey(facts, known).shifted
+        standing = ranker.survey(ranker.graph.with_stand_ins(facts), known).shifted
         logs, ranks = (
             standing.log_probability.numpy(),
             standing.worst.numpy(),

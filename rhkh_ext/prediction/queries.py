@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -13,6 +14,7 @@ from torch import Tensor
 from rhkh_ext.data import Facts, Vocabulary
 from rhkh_ext.data.names import column_key, normalise, show, to_name, unique_keys
 from rhkh_ext.data.spelling import Shape, canonical, find_shape, shape_by_name, with_arity
+from rhkh_ext.data.vocabulary import ValueTest
 from rhkh_ext.errors import UserError
 
 OPEN = "?"
@@ -26,11 +28,22 @@ def check_count(option: str, value: Any) -> None:
 def named_query(
     vocabulary: Vocabulary, relation: str, entities: Iterable[Any] | Mapping[str, Any]
 ) -> Facts:
+    return query_with_values(vocabulary, relation, entities, None)[1]
+
+
+def query_with_values(
+    vocabulary: Vocabulary,
+    relation: str,
+    entities: Iterable[Any] | Mapping[str, Any],
+    is_value: ValueTest | None,
+) -> tuple[Vocabulary, Facts]:
     """The query whose open position is a question mark or, failing that, its one empty cell.
 
     Other empty cells are left out. In a mapping from column to name, a list gives a qualifier
     several values, and if nothing else is open, the one column that is missing is. In a list, the
     last cells may name their columns, as in `P7=Q5`.
+
+    The vocabulary gains the unknown cells of ordered columns that `is_value` accepts.
     """
     if isinstance(entities, str) or not isinstance(entities, Iterable):
         raise UserError("give the entities as a list, with None where the answer goes")
@@ -65,12 +78,21 @@ def named_query(
     if vocabulary.takes_qualifiers(shape.relation) and not {0, 1} <= set(roles):
         raise UserError(f"{show(name)} needs a subject and an object, one of which may be '?'")
     prefixes = [vocabulary.role_prefix(shape.relation, role) for role in roles]
-    ids = [
-        -1 if place in marks else vocabulary.entity_id(cells[place], prefix)
-        for place, prefix in zip(places, prefixes, strict=True)
-    ]
+    ids: list[int] = []
+    new: list[str] = []
+    for place, role, prefix in zip(places, roles, prefixes, strict=True):
+        axis, name = vocabulary.role_axis(shape.relation, role), prefix + cells[place]
+        is_new = axis >= 0 and name not in vocabulary.entity_ids
+        if place in marks:
+            ids.append(-1)
+        elif is_new and is_value and is_value(axis, cells[place]):
+            new += [name] * (name not in new)
+            ids.append(len(vocabulary.entities) + new.index(name))
+        else:
+            ids.append(vocabulary.entity_id(cells[place], prefix))
+    vocabulary = replace(vocabulary, entities=vocabulary.entities + new) if new else vocabulary
     arrays = [shape.relation], [0, len(ids)], ids, roles
-    return canonical(Facts(*map(np.array, arrays)), vocabulary)
+    return vocabulary, canonical(Facts(*map(np.array, arrays)), vocabulary)
 
 
 def open_prefixes(vocabulary: Vocabulary, queries: Facts) -> list[str]:

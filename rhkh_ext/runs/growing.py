@@ -85,6 +85,8 @@ def with_entities(run: Run, vocabulary: Vocabulary, facts: Facts) -> Run:
 
 def with_names(run: Run, vocabulary: Vocabulary) -> Run:
     """Lets queries name the entities that `vocabulary` adds, which are in no fact."""
+    if vocabulary is run.data.vocabulary:
+        return run
     grown = with_entities(run, vocabulary, Facts.empty())
     return run if grown is run else over(grown, run.graph.facts)
 

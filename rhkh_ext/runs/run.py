@@ -34,8 +34,8 @@ from rhkh_ext.prediction import (
     Predictions,
     candidate_ids,
     check_count,
-    named_query,
     open_prefixes,
+    query_with_values,
 )
 from rhkh_ext.prediction.answers import Answers
 from rhkh_ext.report import render
@@ -180,7 +180,7 @@ class Run:
         if graph is not None:
             run, given, read = growing.with_graph(self, graph, facts, skip_unknown, options)
         elif facts is not None:
-            read, _ = self._read_facts(facts, skip_unknown, options)
+            run, read, _ = self._read_facts(facts, skip_unknown, options)
         if read is None:
             Options.of(options)  # a misspelt keyword must not pass unnoticed
             check_choice("split", split or "test", SPLITS)
@@ -231,16 +231,22 @@ class Run:
         If the role takes one answer, the known one comes first. Other known answers are listed only
         with `include_known=True`, and none is with False.
         """
-        vocabulary = self.data.vocabulary
-        query = named_query(vocabulary, relation, entities)
-        ranker = self.whole.ranker(scoring, rerank, evidence)
+        run, query = self.whole._read_query(relation, entities)
+        ranker, vocabulary = run.ranker(scoring, rerank, evidence), run.data.vocabulary
         known = self._known_of(int(query.relations[0]))
-        found = self.whole._answering(ranker, known, top, candidates, include_known, None)(query)
-        if unseen := found.unseen.get(0, []):
-            log.warning("no training fact has %s, so these answers are guesses", show_all(unseen))
+        found = run._answering(
+            ranker, known, top, candidates, include_known, None, self.data.vocabulary
+        )(query)
+        pairs = zip(query.entities, run.graph.with_stand_ins(query).entities, strict=True)
+        nearest = {vocabulary.cells[own]: vocabulary.cells[i] for own, i in pairs if own != i}
         rows = zip(*(column[0].tolist() for column in found[:4]), strict=True)
         best = (Prediction(vocabulary.cells[i], *rest) for i, *rest in rows if i >= 0)
-        return Predictions(best, found.known_names(0, vocabulary), unseen)
+        result = Predictions(
+            best, found.known_names(0, vocabulary), found.unseen.get(0, []), nearest
+        )
+        if guessed := result.guessed:
+            log.warning("no training fact has %s, so these answers are guesses", show_all(guessed))
+        return result
 
     def explain(
         self,
@@ -257,10 +263,9 @@ class Run:
         check_count("most", most)
         if isinstance(candidates, str):
             raise UserError("give the candidates as a list of names")
-        vocabulary = self.data.vocabulary
-        query = named_query(vocabulary, relation, entities)
+        run, query = self.whole._read_query(relation, entities)
+        vocabulary = run.data.vocabulary
         ids = [vocabulary.entity_id(name, *open_prefixes(vocabulary, query)) for name in candidates]
-        run = self.whole
         ranker, gains = run.ranker(scoring, rerank, evidence), dict.fromkeys(ids, 0.0)
         with on_backend(self.backend):
             if ranker.uses_evidence and ids:
@@ -367,10 +372,10 @@ class Run:
         from rhkh_ext.prediction.plausibility import Plausibility
 
         destination = None if out is None else Destination.of(out, to, overwrite)
-        read, rows = self._read_facts(facts, skip_unknown, options)
+        run, read, rows = self._read_facts(facts, skip_unknown, options)
         with on_backend(self.backend):
             results = Plausibility.of(
-                read, rows, self.data, self.ranker(scoring, evidence=evidence), self.known
+                read, rows, run.data, run.ranker(scoring, evidence=evidence), self.known
             )
         results = results.worst_first() if sort else results
         return destination.write(results) if destination else as_frame(results, facts)
@@ -433,8 +438,19 @@ class Run:
 
     def _read_facts(
         self, source: Any, skip_unknown: bool, options: ReadOptions
-    ) -> tuple[Facts, Ids]:
+    ) -> tuple[Run, Facts, Ids]:
+        """Also gives this run with room for any new dates and numbers, and each fact's row."""
         from rhkh_ext.data.lookup import read_numbered_facts  # imports pyarrow
 
         vocabulary, like = self.data.vocabulary, self.data.read_options
-        return read_numbered_facts(source, vocabulary, like, skip_unknown, options)
+        vocabulary, facts, rows = read_numbered_facts(
+            source, vocabulary, like, skip_unknown, options, self.graph.values.accepts
+        )
+        return growing.with_names(self, vocabulary), facts, rows
+
+    def _read_query(self, relation: str, entities: Any) -> tuple[Run, Facts]:
+        """Also gives this run with room for any new dates and numbers."""
+        vocabulary, query = query_with_values(
+            self.data.vocabulary, relation, entities, self.graph.values.accepts
+        )
+        return growing.with_names(self, vocabulary), query

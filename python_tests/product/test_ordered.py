@@ -1,0 +1,68 @@
+"""Ordered columns: near values lend evidence, and a value that train lacks is welcome."""
+
+from datetime import date, timedelta
+
+import numpy as np
+import pytest
+
+import rhkh_ext
+from rhkh_ext import UserError
+
+COLUMNS = ["who", "whom", "day"]
+
+
+def day(number):
+    return str(date(2024, 1, 1) + timedelta(number))
+
+
+def partner(person, number):
+    """Each person changes partner every 40 days."""
+    return f"q{(person + 7 * (number // 40)) % 30}"
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """The facts are on even days alone."""
+    random = np.random.default_rng(0)
+    drawn = {(int(p), 2 * int(n)) for p, n in random.integers([30, 100], size=(1500, 2))}
+    rows = [COLUMNS, *([f"p{p}", partner(p, n), day(n)] for p, n in sorted(drawn))]
+    path = tmp_path_factory.mktemp("ordered") / "meets.csv"
+    path.write_text("".join(",".join(row) + "\n" for row in rows))
+    return rhkh_ext.train(path, epochs=2, dim=16, device="cpu")
+
+
+def test_the_model_reads_the_nearest_value_in_place_of_a_new_one(run):
+    def scores(when):
+        found = run.predict("meets", ["p3", None, when], 5, evidence=False, include_known=True)
+        return found, {p.entity: pytest.approx(p.score, abs=1e-5) for p in found}
+
+    (last, expected), (late, found) = scores(day(198)), scores(day(500))
+    assert {p.entity: p.score for p in late} == expected == found
+    assert (late.unseen, late.nearest, late.guessed) == ([day(500)], {day(500): day(198)}, [])
+    assert (last.unseen, last.nearest) == ([], {})
+
+
+def test_a_new_value_has_no_known_answers_and_keeps_its_text(run):
+    (_, *cells), *_ = (
+        [f.relation, *f.cells] for f in rhkh_ext.data.spell(run.data.train, run.data.vocabulary)
+    )
+    who, whom, noon = cells[0], cells[1], cells[2] + " 01:00"
+    assert run.predict("meets", [who, None, cells[2]]).known == [whom]
+    assert run.predict("meets", [who, None, noon]).known == []
+    many = run.predict_many([["meets", who, "?", noon]], 1).to_pylist()
+    assert [(row["day"], row["known_count"]) for row in many] == [(noon, 0)]
+    old, new = run.score([["meets", *cells], ["meets", who, whom, noon]]).to_pylist()
+    assert (new["day"], old["known_in"], new["known_in"]) == (noon, "train", None)
+    assert new["score"] > run.score([["meets", who, who, noon]])["score"][0].as_py()
+    assert new["worst_rank"] <= 100  # the new value is not ranked below all of train's
+    assert run.evaluate([["meets", who, whom, noon], ["meets", *cells]])["facts"] == 2
+
+
+@pytest.mark.parametrize(
+    "cells", [["p3", "q3", "2024-02-30"], ["p3", "q3", "20240105"], [day(1), "q3", day(2)]]
+)
+def test_other_new_names_are_still_refused(run, cells):
+    with pytest.raises(UserError, match="unknown entity"):
+        run.predict("meets", [cells[0], None, cells[2]])
+    with pytest.raises(UserError, match="unknown entity"):
+        run.score([["meets", *cells]])
