@@ -9,7 +9,7 @@ import torch
 import rhkh_ext
 from python_tests.emulator.pretend_gpu import GPU, Fault, pretend_gpu
 from python_tests.models.cases import NAMES, recipe
-from python_tests.product.small import DATA, TINY, named, same_weights
+from python_tests.product.small import DATA, TINY, named, named, same_weights
 from python_tests.training.worlds import small_world
 from rhkh_ext.data import synthetic
 from rhkh_ext.doctor import diagnose
@@ -109,9 +109,9 @@ def test_ranking_waits_for_the_device_at_most_twice_for_each_block():
 
 
 def test_evidence_is_fitted_beside_training_and_comes_out_the_same(monkeypatch):
-    fitted, honest = threading.Event(), background.fit_sources
+    fitted, honest = threading.Event(), background.fit_on_graph
 
-    def fit_sources(*arguments):
+    def fit_on_graph(*arguments):
         try:
             return honest(*arguments)
         finally:
@@ -120,12 +120,21 @@ def test_evidence_is_fitted_beside_training_and_comes_out_the_same(monkeypatch):
     def wait_for_evidence(record):
         assert fitted.wait(60)
 
-    monkeypatch.setattr(background, "fit_sources", fit_sources)
+    monkeypatch.setattr(background, "fit_on_graph", fit_on_graph)
     with pretend_gpu():
         beside = rhkh_ext.train(DATA, callback=wait_for_evidence, **QUICK | {"evidence": "on"})
     after = rhkh_ext.train(DATA, **QUICK | {"evidence": "on"})
     tables = ([source.tables for source in run.evidence.sources] for run in (beside, after))
     torch.testing.assert_close(*tables, rtol=0, atol=0)
+
+
+def test_new_entities_keep_to_the_device():
+    relation, *names = named(DATA.train, DATA.vocabulary)[0]
+    fact = [relation, *(f"new {place}" for place in range(len(names)))]
+    with pretend_gpu():
+        run = rhkh_ext.train(DATA, **QUICK | {"evidence": "on"}).add([fact])
+        assert len(run.predict(relation, [None, *fact[2:]], 60, include_known=True)) == 60
+        assert run.evaluate([fact], graph=[[relation, *fact[:0:-1]]])["queries"] == len(names)
 
 
 def host_tensor(queries):

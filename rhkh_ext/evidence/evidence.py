@@ -17,6 +17,7 @@ from rhkh_ext.evidence.source import Source, with_prefix
 
 # Each source's weights learn what the sources before it leave unexplained.
 SOURCES: tuple[type[Source], ...] = (Pairs, Overlaps, Paths, Peers)
+_COMBINERS = ("combiner", "graph_combiner")
 
 
 @dataclass(eq=False)
@@ -27,19 +28,22 @@ class Evidence:
     sources: list[Source]
     betas: Tensor  # (sources,), float64
     combiner: Combiner | None = None
+    graph_combiner: Combiner | None = None  # it needs no model; see inductive.py
 
     def state(self) -> dict[str, Tensor]:
         state: dict[str, Tensor] = {}
         for source, beta in zip(self.sources, self.betas, strict=True):
             own = source.state() | {"beta": beta}
             state |= {f"{source.name}/{key}": tensor for key, tensor in own.items()}
-        weights = self.combiner.state_dict() if self.combiner else {}
-        return state | {f"combiner/{key}": tensor for key, tensor in weights.items()}
+        for name in _COMBINERS:
+            weights = combiner.state_dict() if (combiner := getattr(self, name)) else {}
+            state |= {f"{name}/{key}": tensor for key, tensor in weights.items()}
+        return state
 
     @classmethod
     def from_state(cls, state: Mapping[str, Tensor]) -> Evidence:
         kinds = [kind for kind in SOURCES if f"{kind.name}/beta" in state]
         sources = [kind.from_state(with_prefix(state, f"{kind.name}/")) for kind in kinds]
         betas = torch.stack([state[f"{kind.name}/beta"] for kind in kinds])
-        weights = with_prefix(state, "combiner/")
-        return cls(sources, betas, Combiner.from_state(weights) if weights else None)
+        saved = (with_prefix(state, f"{name}/") for name in _COMBINERS)
+        return cls(sources, betas, *(Combiner.from_state(own) if own else None for own in saved))

@@ -6,6 +6,7 @@ import copy
 import logging
 import math
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future
 from threading import Event
 from typing import Any
@@ -23,21 +24,26 @@ from rhkh_ext.evidence.combiner import (
     Network,
 )
 from rhkh_ext.evidence.evidence import SOURCES, Evidence
+from rhkh_ext.evidence.inductive import GraphRanker
 from rhkh_ext.evidence.ranker import EvidenceRanker
 from rhkh_ext.evidence.shortlist import Shortlist, candidate_width, role_count_input, source_scores
 from rhkh_ext.evidence.source import Source
-from rhkh_ext.evidence.weights import fit_weights
+from rhkh_ext.evidence.weights import Preview, fit_weights
 from rhkh_ext.graph.indexes import Indexes
+from rhkh_ext.graph.queries import Queries
 from rhkh_ext.graph.thinning import thinned
 from rhkh_ext.settings import Settings
 from rhkh_ext.training.optimizer import Optimizer, SparseRows, coefficients
 
 log = logging.getLogger("rhkh_ext")
 
+FittedOnGraph = tuple[list[Source], Shortlist | None]
+
 LENGTH, HIDDEN = 48, 32  # of the shortlist, and of the networks' layers
 MAX_QUERIES, MAX_POSITIONS = 40_000, 500_000  # of valid; a query's work grows with its arity
 BETA_QUERIES = 2048
 MIN_QUERIES = 1000  # with fewer, the combiner is only linear
+MIN_GRAPH_QUERIES = 100  # with fewer, the graph's combiner is not fitted
 ROLE_COUNT_WEIGHT = 0.5  # without valid facts, this alone demotes the wrong kind of entity
 EXAMPLES, MIN_EPOCHS, MAX_EPOCHS = 30_000, 3, 12  # a network sees about that many queries
 BATCH_SIZE = 128
@@ -45,12 +51,42 @@ OPTIMISER = Settings(learning_rate=0.01, weight_decay=0.05, schedule="one-cycle"
 
 
 def fit_sources(
-    indexes: Indexes, seed: int, stop: Event | None = None, effort: int = 1
+    indexes: Indexes,
+    seed: int,
+    stop: Event | None = None,
+    effort: int = 1,
+    preview: Preview | None = None,
 ) -> list[Source]:
     """This needs only the graph, and not the model."""
     sources = [source for kind in SOURCES if (source := kind.unfitted(indexes, effort))]
-    fit_weights(indexes, sources, seed, stop, effort)
+    fit_weights(indexes, sources, seed, stop, effort, preview)
     return sources
+
+
+def fit_on_graph(indexes: Indexes, settings: Settings, stop: Event | None = None) -> FittedOnGraph:
+    """Gives the fitted sources, and any shortlists that the graph's combiner can learn from."""
+    examples: list[Shortlist] = []
+
+    def collect(sources: Sequence[Source], queries: Queries) -> None:
+        # An answer that is in no other fact would be missing from a user's graph.
+        queries = queries.pick(indexes.degrees[queries.answers] > 1)
+        if queries.size >= MIN_GRAPH_QUERIES:
+            examples.append(GraphRanker(sources, None, indexes).examples(queries, LENGTH))
+
+    sources = fit_sources(indexes, settings.seed, stop, settings.evidence_effort, collect)
+    return sources, next(iter(examples), None)
+
+
+def fit_graph_combiner(
+    sources: Sequence[Source], examples: Shortlist | None, slots: int, seed: int
+) -> Combiner:
+    """Without examples, it only applies the penalties."""
+    count = 0 if examples is None else len(examples.slots)
+    combiner = Combiner(candidate_width(sources), slots, HIDDEN * (count >= MIN_QUERIES), LENGTH)
+    if examples is not None:
+        generator = torch.Generator().manual_seed(seed)
+        fit_networks(combiner, examples, torch.arange(count) % FOLDS, generator)
+    return combiner
 
 
 def fit_evidence(
@@ -58,23 +94,22 @@ def fit_evidence(
     indexes: Indexes,
     valid: Facts,
     known: KnownAnswers,
-    started: Future[list[Source]] | None = None,
+    started: Future[FittedOnGraph] | None = None,
 ) -> tuple[Evidence | None, dict[str, Any]]:
     """Gives evidence for the ranker's model unless its settings turn that off, and a record.
 
-    `known` must hold no test fact. `started` is a call of `fit_sources` that is already under way.
+    `known` must hold no test fact. `started` is a call of `fit_on_graph` that is under way.
     """
     settings, start = ranker.model.settings, time.perf_counter()
     if settings.evidence == "off":
         return None, {"beta": 0.0, "path_beta": 0.0, "peer_beta": 0.0}
-    sources = (
-        started.result()
-        if started
-        else fit_sources(indexes, settings.seed, effort=settings.evidence_effort)
-    )
+    sources, examples = started.result() if started else fit_on_graph(indexes, settings)
     evidence = Evidence(sources, torch.tensor([s.beta for s in sources], dtype=torch.float64))
     combined = EvidenceRanker(ranker, evidence, indexes, valid)
     evidence.combiner = fit_combiner(combined, valid, known, settings.seed)
+    evidence.graph_combiner = fit_graph_combiner(
+        sources, examples, ranker.graph.num_slots, settings.seed
+    )
     betas = dict(zip((source.name for source in sources), evidence.betas.tolist(), strict=True))
     seconds, is_fitted = time.perf_counter() - start, len(valid) >= MIN_FACTS
     log.info("evidence: %s  %.2f s", ", ".join(f"{k} × {v:.2f}" for k, v in betas.items()), seconds)

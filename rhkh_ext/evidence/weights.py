@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from threading import Event
 
 import numpy as np
@@ -18,12 +18,14 @@ from rhkh_ext.ops.backend import has_kernels
 from rhkh_ext.ops.binding import launch
 
 MAX_QUERIES, MAX_POSITIONS = 100_000, 2_000_000  # a query's work grows with its arity
+MAX_PREVIEWED = 6000
 MAX_KNOWN = 1024  # how many of a query's other answers are left out of its softmax
 LEARNING_RATE = 1.0
 NEWCOMERS = 0.1  # the prior spreads this much over all entities, beside 1 for those in the slot
 NEGLIGIBLE = 1e-4  # most candidates have a smaller error than this, and are skipped
 
 States = Sequence[Sequence[Tensor]]  # Adagrad's state for each table of each source
+Preview = Callable[[Sequence[Source], Queries], None]
 
 
 def fit_weights(
@@ -32,11 +34,13 @@ def fit_weights(
     seed: int = 0,
     stop: Event | None = None,
     effort: int = 1,
+    preview: Preview | None = None,
 ) -> None:
     """Makes one pass over a sample of the graph's own queries, each with its own fact hidden.
 
     The softmax starts from how often each entity fills the slot. Every model learns that prior, so
     the weights learn only what a pattern adds, and nothing counts twice beside a model's score.
+    `preview` is shown the last third of the queries, before the weights learn from them.
     """
     random, facts = np.random.default_rng(seed), indexes.graph.facts
     owners = random.permutation(len(facts))
@@ -45,9 +49,12 @@ def fit_weights(
     order = torch.from_numpy(random.permutation(queries.size))
     order = order[(queries.ends - queries.begins)[order].cumsum(0) <= effort * MAX_POSITIONS]
     states = initial_states(sources)
-    for chosen in order.split(min(max(len(order) // 32, 64), 512)):
+    chunks = order.split(size := min(max(len(order) // 32, 64), 512))
+    for number, chosen in enumerate(chunks):
         if stop and stop.is_set():
             return
+        if preview and len(chunks) - number == min(len(chunks) // 3, MAX_PREVIEWED // size):
+            preview(sources, queries.pick(order[number * size :]))
         some = queries.pick(chosen)
         fit_links(indexes, some, sources, [s.links(indexes, some) for s in sources], states)
 

@@ -24,6 +24,7 @@ from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
 from rhkh_ext.evaluation.metrics import THRESHOLDS
 from rhkh_ext.evidence import Evidence, EvidenceRanker
 from rhkh_ext.evidence.explanations import Explanation, explain
+from rhkh_ext.evidence.inductive import InductiveRanker
 from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.hardware import on_backend
@@ -94,6 +95,11 @@ class Run:
     def indexes(self) -> Indexes:
         return Indexes(self.graph)
 
+    @cached_property
+    def _trained(self) -> torch.Tensor:
+        """Says which entities are in a training fact."""
+        return torch.tensor(self.data.train.entities).bincount(minlength=self.data.num_entities) > 0
+
     def _known_with(self, *more: Facts) -> KnownAnswers:
         facts = Facts.concatenate([*self.data.splits.values(), self.data.aux, *more])
         return KnownAnswers(facts, self.graph)
@@ -121,7 +127,10 @@ class Run:
                 )
         plain = self._rankers[scoring, rerank]
         if evidence and self.evidence is not None and plain.scores_as_trained:
-            return EvidenceRanker(plain, self.evidence, self.indexes, self.data.valid)
+            parts = plain, self.evidence, self.indexes, self.data.valid
+            if self.evidence.graph_combiner is None:
+                return EvidenceRanker(*parts)
+            return InductiveRanker(*parts, self._trained)
         return plain
 
     def add(

@@ -1,0 +1,152 @@
+"""Answers queries about entities that the model was not trained on, from the graph alone.
+
+The log of how often an entity fills the role takes the place of the model's score. That is the
+prior which the sources' weights were fitted against, so their scores are added as they are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rhkh_ext.data.facts import Facts, Ids
+from rhkh_ext.evaluation.queries import Group, ScoredQueries, keeping
+from rhkh_ext.evaluation.ranker import Chunk, Ranker
+from rhkh_ext.evaluation.target import TargetQueries
+from rhkh_ext.evidence.combiner import Combiner
+from rhkh_ext.evidence.evidence import Evidence
+from rhkh_ext.evidence.ranker import EvidenceRanker
+from rhkh_ext.evidence.shortlist import Shortlist
+from rhkh_ext.evidence.source import Source
+from rhkh_ext.evidence.weights import NEWCOMERS
+from rhkh_ext.graph.indexes import Indexes
+from rhkh_ext.graph.lists import expand_ranges, sums_by
+from rhkh_ext.graph.queries import CPU, Queries
+from rhkh_ext.models.base import Targets
+from rhkh_ext.ops.survey import Standing, Survey
+from rhkh_ext.ops.target_scores import Exclusions, Shifts
+
+SLOTS_CHUNK = 16  # how many slots share one table of priors
+ABSENT = 0.1  # an entity in no fact has this share of the prior of one that is only new to the role
+
+
+class GraphRanker(EvidenceRanker):
+    """It has no model, so it ranks only the chunks that are made from its `priors`."""
+
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        combiner: Combiner | None,
+        indexes: Indexes,
+        device: torch.device = CPU,
+    ) -> None:
+        self.evidence = Evidence(list(sources), torch.ones(len(sources)).double(), combiner)
+        self.indexes, self.graph, self._valid = indexes, indexes.graph, Facts.empty()
+        self.table = torch.empty(self.graph.num_entities, 0, device=device)
+        present = (indexes.degrees > 0).sum().clamp(min=1)
+        self._floors = (NEWCOMERS * indexes.roles.sizes.float() + 1) / present
+
+    def priors(self, slots: Tensor) -> Iterator[tuple[Tensor, Targets]]:
+        """Yields groups of the queries with these slots. A query's vector selects its slot."""
+        offsets, entities, counts = self.indexes.roles.by_slot
+        shares = torch.where(self.indexes.degrees > 0, 1, ABSENT).float()[:, None]
+        for some in slots.unique().split(SLOTS_CHUNK) if len(slots) else ():
+            table, floors = shares.log() + self._floors[some].log(), self._floors[some]
+            items, columns = expand_ranges(offsets[some], offsets.diff()[some])
+            table[entities[items], columns] = (counts[items] + floors[columns]).log()
+            rows = torch.nonzero(torch.isin(slots, some))[:, 0]
+            vectors = (slots[rows, None] == some).float()
+            yield rows, Targets(slice(None), self._moved(vectors), self._moved(table), None)
+
+    def examples(self, queries: Queries, length: int) -> Shortlist:
+        """Gives the shortlists of the graph's own queries, which hide their facts."""
+        parts = []
+        for rows, targets in self.priors(queries.slots):
+            for block in torch.arange(len(rows)).split(self._chunk_size()):
+                some = queries.pick(rows[block])
+                known = self.indexes.answers.answers(some.keys)
+                chunk = Chunk(rows[block], some, TargetQueries(targets)[block], known)
+                parts.append((chunk.numbers, *self.shortlist(chunk, length)[0]))
+        numbers, *columns = map(torch.cat, zip(*parts, strict=True))
+        return Shortlist._make(columns).pick(numbers.argsort())
+
+    def _sweep(self, chunk: Chunk, k: int, shifts: Shifts | None, skip: Exclusions) -> Survey:
+        """A hidden fact must not count towards its answer's prior."""
+        answers, slots, hides = (
+            chunk.queries.answers,
+            chunk.queries.slots,
+            chunk.queries.hidden >= 0,
+        )
+        if shifts is not None and hides.any():
+            answers = answers.clamp(min=0)
+            counts, floors = self.indexes.roles.count(answers, slots), self._floors[slots]
+            less = ((counts - hides.long()).clamp(min=0) + floors).log() - (counts + floors).log()
+            shifts = _with_shift(shifts, answers, less)
+        return super()._sweep(chunk, k, shifts, skip)
+
+
+def _with_shift(shifts: Shifts, ids: Tensor, values: Tensor) -> Shifts:
+    """Adds one more shift to each query's list."""
+    owners = shifts.owners
+    is_same = shifts.ids == ids[owners]
+    values = values + sums_by(owners[is_same], shifts.values[is_same], len(ids))
+    offsets, *columns = (part.numpy() for part in keeping(~is_same, *shifts))
+    joined = (np.insert(a, offsets[1:], b) for a, b in zip(columns, (ids, values), strict=True))
+    return Shifts(*map(torch.from_numpy, (offsets + np.arange(len(offsets)), *joined)))
+
+
+@dataclass
+class _PriorQueries(TargetQueries):
+    """They keep the model's scores, which an evaluation reports beside the final ones."""
+
+    own: ScoredQueries
+
+    def __getitem__(self, rows: slice | Tensor) -> _PriorQueries:
+        return _PriorQueries(super().__getitem__(rows).targets, self.own[rows])
+
+
+class InductiveRanker(EvidenceRanker):
+    """Hands a query to a `GraphRanker` if none of its given entities is `trained`.
+
+    With even one that is, the model and its combiner give better answers.
+    """
+
+    def __init__(
+        self, plain: Ranker, evidence: Evidence, indexes: Indexes, valid: Facts, trained: Tensor
+    ) -> None:
+        super().__init__(plain, evidence, indexes, valid)
+        self._trained = trained
+
+    @cached_property
+    def _alone(self) -> GraphRanker:
+        sources, combiner = self.evidence.sources, self.evidence.graph_combiner
+        return GraphRanker(sources, combiner, self.indexes, self.table.device)
+
+    def _groups(self, facts: Facts, places: Ids, rounded: bool) -> Iterator[Group]:
+        is_trained = self._trained.numpy()[facts.entities] & (facts.entities >= 0)
+        counts = np.bincount(facts.owners[is_trained], minlength=len(facts))
+        is_handed = torch.from_numpy(counts[facts.owners[places]] == is_trained[places])
+        slots = torch.from_numpy(self.graph.slots_of(facts)[places])
+        for numbers, scored in super()._groups(facts, places, rounded):
+            kept, handed = (torch.nonzero(is_handed[numbers] == side)[:, 0] for side in (0, 1))
+            if not len(handed):
+                yield Group(numbers, scored)
+                continue
+            if len(kept):
+                yield Group(numbers[kept], scored[self._moved(kept)])
+            for rows, targets in self._alone.priors(slots[numbers[handed]]):
+                own = scored[self._moved(handed[rows])]
+                yield Group(numbers[handed[rows]], _PriorQueries(targets, own))
+
+    def _survey(self, chunk: Chunk, k: int) -> tuple[Survey, Shifts | None]:
+        if not isinstance(chunk.scored, _PriorQueries):
+            return super()._survey(chunk, k)
+        found, shifts = self._alone._survey(chunk, k)
+        own = self._sweep(chunk._replace(scored=chunk.scored.own), 0, None, chunk.exclude).plain
+        plain = Standing(*own[:2], *(level.double() for level in own[2:]))
+        return Survey.of(found.shifted, plain, found.scores, found.ids), shifts
