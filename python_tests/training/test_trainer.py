@@ -11,6 +11,7 @@ from rhkh_ext import ops
 from rhkh_ext.distributed import ProcessGroup
 from rhkh_ext.errors import UserError
 from rhkh_ext.graph.batch import Batch
+from rhkh_ext.graph.queries import query_keys
 from rhkh_ext.models import RHKH
 from rhkh_ext.models.base import Targets
 from rhkh_ext.ops import checks
@@ -230,6 +231,14 @@ def test_the_log_q_correction_counts_one_process_share_of_the_batch():
     shared = trainer(loss="sampled", batch_size=200, group=ProcessGroup(0, 2)).step.subgraph
     alone = trainer(loss="sampled", batch_size=100).step.subgraph
     torch.testing.assert_close(shared._log_q(), alone._log_q())
+
+
+def test_a_large_graph_filters_valid_alike_with_fewer_facts(monkeypatch):
+    whole = trainer()
+    monkeypatch.setattr(trainer_module, "is_large", lambda *_: True)
+    fewer, keys = trainer().known, query_keys(small_world().valid, whole.graph)
+    torch.testing.assert_close(fewer.answers(keys), whole.known.answers(keys))
+    assert len(small_world().valid) < len(fewer.facts) < len(whole.known.facts)
 
 
 def test_a_valid_split_that_is_too_small_chooses_no_epoch(monkeypatch):
