@@ -139,7 +139,7 @@ def test_known_answers_do_not_crowd_out_a_plausible_fact():
         ].to_numpy()
         return (scores[is_good, None] > scores[~is_good]).mean()
 
-    assert auc(True) > 0.8 and auc(True) >= auc(False) - 0.025  # one standard error
+    assert auc(True) > 0.88 and auc(True) >= auc(False) - 0.01
 
 
 @pytest.mark.parametrize("columns", [20, 30])

@@ -113,4 +113,3 @@ def test_explains_a_prediction_by_training_facts(copying, rhkh):
         assert all(fact in train for fact in prediction["facts"])
         assert all(fact in train and name in fact for fact in own[name]["facts"])
     assert f"likes({a}, {b})" in rhkh(*query, "--explain").out
-    assert "one query" in rhkh("predict", copying.path, "--queries", "x", "--explain").err

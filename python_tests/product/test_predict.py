@@ -174,18 +174,22 @@ def test_scores_tell_true_facts_from_spoilt_ones_across_relations(demo, held_out
     assert ordered == sorted(demo.score(spoilt)["score"].to_pylist())
 
 
-def test_a_score_is_the_mean_log_probability_of_the_positions(demo, held_out):
-    demo, (relation, *names) = on_train(demo), held_out[-1]
-    logs, ranks = [], []
+def test_a_score_weighs_a_fact_against_a_random_replacement(demo, held_out):
+    demo = on_train(demo)
+    relation, *names = next(row for row in held_out if row[0] == "knows")
+    train = [row for row in named(demo.data.train, demo.data.vocabulary) if row[0] == relation]
+    odds, ranks = [], []
     for place, name in enumerate(names):
         query = [None if i == place else other for i, other in enumerate(names)]
         own = dict(demo.predict(relation, query, 1000, include_known=True))
         rivals = [p.score for p in demo.predict(relation, query, 1000, include_known=False)]
-        logs.append(own[name] - np.logaddexp.reduce([own[name], *rivals]))
+        column = [row[1 + place] for row in train]
+        random = 0.75 / len(set(column)) + 0.25 * (column.count(name) + 0.5) / (len(column) + 1)
+        odds.append(random / np.exp(own[name] - np.logaddexp.reduce([own[name], *rivals])))
         ranks.append(1 + sum(score >= own[name] for score in rivals))
-    (row,) = demo.score([held_out[-1]]).to_pylist()
-    assert row["score"] == pytest.approx(np.mean(logs), abs=1e-4)
-    assert row["worst_rank"] == max(ranks) == ranks[names.index(row["worst_entity"])]
+    (row,) = demo.score([[relation, *names]]).to_pylist()
+    assert row["score"] == pytest.approx(-np.log1p(np.mean(odds)), abs=1e-4)
+    assert (row["worst_rank"], row["worst_entity"]) == (max(ranks), names[np.argmax(odds)])
 
 
 def test_frames_come_back_as_frames(demo):

@@ -33,6 +33,9 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is there.")
 SkipUnknown = Annotated[
     bool, Option("--skip-unknown", help="Leave out rows with a name that the run does not know.")
 ]
+Candidates = Annotated[
+    str | None, Option(metavar="FILE", help="Consider only these names, one on each line.")
+]
 
 ModelName = Annotated[str | None, Option(metavar="NAME", help="By default rhkh.")]
 Preset = Annotated[str | None, Option(metavar="default|paper|best", help="Settings.")]
@@ -72,6 +75,15 @@ def pairs(option: str, given: list[str] | None, example: str) -> dict[str, Any]:
             raise UserError(f"{option} takes KEY=VALUE, such as {example}, not {pair!r}")
         values[name.strip().replace("-", "_")] = value.strip()
     return values
+
+
+def listed_names(path: str | None, vocabulary: Any, reading: dict[str, Any]) -> list[str] | None:
+    """The names in the file of `--candidates`, if there is one."""
+    if path is None:
+        return None
+    from rhkh_ext.data.lookup import read_names  # imports pyarrow
+
+    return read_names(path, vocabulary, reading.get("encoding"))
 
 
 def settings_of(

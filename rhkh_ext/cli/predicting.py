@@ -1,4 +1,4 @@
-"""`predict` and `score`."""
+"""`predict`, `fill`, `score` and `discover`."""
 
 import logging
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,6 +9,7 @@ import rhkh_ext
 from rhkh_ext.cli import options
 from rhkh_ext.cli.terminal import print_json, print_table, printable, rows_stream
 from rhkh_ext.data import spell
+from rhkh_ext.data.spelling import NamedFact
 from rhkh_ext.errors import UserError
 
 if TYPE_CHECKING:
@@ -31,15 +32,13 @@ def predict(
     run: options.RunPath,
     query: Annotated[
         list[str] | None,
-        Argument(metavar="RELATION A ? C", help="A fact, with '?' where the answer goes."),
+        Argument(metavar="RELATION A ? C", help="A fact, with '?' for an entity or the relation."),
     ] = None,
     top: Annotated[int, Option(metavar="K", help="How many to give for each query.")] = 10,
     candidate: Annotated[
         list[str] | None, Option(metavar="NAME", help="Consider only this entity; may repeat.")
     ] = None,
-    candidates: Annotated[
-        str | None, Option(metavar="FILE", help="Consider only these, one on each line.")
-    ] = None,
+    candidates: options.Candidates = None,
     include_known: Annotated[
         bool | None,
         Option(
@@ -48,7 +47,7 @@ def predict(
         ),
     ] = None,
     explain: Annotated[
-        bool, Option("--explain", help="List the training facts that support each one.")
+        bool, Option("--explain", help="Show what speaks for and against each one.")
     ] = False,
     queries: Annotated[str | None, Option(metavar="FILE", help="A query in each row.")] = None,
     out: Out = None,
@@ -71,47 +70,45 @@ def predict(
     given = {"out": out, "to": to, **reading}
     if query and (unused := [name for name in given if given[name] and name not in used]):
         raise UserError(f"--{unused[0].replace('_', '-')} goes with --queries FILE")
-    if explain and not query:
-        raise UserError("--explain goes with one query, not with --queries FILE")
     loaded = rhkh_ext.load_run(run, device=device, backend=backend)
     vocabulary = loaded.data.vocabulary
-    if candidates is not None:
-        from rhkh_ext.data.lookup import read_names
-
-        candidate = read_names(candidates, vocabulary, reading.get("encoding"))
+    candidate = candidate or options.listed_names(candidates, vocabulary, reading)
     choices: dict[str, Any] = {"candidates": candidate, "include_known": include_known}
     scorer: dict[str, Any] = {"scoring": scoring, "rerank": rerank, "evidence": not no_evidence}
     choices, uses_evidence = choices | scorer, _uses_evidence(loaded, scorer)
     if not query:
-        choices |= {"top": top, "overwrite": overwrite, **reading}
+        choices |= {"top": top, "explain": explain, "overwrite": overwrite, **reading}
         return _deliver(loaded.predict_many, queries, out, to, as_json, choices)
 
-    from rhkh_ext.prediction import query_with_values
+    from rhkh_ext.prediction.queries import asks_relation, query_with_values
 
+    if (is_relation := asks_relation(vocabulary, query[0])) and explain:
+        raise UserError(
+            "--explain goes with an open entity: name the relation, and open a position"
+        )
     best = loaded.predict(query[0], query[1:], top, **choices)
-    vocabulary, read = query_with_values(
-        vocabulary, query[0], query[1:], loaded.graph.values.accepts
-    )
-    (asked,) = spell(read, vocabulary)
-    relation, names, columns, _ = asked
-    found = [prediction.entity for prediction in best]
-    reasons = loaded.explain(query[0], query[1:], found, **scorer) if explain else []
+    if is_relation:
+        asked, heading = NamedFact("?", [*query[1:]], None), "relation"
+    else:
+        names, read = query_with_values(
+            vocabulary, query[0], query[1:], loaded.graph.values.accepts
+        )
+        (asked,) = spell(read, names)
+        heading = asked.columns[asked.cells.index(None)] if asked.columns else "entity"
+    reasons = loaded.explain(query[0], query[1:], [p[0] for p in best], **scorer) if explain else []
     if as_json:
-        about = {"relation": relation, "entities": names, "columns": columns}
         records = [prediction._asdict() for prediction in best]
         for record, reason in zip(records, reasons, strict=False):
-            record |= {"model_score": record["score"] - reason.evidence, **reason._asdict()}
-        return print_json(
-            about
-            | {
-                "evidence": uses_evidence,
-                "known": best.known,
-                "unseen": best.unseen,
-                "predictions": records,
-            }
-        )
+            record |= reason.to_json()
+        about: dict[str, Any] = {
+            "relation": asked.relation,
+            "entities": asked.cells,
+            "columns": asked.columns,
+        }
+        about |= {"evidence": uses_evidence, "known": best.known, "unseen": best.unseen}
+        return print_json(about | {"predictions": records})
     print(printable(asked.text(labelled=True)))
-    _print_predictions(best, reasons, columns[names.index(None)] if columns else "entity")
+    _print_predictions(best, reasons, heading)
 
 
 def _print_predictions(best: "Predictions", reasons: "list[Explanation]", heading: str) -> None:
@@ -119,25 +116,14 @@ def _print_predictions(best: "Predictions", reasons: "list[Explanation]", headin
         print(printable(f"Unseen in training, so these are guesses: {', '.join(best.guessed)}"))
     for value, nearest in best.nearest.items():
         print(printable(f"{value} is unseen in training, where the nearest value is {nearest}"))
-    header = ["rank", "probability", "score", heading]
-    rows = [
-        [rank, f"{p.probability:.3f}", f"{p.score:.3f}", p.entity + " (known)" * p.known]
-        for rank, p in enumerate(best, 1)
-    ]
-    if not reasons:
-        print_table([header, *rows], ">>><")
-    else:
-        table: list[list[object]] = [[*header[:3], "evidence", heading, "training facts"]]
-        for (*numbers, entity), reason in zip(rows, reasons, strict=True):
-            facts = [f"{name}({', '.join(map(str, cells))})" for name, *cells in reason.facts] or [
-                "none"
-            ]
-            if more := reason.fact_count - len(reason.facts):
-                facts.append(f"and {more:,} more")
-            table.append([*numbers, f"{reason.evidence:+.3f}", entity, facts[0]])
-            table += [[*[""] * 5, fact] for fact in facts[1:]]
-        print_table(table, ">>>><<")
-    listed = {p.entity for p in best if p.known}
+    rows = [["rank", "probability", "score", heading]]
+    for rank, p in enumerate(best, 1):
+        rows.append(
+            [str(rank), f"{p.probability:.3f}", f"{p.score:.3f}", p[0] + " (known)" * p.known]
+        )
+        rows += [["", "", "", f"  {line}"] for r in reasons[rank - 1 : rank] for line in r.lines()]
+    print_table(rows, ">>><")
+    listed = {p[0] for p in best if p.known}
     if others := [name for name in best.known if name not in listed]:
         rest = f" and {len(others) - _MAX_KNOWN:,} more" * (len(others) > _MAX_KNOWN)
         print(printable(f"Already known: {', '.join(others[:_MAX_KNOWN])}{rest}"))
@@ -165,6 +151,46 @@ def score(
     _uses_evidence(loaded, scorer)
     choices = {"sort": sort, "skip_unknown": skip_unknown, "overwrite": overwrite, **scorer}
     _deliver(loaded.score, file, out, to, as_json, choices | reading)
+
+
+@options.reads_facts
+def fill(
+    run: options.RunPath,
+    table: Annotated[str, Argument(metavar="TABLE", help="Rows under a header, with gaps.")],
+    min_probability: Annotated[
+        float, Option(metavar="P", help="Leave a cell empty if its best value has less.")
+    ] = 0,
+    out: Out = None,
+    to: To = None,
+    overwrite: options.Overwrite = False,
+    no_evidence: options.NoEvidence = False,
+    device: options.Device = "auto",
+    backend: options.Backend = "auto",
+    as_json: options.Json = False,
+    **reading: Any,
+) -> None:
+    """Fill a table's empty cells, and give each one's probability."""
+    loaded = rhkh_ext.load_run(run, device=device, backend=backend)
+    choices = {"min_probability": min_probability, "evidence": not no_evidence}
+    _deliver(loaded.fill, table, out, to, as_json, choices | {"overwrite": overwrite} | reading)
+
+
+def discover(
+    run: options.RunPath,
+    relation: Annotated[str, Argument(metavar="RELATION", help="The relation to find facts of.")],
+    top: Annotated[int, Option(metavar="N", help="How many facts to give.")] = 20,
+    out: Out = None,
+    to: To = None,
+    overwrite: options.Overwrite = False,
+    no_evidence: options.NoEvidence = False,
+    device: options.Device = "auto",
+    backend: options.Backend = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """List a relation's likeliest facts that are not known."""
+    loaded = rhkh_ext.load_run(run, device=device, backend=backend)
+    choices = {"top": top, "evidence": not no_evidence, "overwrite": overwrite}
+    _deliver(loaded.discover, relation, out, to, as_json, choices)
 
 
 def _uses_evidence(run: "rhkh_ext.Run", scorer: dict[str, Any]) -> bool:

@@ -91,10 +91,14 @@ def evaluate(
     positions: Annotated[
         str | None, Option(metavar="A,B", help="Rank only these columns, by name or number from 0.")
     ] = None,
+    candidates: options.Candidates = None,
     min_probability: Annotated[
         float, Option(metavar="P", help="Show precision and coverage at this threshold.")
     ] = 0.9,
-    by: Annotated[str, Option(metavar="|".join(_BREAKDOWNS), help="The table's rows.")] = "arity",
+    by: Annotated[
+        str | None,
+        Option(metavar="|".join(_BREAKDOWNS), help="The rows: a table's columns, or else arities."),
+    ] = None,
     skip_unknown: options.SkipUnknown = False,
     device: options.Device = "auto",
     backend: options.Backend = "auto",
@@ -102,10 +106,14 @@ def evaluate(
     **reading: Any,
 ) -> None:
     """Rank every position of held-out facts: filtered MRR and hits."""
-    check_choice("--by", by, _BREAKDOWNS)
+    check_choice("--by", by or "arity", _BREAKDOWNS)
     from rhkh_ext.distributed import process_group  # imports torch, which --help must not
 
     loaded = rhkh_ext.load_run(run, device=device, backend=backend)
+    names = loaded.data.vocabulary
+    by = by or (
+        "column" if len(set(map(repr, names.columns))) == 1 and names.columns[0] else "arity"
+    )
     with process_group(loaded.graph.device) as group:
         result = loaded.evaluate(
             facts,
@@ -117,6 +125,7 @@ def evaluate(
             ties=ties,
             limit=limit,
             positions=positions,
+            candidates=options.listed_names(candidates, names, reading),
             min_probability=min_probability,
             group=group,
             skip_unknown=skip_unknown,
@@ -141,6 +150,11 @@ def _print_metrics(results: Mapping[str, Mapping[str, Any]], parts: Mapping[str,
     for label, result in [*beside_own(results), *parts.items()]:
         shares = [f"{result[key]:.4f}" for key in ("mrr", "hits@1", "hits@3", "hits@10")]
         rows.append([label, *shares, f"{result['mean_rank']:,.1f}", f"{result['queries']:,}"])
-    print_table(rows, "<>>>>>>")
+        guess = result.get("most_frequent")
+        rows[-1].insert(3, "" if guess is None else f"{guess:.4f}")
+    rows[0].insert(3, "Most frequent")
+    if not any("most_frequent" in part for part in parts.values()):
+        rows = [row[:3] + row[4:] for row in rows]
+    print_table(rows, "<" + ">" * (len(rows[0]) - 1))
     for warning in few_facts_warnings(results):
         print(warning)

@@ -30,7 +30,7 @@ from rhkh_ext.data.rows import (
 from rhkh_ext.data.spreadsheets import GUARDED
 
 BLOCK = 1 << 20  # characters split at a time
-_SAMPLE_LINES = 200
+SAMPLE_LINES = 200
 _FEW_LINES = 10
 _QUOTED = r'^"(?:[^"]|"")*"$'
 _QUOTED_CELL = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*+"(?![^\s,;|])')
@@ -42,7 +42,7 @@ def read_delimited(
     origin: Origin, start: str, file: TextIO, separator: str | None, quoted: bool
 ) -> Rows:
     """`start` is the text already read from `file`."""
-    separator = separator or _find_separator(start)
+    separator = separator or find_separator(start)
     rows = Rows.from_chunks(origin, _split(origin, _blocks(origin, start, file), separator))
     if separator == "\t" and _has_quoted_cells(rows, quoted):
         rows = replace(rows.renamed(unquote(rows.names)), quoted=True)
@@ -92,9 +92,9 @@ def unquote(names: pa.Array) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(names, _QUOTED), inside, names)
 
 
-def _find_separator(text: str) -> str:
+def find_separator(text: str) -> str:
     """The mark that most lines hold at least twice. The one that is rarer in names wins a tie."""
-    sample = "\n".join(text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES])
+    sample = "\n".join(text.split("\n", SAMPLE_LINES)[:SAMPLE_LINES])
     lines = _QUOTED_CELL.sub("_", sample).split("\n")
     lines = [line for line in lines if line.strip() and not line.startswith("# ")] or [""]
 

@@ -205,13 +205,13 @@ def _role_signature(roles: tuple[str, ...]) -> Signature | None:
 
 def read_frame(origin: Origin, frame: Any, options: Options) -> Rows | Statements:
     """A pandas data frame, or any table that Arrow can import."""
-    table = _from_pandas(origin, frame) if hasattr(frame, "iloc") else pa.table(frame)
+    table = from_pandas(origin, frame) if hasattr(frame, "iloc") else pa.table(frame)
     if any(map(_is_from_pandas, table.schema)):
         if not find_spec("pandas"):
             raise UserError(
                 f"{origin.name} holds periods or intervals, which need pandas: install it"
             )
-        table = _from_pandas(origin, table.to_pandas())
+        table = from_pandas(origin, table.to_pandas())
     if options.columns and options.headings:  # the others may hold anything
         wanted = {*map(column_key, [*options.columns, options.relation_column or ""])}
         keys = enumerate(map(column_key, table.column_names))
@@ -256,7 +256,7 @@ def _is_from_pandas(field: pa.Field) -> bool:
     return "pandas." in f"{field.type}{field.metadata}"
 
 
-def _from_pandas(origin: Origin, frame: Any) -> pa.Table:
+def from_pandas(origin: Origin, frame: Any) -> pa.Table:
     if frame.ndim != 2:
         raise UserError("expected a data frame with a column for each position, not a series")
     if any(name is not None for name in frame.index.names):

@@ -6,7 +6,8 @@ import lzma
 import os
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ def _load_file(path: Path, options: Options, quoted: bool) -> Rows | Statements:
     suffix = suffix_of(path)
     if suffix in (".zip", ".tar", ".tgz", ".7z"):
         raise UserError(f"{path} is an archive: unpack it and give the folder")
-    try:
+    with reading(path, options):
         if suffix in WORKBOOK_SUFFIXES:
             return other_formats.read_workbook(path, options.sheet)
         if suffix in RDF_SUFFIXES:
@@ -61,6 +62,13 @@ def _load_file(path: Path, options: Options, quoted: bool) -> Rows | Statements:
                 table = pyarrow.parquet.ParquetFile(file).read()
             return records.read_frame(Origin.of(path, "row"), table, options)
         return _load_text(path, options, quoted)
+
+
+@contextmanager
+def reading(path: Path, options: Options) -> Iterator[None]:
+    """Turns the failures of reading a file into messages."""
+    try:
+        yield
     except UnicodeError as error:
         near = (
             f"near {error.object[max(0, error.start - 12) : error.end + 12]!r}"

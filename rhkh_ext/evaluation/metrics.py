@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.distributed import ONE_PROCESS, ProcessGroup
 from rhkh_ext.errors import UserError
+from rhkh_ext.evaluation.guessing import frequent_is_right
 from rhkh_ext.evaluation.positions import column_names, places_at, position_numbers
 from rhkh_ext.evaluation.ranker import Ranker
 from rhkh_ext.graph.answers import KnownAnswers
@@ -26,6 +28,7 @@ TIES = {"realistic": 0.5, "optimistic": 0.0, "pessimistic": 1.0}
 # With fewer facts than this, the standard error of an MRR is above about 0.05.
 MIN_FACTS = 50
 BINS = 10
+_SCORES_CHUNK = 1 << 22
 THRESHOLDS = (0.5, 0.7, 0.9, 0.99)
 
 
@@ -45,6 +48,7 @@ def evaluate(
     *,
     ties: str = "realistic",
     positions: Sequence[int | str] | None = None,
+    candidates: Tensor | None = None,
     thresholds: Sequence[float] = THRESHOLDS,
     group: ProcessGroup = ONE_PROCESS,
 ) -> dict[str, Any]:
@@ -55,12 +59,18 @@ def evaluate(
         raise UserError("there are no facts to evaluate")
     graph, start = ranker.graph, time.perf_counter()
     places = places_at(positions, facts, graph)
+    if candidates is not None:
+        places = places[np.isin(facts.entities[places], candidates.numpy())]
+        if not len(places):
+            raise UserError("no position to rank holds one of the `candidates`")
     share = group.share(len(facts))
     first, end = facts.offsets[[share.start, share.stop]]
     own = places[(places >= first) & (places < end)] - first
-    found = Survey.joined(
-        group.gather(ranker.survey(facts[share], known, places=own, rounded=True))
-    )
+    if candidates is None:
+        found = ranker.survey(facts[share], known, places=own, rounded=True)
+    else:
+        found = survey_among(ranker, facts[share], known, own, candidates)
+    found = Survey.joined(group.gather(found))
     seconds = time.perf_counter() - start
 
     owners, names = facts.owners[places], graph.vocabulary
@@ -73,7 +83,9 @@ def evaluate(
         "by_relation": (facts.relations[owners], names.relations.__getitem__ if names else str),
     }
     ranked = np.unique(owners)
+    guessed = frequent_is_right(graph, facts, places, known, candidates)
     about = {
+        "most_frequent": float(guessed.mean()),
         "scoring": ranker.scoring,
         "ties": ties,
         "seconds": seconds,
@@ -84,18 +96,39 @@ def evaluate(
 
     def result_of(standing: Standing, evidence: bool) -> dict[str, Any]:
         ranks = (standing.best + TIES[ties] * (standing.worst - standing.best).double()).numpy()
+        parts = {name: _by(groups, ranks, label) for name, (groups, label) in breakdowns.items()}
+        for name, result in parts["by_column"].items():
+            is_own = column_ids[places] == columns.index(name)
+            result["most_frequent"] = float(guessed[is_own].mean())
         return {
             **summarise(ranks),
             **calibration(standing, thresholds),
             "evidence": evidence,
             **about,
-            **{name: _by(groups, ranks, label) for name, (groups, label) in breakdowns.items()},
+            **parts,
         }
 
     result = result_of(found.shifted, ranker.uses_evidence)
     if ranker.uses_evidence:
         result["without_evidence"] = result_of(found.plain, False)
     return result
+
+
+def survey_among(
+    ranker: Ranker, facts: Facts, known: KnownAnswers, places: Ids, candidates: Tensor
+) -> Survey:
+    """Gives what `Ranker.survey` would if there were no entities but `candidates`."""
+    parts, size = [], len(candidates)
+    for some in np.array_split(places, 1 + len(places) * size // _SCORES_CHUNK):
+        standings = []
+        for each in dict.fromkeys([ranker, ranker.alone]):
+            # Each answer is known, so the list holds only its rivals.
+            rivals, _, _, own = each.topk(facts, size, known, candidates=candidates, places=some)
+            best, worst = (1 + beats(rivals, own[:, None]).sum(1) for beats in (torch.gt, torch.ge))
+            standings.append(Standing(best, worst, own, rivals[:, 0], rivals.logsumexp(1)))
+        nothing = torch.empty(len(some), 0)
+        parts.append(Survey.of(standings[0], standings[-1], nothing, nothing))
+    return Survey.joined(parts)
 
 
 def summarise(ranks: Floats) -> dict[str, Any]:

@@ -93,6 +93,11 @@ class Ranker:
         self.scores_as_trained = opened is None or self.scoring == trained_scoring(model)
         self._weights = opened.weights if opened is not None and scoring == "full" else None
 
+    @property
+    def alone(self) -> Ranker:
+        """The ranker of the model's own scores."""
+        return self
+
     def rank(self, facts: Facts, known: KnownAnswers | None = None) -> tuple[Tensor, ...]:
         """Gives each answer's best and worst rank among ties."""
 

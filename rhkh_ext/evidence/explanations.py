@@ -1,49 +1,145 @@
-"""The training facts behind a candidate's evidence."""
+"""What speaks for and against a candidate, and how much each part adds to its score."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from rhkh_ext.data import Facts, Vocabulary
+from rhkh_ext.data.facts import Ids
 from rhkh_ext.data.spelling import spell
-from rhkh_ext.evidence.evidence import Evidence
+from rhkh_ext.evaluation import Ranker
 from rhkh_ext.evidence.overlaps import Overlaps
-from rhkh_ext.evidence.source import empty_table
+from rhkh_ext.evidence.ranker import EvidenceRanker
+from rhkh_ext.evidence.source import Reason, empty_table
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.queries import Queries
+
+Spelt = list[str | None]  # a fact, as its relation and entities
+
+
+class Argument(NamedTuple):
+    source: str
+    adds: float  # to the candidate's score
+    text: str
+    facts: list[Spelt]  # the training facts that it names
 
 
 class Explanation(NamedTuple):
     evidence: float  # this much of the score is evidence, and the rest is the model's
-    fact_count: int  # how many facts were found in the candidate's favour
-    facts: list[list[str | None]]  # the strongest of them, each as its relation and entities
+    fact_count: int  # how many facts are in the candidate's favour; 0 if more speaks against it
+    facts: list[Spelt]  # the strongest of them
+    model_score: float
+    parts: dict[str, float]  # what each source and the combiner add; their sum is `evidence`
+    supporting: list[Argument]  # the strongest first
+    opposing: list[Argument]
+
+    def to_json(self) -> dict[str, Any]:
+        sides = {"supporting": self.supporting, "opposing": self.opposing}
+        return self._asdict() | {k: [a._asdict() for a in side] for k, side in sides.items()}
+
+    def lines(self) -> list[str]:
+        parts = "".join(f", {name} {adds:+.2f}" for name, adds in self.parts.items() if adds)
+        sides = ("for", self.supporting), ("against", self.opposing)
+        return [
+            f"model {self.model_score:.2f}{parts}",
+            *(f"{label} {a.adds:+.2f}: {a.text}" for label, side in sides for a in side),
+        ]
 
 
-def explain(
-    evidence: Evidence | None,
-    indexes: Indexes,
-    vocabulary: Vocabulary,
-    query: Facts,
-    gains: Sequence[tuple[int, float]],
-    most: int,
-) -> Iterator[Explanation]:
-    """Explains each of `gains`, which is a candidate and what evidence adds to its score.
+@dataclass(frozen=True)
+class Explainer:
+    """Without evidence, the facts that share most with the query are listed, and add nothing."""
 
-    The facts that add most come first. Without evidence, those that share most with the query do.
-    """
-    sources = evidence.sources if evidence else [Overlaps([empty_table(1)] * 2, {})]
-    betas = evidence.betas.tolist() if evidence else [0.0]
-    asked, found = Queries.of(query, indexes.graph), defaultdict(list)
-    for source, beta in zip(sources, betas, strict=True):
-        for candidate, term, facts in source.reasons(indexes, asked):
-            if beta * term >= 0:
-                found[candidate].append((beta * term, facts))
-    for candidate, gain in gains:
-        reasons = sorted(found[candidate], key=lambda reason: -reason[0])
-        ids = list(dict.fromkeys(fact for _, facts in reasons for fact in facts))
-        named = spell(indexes.graph.facts[np.array(ids[:most], dtype=np.int64)], vocabulary)
-        yield Explanation(gain, len(ids), [[fact.relation, *fact.cells] for fact in named])
+    ranker: Ranker
+    indexes: Indexes
+    vocabulary: Vocabulary
+    most: int = 3  # facts and arguments of each side
+
+    def __call__(self, query: Facts, candidates: list[int]) -> list[Explanation]:
+        if not candidates:
+            return []
+        evidence = self.ranker.evidence if isinstance(self.ranker, EvidenceRanker) else None
+        sources = evidence.sources if evidence else [Overlaps([empty_table(1)] * 2, {})]
+        betas = evidence.betas.tolist() if evidence else [0.0]
+        asked = Queries.of(query, self.indexes.graph)
+        found: dict[int, list[tuple[str, Reason]]] = {candidate: [] for candidate in candidates}
+        for source, beta in zip(sources, betas, strict=True):
+            for reason in source.reasons(self.indexes, asked) if beta or not evidence else ():
+                if reason.candidate in found:
+                    weighted = reason._replace(term=beta * reason.term)
+                    found[reason.candidate].append((source.name, weighted))
+        final, alone = (
+            self._scores(r, query, candidates) for r in (self.ranker, self.ranker.alone)
+        )
+        names = [source.name for source in sources] if evidence else []
+        return [self._explanation(asked, found[i], names, final[i], alone[i]) for i in candidates]
+
+    def _scores(self, ranker: Ranker, query: Facts, ids: list[int]) -> dict[int, float]:
+        best = ranker.topk(query, len(ids), candidates=torch.tensor(ids), include_known=True)
+        return dict(zip(best.ids[0].tolist(), best.scores[0].tolist(), strict=True))
+
+    def _explanation(
+        self,
+        asked: Queries,
+        reasons: list[tuple[str, Reason]],
+        sources: list[str],
+        score: float,
+        model_score: float,
+    ) -> Explanation:
+        parts = {name: sum(r.term for own, r in reasons if own == name) + 0.0 for name in sources}
+        total = sum(parts.values())
+        if sources:
+            parts["combiner"] = score - model_score - total
+        merged: dict[tuple[Any, ...], list[tuple[str, Reason]]] = defaultdict(list)
+        for name, reason in reasons:
+            merged[name, reason.given, *reason.facts].append((name, reason))
+        ranked = [
+            (same[0][0], same[0][1]._replace(term=sum(reason.term for _, reason in same)))
+            for same in merged.values()
+        ]
+        ranked.sort(key=lambda item: -item[1].term)
+        supporting = [item for item in ranked if item[1].term >= 0]
+        opposing = [item for item in reversed(ranked) if item[1].term < 0]
+        ids = [*dict.fromkeys(fact for _, r in supporting for fact in r.facts if total >= 0)]
+        sides = (
+            [self._argument(asked, *item) for item in side[: self.most]]
+            for side in (supporting, opposing)
+        )
+        facts = self._spelt(ids[: self.most])[1]
+        return Explanation(score - model_score, len(ids), facts, model_score, parts, *sides)
+
+    def _argument(self, asked: Queries, source: str, reason: Reason) -> Argument:
+        texts, facts = self._spelt(reason.facts)
+        text = " and ".join(texts) or "the query already holds this entity"
+        if reason.given >= 0:
+            entity, slot = int(asked.entities[reason.given]), int(asked.pair_slots[reason.given])
+            having = self._facts_with(entity, slot)
+            both = np.intersect1d(having, self._facts_with(reason.candidate, int(asked.slots[0])))
+            relation = int(self.indexes.graph.slot_relations[asked.slots[0]])
+            role = self.vocabulary.role_name(relation, int(asked.roles[reason.given]))
+            text = (
+                f"{len(both):,} of the {len(having):,} facts with "
+                f"{role}={self.vocabulary.cells[entity]} have this answer"
+            )
+        return Argument(source, reason.term, text, facts)
+
+    def _facts_with(self, entity: int, slot: int) -> Ids:
+        keys, owners = self.indexes.derived(_sorted_positions)
+        start, end = np.searchsorted(keys, [key := slot << 32 | entity, key + 1])
+        return np.unique(owners[start:end])
+
+    def _spelt(self, ids: list[int]) -> tuple[list[str], list[Spelt]]:
+        named = list(spell(self.indexes.graph.facts[np.array(ids, np.int64)], self.vocabulary))
+        return [fact.text() for fact in named], [[fact.relation, *fact.cells] for fact in named]
+
+
+def _sorted_positions(indexes: Indexes) -> tuple[Ids, Ids]:
+    """Sorts the graph's positions by slot and entity, and gives each one's fact."""
+    graph = indexes.graph
+    keys, order = (graph.slots << 32 | graph.entities).cpu().sort()
+    return keys.numpy(), graph.owners.cpu()[order].numpy()

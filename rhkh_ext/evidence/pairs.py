@@ -35,8 +35,10 @@ class Pairs(Source):
     def reasons(self, indexes: Indexes, query: Queries) -> Iterator[Reason]:
         """A weight sums up many facts, so none is named."""
         links = self.links(indexes, query).unpacked()
-        pairs = zip(links.candidates.tolist(), self.terms(links).tolist(), strict=True)
-        return (Reason(candidate, term, []) for candidate, term in pairs)
+        places = query.given_places()[0]
+        places = places.repeat_interleave(len(links.candidates) // len(places))
+        columns = (x.tolist() for x in (links.candidates, self.terms(links), places))
+        return (Reason(c, term, [], place) for c, term, place in zip(*columns, strict=True))
 
 
 def usual_answers(indexes: Indexes) -> tuple[Tensor, Tensor]:

@@ -33,6 +33,11 @@ class EvidenceRanker(Ranker):
     def __init__(self, plain: Ranker, evidence: Evidence, indexes: Indexes, valid: Facts) -> None:
         vars(self).update(vars(plain))
         self.evidence, self.indexes, self._valid = evidence, indexes, valid
+        self._plain = plain
+
+    @property
+    def alone(self) -> Ranker:
+        return self._plain
 
     def rank(self, facts: Facts, known: KnownAnswers | None = None) -> tuple[Tensor, ...]:
         return self.survey(facts, known).shifted[:2]

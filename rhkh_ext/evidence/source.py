@@ -21,6 +21,7 @@ class Reason(NamedTuple):
     candidate: int
     term: float
     facts: list[int]
+    given: int = -1  # the query's position that this is about, if it sums up many facts
 
 
 class Source:

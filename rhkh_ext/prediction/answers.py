@@ -47,12 +47,12 @@ class Prediction(_Pair):
         return f"Prediction({', '.join(f'{k}={v!r}' for k, v in self._asdict().items())})"
 
 
-class Predictions(list[Prediction]):
-    """One query's predictions, best first."""
+class Predictions(list[Any]):
+    """One query's predictions of entities, or of relations, best first."""
 
     def __init__(
         self,
-        predictions: Iterable[Prediction],
+        predictions: Iterable[Any],
         known: list[str],
         unseen: list[str],
         nearest: dict[str, str] | None = None,
@@ -130,7 +130,8 @@ class Answerer:
             (has_sole[:, 0], is_known),
         )
         found = [torch.cat([a[:, None], b], 1).gather(1, order).numpy() for a, b in columns]
-        return Answers._make([*found, counts.numpy(), lists, self._unseen(queries)])
+        unseen = unseen_names(self.indexes, self.vocabulary, queries)
+        return Answers._make([*found, counts.numpy(), lists, unseen])
 
     def _sole_answers(
         self, asked: Queries, counts: Tensor, lists: Exclusions, candidates: Tensor | None
@@ -148,16 +149,18 @@ class Answerer:
             is_sole &= torch.isin(first, candidates)
         return first.where(is_sole, -1), ((single + 1) / (total + 1.05)).where(is_sole, 0)
 
-    def _unseen(self, queries: Facts) -> dict[int, list[str]]:
-        graph, names = self.indexes.graph, self.vocabulary
-        found: dict[int, list[str]] = {}
-        has_facts = np.add.reduceat(self.indexes.roles.sizes.numpy(), graph.slot_starts[:-1]) > 0
-        for query in np.flatnonzero(~has_facts[queries.relations]).tolist():
-            found[query] = [names.relations[queries.relations[query]]]
-        is_unseen = (self.indexes.degrees.numpy()[queries.entities] == 0) & (queries.entities >= 0)
-        for query, entity in zip(
-            queries.owners[is_unseen].tolist(), queries.entities[is_unseen], strict=True
-        ):
-            if names.cells[entity] not in found.setdefault(query, []):
-                found[query].append(names.cells[entity])
-        return found
+
+def unseen_names(indexes: Indexes, names: Vocabulary, queries: Facts) -> dict[int, list[str]]:
+    """Lists, by query, the names that are in no fact of the graph."""
+    graph = indexes.graph
+    found: dict[int, list[str]] = {}
+    has_facts = np.add.reduceat(indexes.roles.sizes.numpy(), graph.slot_starts[:-1]) > 0
+    for query in np.flatnonzero(~has_facts[queries.relations]).tolist():
+        found[query] = [names.relations[queries.relations[query]]]
+    is_unseen = (indexes.degrees.numpy()[queries.entities] == 0) & (queries.entities >= 0)
+    for query, entity in zip(
+        queries.owners[is_unseen].tolist(), queries.entities[is_unseen], strict=True
+    ):
+        if names.cells[entity] not in found.setdefault(query, []):
+            found[query].append(names.cells[entity])
+    return found

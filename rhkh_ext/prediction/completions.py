@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from rhkh_ext.data import Facts, Vocabulary
 from rhkh_ext.data.facts import offsets_of
+from rhkh_ext.evidence.explanations import Explanation
 from rhkh_ext.prediction.answers import Answers
 from rhkh_ext.prediction.columns import FactColumns, Spelling, fact_records
 
@@ -29,27 +30,22 @@ class Completions:
     queries: Facts
     top: int
     answer: Callable[[Facts], Answers]
+    explain: Callable[[Facts, list[int]], list[Explanation]] | None = None
 
     key: ClassVar[str] = "queries"
 
     def tables(self, spell: Spelling) -> Iterator[pa.Table]:
         """Yields a row for each prediction. `query` and `rank` count from 1."""
-        taken = (
-            "query",
-            "rank",
-            "entity",
-            "score",
-            "probability",
-            "known",
-            "known_count",
-            "unseen",
-        )
+        taken = ["query", "rank", "entity", "score", "probability", "known", "known_count"]
+        taken += ["unseen", "explanation"]
         columns = FactColumns(self.vocabulary, self.queries, taken, spell)
         for start, queries, found in self._blocks():
             rows, places = np.nonzero(found.ids >= 0)
             unseen: list[str | None] = [None] * len(queries)
             for query, names in found.unseen.items():
                 unseen[query] = spell("; ".join(names))
+            texts = ["; ".join(reason.lines()) for reason in self._explained(queries, found)]
+            reasons = {"explanation": pa.array(map(spell, texts), pa.large_string())}
             yield pa.table(
                 {
                     "query": start + rows + 1,
@@ -62,6 +58,7 @@ class Completions:
                     "known_count": found.known_counts[rows],
                     "unseen": pa.array(unseen, pa.large_string()).take(rows),
                 }
+                | (reasons if self.explain else {})
             )
 
     def json_lines(self) -> Iterator[str]:
@@ -75,6 +72,9 @@ class Completions:
                 ', "probability": ': pa.array(found.probabilities[is_listed], pa.float64()),
                 ', "known": ': pa.array(found.is_known[is_listed]),
             }
+            if self.explain:
+                reasons = (json.dumps(r.to_json())[1:-1] for r in self._explained(queries, found))
+                fields[", "] = pa.array(reasons, pa.string())
             parts = (x for key, values in fields.items() for x in (key, values.cast(pa.string())))
             objects = pc.binary_join_element_wise(*parts, "}", "")
             lists = pa.ListArray.from_arrays(offsets_of(is_listed.sum(1)), objects)
@@ -84,6 +84,11 @@ class Completions:
                 record["known"] = found.known_names(query, self.vocabulary) if count else []
                 record |= {"known_count": count, "unseen": found.unseen.get(query, [])}
                 yield f'{json.dumps(record)[:-1]}, "predictions": [{texts[query]}]}}'
+
+    def _explained(self, queries: Facts, found: Answers) -> Iterator[Explanation]:
+        for query, ids in enumerate(found.ids):
+            if self.explain:
+                yield from self.explain(queries[query : query + 1], ids[ids >= 0].tolist())
 
     def _blocks(self) -> Iterator[tuple[int, Facts, Answers]]:
         step, unseen = max(_ROWS_CHUNK // min(self.top, len(self.vocabulary.entities)), 1), 0

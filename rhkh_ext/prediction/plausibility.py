@@ -1,83 +1,50 @@
 """How plausible whole facts are, on a scale that compares across relations and arities.
 
-A model's raw score does not: each query's scores are free to shift by a constant. So every
-position is hidden in turn, and the fact is judged by how well the others predict it. Other known
-answers are left out of the softmax, because they do not compete with this one.
+A fact is weighed against the chance that one of its cells was replaced at random. The odds of that
+are the mean over cells of `q / p`, where `p` is the cell's probability given the others and `q` is
+its chance as a random value of its column. So a cell that is always hard to guess, such as a date,
+counts for little. If other relations exclude its own, its probability among those is also a
+factor.
 """
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
-
 import numpy as np
-import pyarrow as pa
+import torch
 
-from rhkh_ext.data import SPLITS, Dataset, Facts, Vocabulary
+from rhkh_ext.data import Dataset, Facts
 from rhkh_ext.data.facts import Ids
-from rhkh_ext.evaluation import KnownAnswers, Ranker
-from rhkh_ext.prediction.columns import FactColumns, Spelling, fact_records
+from rhkh_ext.prediction.judge import graph_ids, log_sums_by
+from rhkh_ext.prediction.listing import Listing
+from rhkh_ext.prediction.relations import Relations, best_of
 
-_ROWS_CHUNK = 1 << 16
+UNIFORM = 0.75  # this share of wrong values ignores how frequent each value is
 
 
-@dataclass(frozen=True)
-class Plausibility:
-    vocabulary: Vocabulary
-    facts: Facts
-    values: dict[str, np.ndarray]  # by column, a value for each fact
-    order: Ids
+def plausibility(relations: Relations, facts: Facts, rows: Ids, data: Dataset) -> Listing:
+    judge, starts = relations.judge, facts.offsets[:-1]
+    indexes, owners = judge.indexes, torch.from_numpy(facts.owners)
+    near = indexes.graph.with_stand_ins(facts)
+    asked, logs, ranks, _ = judge.positions(near, rival_answers=True)
+    distinct = indexes.roles.distinct[asked.slots].double().clamp(min=2)
+    odds = (UNIFORM / distinct + (1 - UNIFORM) * judge.shares(asked)).log() - logs
+    relation_logs, likeliest = relations.among_rivals(near)
+    total = log_sums_by(owners, odds, len(facts)) - torch.from_numpy(np.log(facts.arities))
+    score = torch.nn.functional.logsigmoid(-total) + relation_logs
 
-    key: ClassVar[str] = "facts"
-
-    @classmethod
-    def of(
-        cls, facts: Facts, rows: Ids, data: Dataset, ranker: Ranker, known: KnownAnswers
-    ) -> Plausibility:
-        standing = ranker.survey(ranker.graph.with_stand_ins(facts), known).shifted
-        logs, ranks = (
-            standing.log_probability.numpy(),
-            standing.worst.numpy(),
-        )  # so no tie hides one
-        starts = facts.offsets[:-1]
-        worst = np.lexsort((logs, -ranks, facts.owners))[starts]
-        is_unseen = ranker.graph.degrees.numpy(force=True)[facts.entities] == 0
-        is_unseen |= ~np.isin(facts.relations, ranker.graph.facts.relations)[facts.owners]
-        values = {
-            "score": (np.add.reduceat(logs, starts) / facts.arities).astype(np.float32),
-            "worst_rank": ranks[worst],
-            "worst_position": worst - starts,
-            "worst_entity": facts.entities[worst],
-            "known_in": data.split_of(facts),
-            "row": rows,
-            "unseen": np.logical_or.reduceat(is_unseen, starts),
-        }
-        return cls(data.vocabulary, facts, values, np.arange(len(facts)))
-
-    def worst_first(self) -> Plausibility:
-        return replace(self, order=np.argsort(self.values["score"], kind="stable"))
-
-    def tables(self, spell: Spelling) -> Iterator[pa.Table]:
-        columns = FactColumns(self.vocabulary, self.facts, self.values, spell)
-        for facts, values in self._blocks():
-            values["worst_position"] = columns.labels(facts, values["worst_position"])
-            values["worst_entity"] = columns.entities(values["worst_entity"])
-            values["known_in"] = pa.array([*SPLITS, None]).take(values["known_in"])
-            yield pa.table(columns.of(facts) | values)
-
-    def json_lines(self) -> Iterator[str]:
-        """Here `worst_position` is an index into `entities`."""
-        for facts, values in self._blocks():
-            rows = zip(*(column.tolist() for column in values.values()), strict=True)
-            for record, row in zip(fact_records(self.vocabulary, facts), rows, strict=True):
-                record.update(zip(values, row, strict=True))
-                record["worst_entity"] = self.vocabulary.cells[record["worst_entity"]]
-                record["known_in"] = (*SPLITS, None)[record["known_in"]]
-                yield json.dumps(record)
-
-    def _blocks(self) -> Iterator[tuple[Facts, dict[str, Any]]]:
-        for start in range(0, len(self.order), _ROWS_CHUNK):
-            rows = self.order[start : start + _ROWS_CHUNK]
-            yield self.facts[rows], {name: column[rows] for name, column in self.values.items()}
+    worst = best_of(facts.owners, odds.numpy())
+    ids = judge.likeliest(near, worst, graph_ids(indexes, near))[0].numpy()
+    is_unseen = indexes.degrees.numpy()[facts.entities] == 0
+    is_unseen |= ~np.isin(facts.relations, indexes.graph.facts.relations)[facts.owners]
+    values = {
+        "score": score.float().numpy(),
+        "worst_rank": np.maximum.reduceat(ranks.numpy(), starts),
+        "worst_position": worst - starts,
+        "worst_entity": facts.entities[worst],
+        "suggestion": np.where(ids[:, 0] == facts.entities[worst], ids[:, 1], ids[:, 0]),
+        "likelier_relation": np.where(likeliest == facts.relations, -1, likeliest),
+        "known_in": data.split_of(facts),
+        "row": rows,
+        "unseen": np.logical_or.reduceat(is_unseen, starts),
+    }
+    return Listing(data.vocabulary, facts, values, np.arange(len(facts)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,18 @@ def check_count(option: str, value: Any) -> None:
         raise UserError(f"`{option}` is {value!r}: it must be a whole number, at least 1")
 
 
+def check_probability(value: Any) -> None:
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise UserError(f"`min_probability` is {value!r}: it must be from 0 to 1")
+
+
 def named_query(
-    vocabulary: Vocabulary, relation: str, entities: Iterable[Any] | Mapping[str, Any]
+    vocabulary: Vocabulary,
+    relation: str,
+    entities: Iterable[Any] | Mapping[str, Any],
+    is_open: bool = True,
 ) -> Facts:
-    return query_with_values(vocabulary, relation, entities, None)[1]
+    return query_with_values(vocabulary, relation, entities, None, is_open)[1]
 
 
 def query_with_values(
@@ -36,12 +44,13 @@ def query_with_values(
     relation: str,
     entities: Iterable[Any] | Mapping[str, Any],
     is_value: ValueTest | None,
+    is_open: bool = True,
 ) -> tuple[Vocabulary, Facts]:
     """The query whose open position is a question mark or, failing that, its one empty cell.
 
     Other empty cells are left out. In a mapping from column to name, a list gives a qualifier
     several values, and if nothing else is open, the one column that is missing is. In a list, the
-    last cells may name their columns, as in `P7=Q5`.
+    last cells may name their columns, as in `P7=Q5`. Unless `is_open`, it is a whole fact.
 
     The vocabulary gains the unknown cells of ordered columns that `is_value` accepts.
     """
@@ -64,9 +73,11 @@ def query_with_values(
 
     marks = [place for place, cell in enumerate(cells) if cell == OPEN]
     empties = [place for place, cell in enumerate(cells) if not cell]
-    if not marks or (len(empties) == 1 and OPEN in vocabulary.entity_ids):
+    if not is_open:
+        marks = []
+    elif not marks or (len(empties) == 1 and OPEN in vocabulary.entity_ids):
         marks = empties
-    if len(marks) != 1:
+    if len(marks) != is_open:
         raise UserError(
             f"a query has one open position, not {len(marks)}: put '?' where the answer goes "
             "(in quotes, or a shell may take it for a file name)"
@@ -95,6 +106,37 @@ def query_with_values(
     return vocabulary, canonical(Facts(*map(np.array, arrays)), vocabulary)
 
 
+def asks_relation(vocabulary: Vocabulary, relation: Any) -> bool:
+    name = _text(relation)
+    return name in ("", OPEN) and name not in vocabulary.relation_ids
+
+
+def joining_facts(
+    vocabulary: Vocabulary, entities: Any, relations: Iterable[str] | None = None
+) -> Facts:
+    """The entities as a fact of each relation that takes them, or of each of `relations`."""
+    if isinstance(relations, str):
+        raise UserError("give the candidates as a list of names")
+    everything = range(len(vocabulary.relations))
+    ids = everything if relations is None else sorted(set(map(vocabulary.relation_id, relations)))
+    by_columns: dict[str, Facts | UserError] = {}  # relations with equal columns are read once
+    found = []
+    for relation in ids:
+        key = repr((vocabulary.arities[relation], vocabulary.columns[relation]))
+        if key not in by_columns:
+            try:
+                name = vocabulary.relations[relation]
+                by_columns[key] = named_query(vocabulary, name, entities, is_open=False)
+            except UserError as error:
+                by_columns[key] = error
+        if isinstance(fact := by_columns[key], Facts):
+            found.append(replace(fact, relations=np.array([relation])))
+    if not found:
+        problems = sorted(map(str, by_columns.values()), key=lambda p: "unknown entity" not in p)
+        raise UserError(f"no relation takes these entities: {(problems or ['none is given'])[0]}")
+    return Facts.concatenate(found)
+
+
 def open_prefixes(vocabulary: Vocabulary, queries: Facts) -> list[str]:
     """What the names of answers to these queries start with; see `Vocabulary.prefix`."""
     if not vocabulary.separate:
@@ -118,8 +160,16 @@ def candidate_ids(
             return None
         pairs = enumerate(zip(vocabulary.entities, vocabulary.cells, strict=True))
         return torch.tensor([i for i, (name, cell) in pairs if name.removesuffix(cell) in prefixes])
+    return listed_ids(vocabulary, candidates, prefixes)
+
+
+def listed_ids(
+    vocabulary: Vocabulary, candidates: Iterable[str], prefixes: list[str] | None = None
+) -> Tensor:
+    """The entities with these names in the columns that have `prefixes`, or in any column."""
     if isinstance(candidates, str) or not isinstance(candidates, Iterable):
         raise UserError("give the candidates as a list of names")
+    prefixes = prefixes or ["", *map(vocabulary.prefix, vocabulary.separate)]
     ids = []
     for name in map(_text, candidates):
         fitting = [p for p in prefixes if len(prefixes) > 1 and p + name in vocabulary.entity_ids]

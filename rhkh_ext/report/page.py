@@ -9,16 +9,18 @@ from typing import Any
 
 from rhkh_ext.data import Dataset
 from rhkh_ext.report.charts import line_chart
+from rhkh_ext.report.examples import Example
 from rhkh_ext.report.rows import beside_own, calibration_summary, few_facts_warnings
 
 Results = Mapping[str, Any]  # as `evaluate` gives them
-_SHARES = {"hits@1": "Hits@1", "hits@3": "Hits@3", "hits@10": "Hits@10"}
+_SHARES = {"mrr": "MRR", "hits@1": "Hits@1", "hits@3": "Hits@3", "hits@10": "Hits@10"}
 
 
 def render(
     title: str,
     data: Dataset,
     results: Mapping[str, Results],
+    examples: Sequence[Example],
     history: Sequence[Mapping[str, Any]],
     best_epoch: int,
     details: Mapping[str, Any],
@@ -33,6 +35,8 @@ def render(
     body = [
         f"<h1>{_text(title)}</h1><p>{summary}</p>",
         *_overall(results),
+        *_columns(results),
+        *_examples(examples),
         *_calibration(results),
         *_curves(history, best_epoch),
         *_breakdowns(results),
@@ -68,6 +72,27 @@ def _overall(results: Mapping[str, Results]) -> Iterator[str]:
     )
 
 
+def _columns(results: Mapping[str, Results]) -> Iterator[str]:
+    for split, result in list(results.items())[-1:]:
+        yield f"<h2>{_text(split.title())} results by column</h2>"
+        yield _table("Column", result["by_column"].items(), guesses=True)
+        yield (
+            '<p class="note">The bar shows Hits@1, which is the accuracy of the top answer. '
+            "Its grey part is what guessing the column's most frequent value gets right.</p>"
+        )
+
+
+def _examples(examples: Sequence[Example]) -> Iterator[str]:
+    if examples:
+        cells = [
+            (e.query, e.answer, e.predicted, f"{e.probability:.1%}", f"{e.rank:,}")
+            for e in examples
+        ]
+        headings = "Query", "Right answer", "Top answer", "Its probability", "Right one's rank"
+        yield "<h2>Some predictions</h2>" + _plain_table(headings, cells, "examples")
+        yield '<p class="note">These held-out queries were drawn at random.</p>'
+
+
 def _calibration(results: Mapping[str, Results]) -> Iterator[str]:
     for split, result in list(results.items())[-1:]:
         yield f"<h2>Calibration</h2><p>{_text(calibration_summary(result, 0.9))}</p>"
@@ -88,11 +113,13 @@ def _calibration(results: Mapping[str, Results]) -> Iterator[str]:
         yield f'<p class="note">These count the top answer of each {_text(split)} query.</p>'
 
 
-def _plain_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def _plain_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], kind: str = "plain"
+) -> str:
     head = "".join(f"<th>{_text(heading)}</th>" for heading in headings)
     lines = ("".join(f"<td>{_text(cell)}</td>" for cell in row) for row in rows)
     body = "\n".join(f"<tr>{line}</tr>" for line in lines)
-    table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+    table = f'<table class="{kind}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
     return f'<div class="scroll">{table}</div>'
 
 
@@ -107,18 +134,23 @@ def _curves(history: Sequence[Mapping[str, Any]], best_epoch: int) -> Iterator[s
 def _breakdowns(results: Mapping[str, Results]) -> Iterator[str]:
     for split, result in list(results.items())[-1:]:
         relations = sorted(result["by_relation"].items(), key=lambda item: -item[1]["queries"])
-        parts = {kind: result[f"by_{kind}"].items() for kind in ("arity", "column")}
-        for kind, rows in (parts | {"relation": relations}).items():
+        for kind, rows in ("arity", result["by_arity"].items()), ("relation", relations):
             yield f"<h2>{_text(split.title())} results by {kind}</h2>" + _table(kind.title(), rows)
 
 
-def _table(label: str, rows: Iterable[tuple[str, Results]]) -> str:
-    headings = "".join(f"<th>{name}</th>" for name in [*_SHARES.values(), "Mean rank", "Queries"])
-    lines = [f"<thead><tr><th>{label}</th><th></th><th>MRR</th>{headings}</tr></thead><tbody>"]
+def _table(label: str, rows: Iterable[tuple[str, Results]], guesses: bool = False) -> str:
+    shares = {"hits@1": "Hits@1", "most_frequent": "Guessing"} if guesses else {}
+    shares |= _SHARES
+    headings = "".join(f"<th>{name}</th>" for name in [*shares.values(), "Mean rank", "Queries"])
+    lines = [f"<thead><tr><th>{label}</th><th></th>{headings}</tr></thead><tbody>"]
     for name, result in rows:
-        numbers = [f"{result[key]:.3f}" for key in ("mrr", *_SHARES)]
+        numbers = [f"{result[key]:.3f}" for key in shares]
         numbers += [f"{result['mean_rank']:,.1f}", f"{result['queries']:,}"]
-        bar = f'<td class="bar"><div><div style="width:{result["mrr"]:.1%}"></div></div></td>'
+        parts = f'<div style="width:{result[next(iter(shares))]:.1%}"></div>'
+        if guesses:
+            guessed = min(result["most_frequent"], result["hits@1"])
+            parts += f'<div class="guess" style="width:{guessed:.1%}"></div>'
+        bar = f'<td class="bar"><div>{parts}</div></td>'
         cells = "".join(f"<td>{number}</td>" for number in numbers)
         lines.append(f'<tr><th scope="row">{_text(name)}</th>{bar}{cells}</tr>')
     return '<div class="scroll"><table>' + "\n".join(lines) + "</tbody></table></div>"

@@ -23,7 +23,7 @@ from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
 from rhkh_ext.evaluation.metrics import THRESHOLDS
 from rhkh_ext.evidence import Evidence, EvidenceRanker
-from rhkh_ext.evidence.explanations import Explanation, explain
+from rhkh_ext.evidence.explanations import Explainer, Explanation
 from rhkh_ext.evidence.inductive import InductiveRanker
 from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.graph.indexes import Indexes
@@ -38,8 +38,11 @@ from rhkh_ext.prediction import (
     open_prefixes,
     query_with_values,
 )
-from rhkh_ext.prediction.answers import Answers
-from rhkh_ext.report import render
+from rhkh_ext.prediction.answers import Answers, unseen_names
+from rhkh_ext.prediction.judge import Judge, graph_ids
+from rhkh_ext.prediction.queries import asks_relation, check_probability, joining_facts, listed_ids
+from rhkh_ext.prediction.relations import Relations, fit_weights, rank_relations
+from rhkh_ext.report import draw_examples, render
 from rhkh_ext.runs import growing
 from rhkh_ext.runs.embeddings import KINDS, Embeddings, export, parameter_rows
 from rhkh_ext.runs.folder import RunFolder
@@ -70,6 +73,7 @@ class Run:
     evidence: Evidence | None = None
     _rankers: dict[tuple[str | None, int | None], Ranker] = field(default_factory=dict, init=False)
     _known_by_relation: dict[int, KnownAnswers] = field(default_factory=dict, init=False)
+    _relation_weights: dict[tuple[Any, ...], torch.Tensor] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
         return f"Run({name_of(self.recipe.model)}, {len(self.history)} epochs, {self.data})"
@@ -169,6 +173,7 @@ class Run:
         ties: str = "realistic",
         limit: int | None = None,
         positions: Sequence[int | str] | str | None = None,
+        candidates: Iterable[str] | None = None,
         min_probability: float | None = None,
         group: ProcessGroup = ONE_PROCESS,
         skip_unknown: bool = False,
@@ -180,6 +185,7 @@ class Run:
         `positions` ranks only these columns, by name or by number from 0. `min_probability` is one
         more threshold to give precision and coverage at. `graph` has facts to answer from in place
         of the run's own. They are filtered out too, and they and `facts` may hold new entities.
+        With `candidates`, only the positions that hold one of those are ranked, and among those.
         """
         if facts is not None and split is not None:
             raise UserError("give `facts` or `split`, not both")
@@ -206,8 +212,8 @@ class Run:
         known = run._known_with(*more) if more else self.known
         if isinstance(positions, str | int):
             positions = str(positions).split(",")
-        if min_probability is not None and not 0 <= min_probability <= 1:
-            raise UserError(f"`min_probability` is {min_probability}: it must be from 0 to 1")
+        check_probability(min_probability or 0)
+        ids = None if candidates is None else listed_ids(run.data.vocabulary, candidates)
         thresholds = THRESHOLDS if min_probability is None else (*THRESHOLDS, min_probability)
         with on_backend(self.backend):
             ranker = run.ranker(scoring, rerank, evidence)
@@ -217,6 +223,7 @@ class Run:
                 known,
                 ties=ties,
                 positions=positions,
+                candidates=ids,
                 thresholds=thresholds,
                 group=group,
             )
@@ -238,8 +245,14 @@ class Run:
         `entities` is a list, or a mapping from the table's column names. `candidates` names the
         only entities to consider. An entity that completes a fact of train, valid or test is known.
         If the role takes one answer, the known one comes first. Other known answers are listed only
-        with `include_known=True`, and none is with False.
+        with `include_known=True`, and none is with False. If `relation` is "?", the relations that
+        could join the entities are ranked in the same way.
         """
+        if asks_relation(self.data.vocabulary, relation):
+            check_count("top", top)
+            facts = joining_facts(self.data.vocabulary, entities, candidates)
+            relations = self._relations(scoring, rerank, evidence)
+            return self._predict_relation(relations, facts, top, include_known)
         run, query = self.whole._read_query(relation, entities)
         ranker, vocabulary = run.ranker(scoring, rerank, evidence), run.data.vocabulary
         known = self._known_of(int(query.relations[0]))
@@ -257,6 +270,37 @@ class Run:
             log.warning("no training fact has %s, so these answers are guesses", show_all(guessed))
         return result
 
+    def _predict_relation(
+        self, relations: Relations, facts: Facts, top: int, include_known: bool | None
+    ) -> Predictions:
+        names, indexes = self.data.vocabulary, self.whole.indexes
+        is_known = (self.data.split_of(facts) < len(SPLITS)) | (graph_ids(indexes, facts) >= 0)
+        with on_backend(self.backend):
+            best = rank_relations(relations, facts, is_known, include_known)[:top]
+        unseen = unseen_names(indexes, names, facts[:1]).get(0, [])
+        if unseen := [name for name in unseen if name not in names.relation_ids]:
+            log.warning("no training fact has %s, so these answers are guesses", show_all(unseen))
+        return Predictions(best, [names.relations[r] for r in facts.relations[is_known]], unseen)
+
+    def _relations(
+        self,
+        scoring: str | None,
+        rerank: int | None,
+        evidence: bool,
+        names: Vocabulary | None = None,
+    ) -> Relations:
+        """Judges facts by all the user's facts. They may hold the new values of `names`."""
+        run = growing.with_names(self.whole, names or self.data.vocabulary)
+        scorer = scoring, rerank, evidence
+
+        def weights() -> torch.Tensor:
+            if scorer not in self._relation_weights:
+                judge = Judge(self.ranker(*scorer), self.indexes, self.indexes.answers)
+                self._relation_weights[scorer] = fit_weights(judge, self.data.valid)
+            return self._relation_weights[scorer]
+
+        return Relations(Judge(run.ranker(*scorer), run.indexes, self.known), weights)
+
     def explain(
         self,
         relation: str,
@@ -268,29 +312,23 @@ class Run:
         rerank: int | None = None,
         evidence: bool = True,
     ) -> list[Explanation]:
-        """For each of `candidates`, the `most` training facts that best tie it to the query."""
+        """For each of `candidates`, what each part adds, and `most` reasons for and against it."""
         check_count("most", most)
         if isinstance(candidates, str):
             raise UserError("give the candidates as a list of names")
         run, query = self.whole._read_query(relation, entities)
         vocabulary = run.data.vocabulary
         ids = [vocabulary.entity_id(name, *open_prefixes(vocabulary, query)) for name in candidates]
-        ranker, gains = run.ranker(scoring, rerank, evidence), dict.fromkeys(ids, 0.0)
-        with on_backend(self.backend):
-            if ranker.uses_evidence and ids:
-                for sign, each in (1, ranker), (-1, run.ranker(scoring, rerank, False)):
-                    best = each.topk(
-                        query, len(ids), candidates=torch.tensor(ids), include_known=True
-                    )
-                    for entity, score in zip(
-                        best.ids[0].tolist(), best.scores[0].tolist(), strict=True
-                    ):
-                        gains[entity] += sign * score
-            used, pairs = (
-                self.evidence if ranker.uses_evidence else None,
-                [(i, gains[i]) for i in ids],
-            )
-            return list(explain(used, run.indexes, vocabulary, query, pairs, most))
+        return run._explaining(run.ranker(scoring, rerank, evidence), most)(query, ids)
+
+    def _explaining(
+        self, ranker: Ranker, most: int = 3
+    ) -> Callable[[Facts, list[int]], list[Explanation]]:
+        def explain(query: Facts, ids: list[int]) -> list[Explanation]:
+            with on_backend(self.backend):
+                return Explainer(ranker, self.indexes, self.data.vocabulary, most)(query, ids)
+
+        return explain
 
     def predict_many(
         self,
@@ -302,6 +340,7 @@ class Run:
         scoring: str | None = None,
         rerank: int | None = None,
         evidence: bool = True,
+        explain: bool = False,
         out: PathLike | TextIO | None = None,
         to: str | None = None,
         overwrite: bool = False,
@@ -327,7 +366,8 @@ class Run:
         answer = run._answering(
             ranker, self.known, top, candidates, include_known, MAX_KNOWN, self.data.vocabulary
         )
-        results = Completions(vocabulary, asked, top, answer)
+        reasons = run._explaining(ranker) if explain else None
+        results = Completions(vocabulary, asked, top, answer, reasons)
         return destination.write(results) if destination else as_frame(results, queries)
 
     def _answering(
@@ -374,20 +414,70 @@ class Run:
     ) -> Any:
         """How plausible each of `facts` is, in their order or, with `sort`, least plausible first.
 
-        `score` is the mean over positions of the entity's log-probability given the others, and the
-        `worst_` columns point to the position that ranks worst. Delivered as by `predict_many`.
+        `score` is the log-probability that no cell was replaced at random, from even odds. The
+        `worst_` columns point to the suspect cell. Delivered as by `predict_many`.
         """
         from rhkh_ext.prediction.delivery import Destination, as_frame
-        from rhkh_ext.prediction.plausibility import Plausibility
+        from rhkh_ext.prediction.plausibility import plausibility
 
         destination = None if out is None else Destination.of(out, to, overwrite)
         run, read, rows = self._read_facts(facts, skip_unknown, options)
         with on_backend(self.backend):
-            results = Plausibility.of(
-                read, rows, run.data, run.ranker(scoring, evidence=evidence), self.known
-            )
+            relations = self._relations(scoring, None, evidence, run.data.vocabulary)
+            results = plausibility(relations, read, rows, run.data)
         results = results.worst_first() if sort else results
         return destination.write(results) if destination else as_frame(results, facts)
+
+    def fill(
+        self,
+        table: Any,
+        *,
+        min_probability: float = 0,
+        evidence: bool = True,
+        out: PathLike | TextIO | None = None,
+        to: str | None = None,
+        overwrite: bool = False,
+        **options: Unpack[ReadOptions],
+    ) -> Any:
+        """The same table with its gaps filled, and a `NAME_probability` for each column with one.
+
+        A gap whose best value has less than `min_probability` stays empty. Delivered as by
+        `predict_many`.
+        """
+        from rhkh_ext.data.blocks import TableBlocks
+        from rhkh_ext.prediction.delivery import Destination, as_frame
+        from rhkh_ext.prediction.filling import Filling
+
+        check_probability(min_probability)
+        destination = None if out is None else Destination.of(out, to, overwrite)
+        names, like = self.data.vocabulary, self.data.read_options
+        source = TableBlocks(table, names, like, Options.of(options))
+        results = Filling(self._relations(None, None, evidence), source, min_probability)
+        with on_backend(self.backend):
+            if destination:
+                return destination.write(results)
+            return results.into(table) if hasattr(table, "iloc") else as_frame(results, table)
+
+    def discover(
+        self,
+        relation: str,
+        top: int = 20,
+        *,
+        evidence: bool = True,
+        out: PathLike | TextIO | None = None,
+        to: str | None = None,
+        overwrite: bool = False,
+    ) -> Any:
+        """The relation's likeliest facts that are not known, best first, as an Arrow table."""
+        from rhkh_ext.prediction.delivery import Destination, as_frame
+        from rhkh_ext.prediction.discovery import discover
+
+        check_count("top", top)
+        destination = None if out is None else Destination.of(out, to, overwrite)
+        wanted = self.data.vocabulary.relation_id(relation)
+        with on_backend(self.backend):
+            results = discover(self._relations(None, None, evidence), wanted, int(top))
+        return destination.write(results) if destination else as_frame(results, None)
 
     def embeddings(self, kind: str = "entities") -> Embeddings:
         """Names and vectors of the `entities` as encoded, the `relations`, or their `roles`."""
@@ -413,7 +503,7 @@ class Run:
         held_out = [split for split in SPLITS[1:] if len(self.data.splits[split])]
         # Runs of formats 1 and 2 did not store everything that the page shows.
         stored = {
-            s: self.metrics[s] for s in held_out if "calibration" in (self.metrics.get(s) or ())
+            s: self.metrics[s] for s in held_out if "most_frequent" in (self.metrics.get(s) or ())
         }
         results = {s: stored.get(s) or self.evaluate(split=s) for s in held_out}
         model = name_of(self.recipe.model)
@@ -422,7 +512,10 @@ class Run:
         details |= {k: self.metrics[k] for k in ("device", "backend") if k in self.metrics}
         details["training time"] = f"{sum(record['seconds'] for record in self.history):,.1f} s"
         best_epoch = self.metrics["best_epoch"]
-        page = render(f"{subject}: {model}", self.data, results, self.history, best_epoch, details)
+        with on_backend(self.backend):
+            shown = draw_examples(self.ranker(), self.data, self.known)
+        title = f"{subject}: {model}"
+        page = render(title, self.data, results, shown, self.history, best_epoch, details)
         with outputs.new_files([path := Path(out).expanduser()], overwrite) as (draft,):
             draft.write_bytes(page.encode(errors="backslashreplace"))
         return path

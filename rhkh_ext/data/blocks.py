@@ -1,0 +1,196 @@
+"""A user's table in blocks of rows, with every cell as it was given, and what its columns mean."""
+
+from __future__ import annotations
+
+import csv
+import os
+import re
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rhkh_ext.data import delimited, records
+from rhkh_ext.data.facts import Ids
+from rhkh_ext.data.headers import relation_column
+from rhkh_ext.data.names import column_key, normalise, show_all, to_name, unique_keys
+from rhkh_ext.data.options import Options
+from rhkh_ext.data.paths import JSON_SUFFIXES, WORKBOOK_SUFFIXES, open_text, suffix_of
+from rhkh_ext.data.qualifiers import numbered_columns
+from rhkh_ext.data.rows import TEXT, Origin, Rows
+from rhkh_ext.data.sources import load, reading
+from rhkh_ext.data.spreadsheets import GUARDED
+from rhkh_ext.data.statements import GAP, Known
+from rhkh_ext.data.vocabulary import Vocabulary
+from rhkh_ext.errors import UserError
+
+_ROWS_CHUNK = 1 << 14
+_MAX_TITLES = 30  # rows that may stand above the header
+
+
+class TableBlocks:
+    """Text and Parquet files are read again for each pass, so their size does not matter."""
+
+    UNKNOWN = -2  # the id of a name that the vocabulary lacks
+
+    def __init__(
+        self, source: Any, vocabulary: Vocabulary, like: Mapping[str, Any], options: Options
+    ) -> None:
+        self.vocabulary, self._options, self._source = vocabulary, options, source
+        self._known = Known(vocabulary, Options.of(like))
+        self._columns = [
+            (names or numbered_columns(arity))[: 2 if vocabulary.takes_qualifiers(r) else arity]
+            for r, (names, arity) in enumerate(
+                zip(vocabulary.columns, vocabulary.arities, strict=True)
+            )
+        ]
+        is_path = isinstance(source, str | os.PathLike)
+        self._origin = Origin.of(Path(source)) if is_path else Origin("the table", "row")
+        self._suffix = suffix_of(Path(source)) if is_path else None
+        self.is_text = self._suffix not in (None, ".parquet", *JSON_SUFFIXES, *WORKBOOK_SUFFIXES)
+        self._whole = None if self.is_text or self._suffix == ".parquet" else self._read_whole()
+        self.header: list[str] = next(iter(self)).column_names
+        self._match(list(map(normalise, self.header)))
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        """There is always a first block, which may be empty."""
+        if self._whole is not None:
+            starts = range(0, max(len(self._whole), 1), _ROWS_CHUNK)
+            yield from (self._whole.slice(start, _ROWS_CHUNK) for start in starts)
+            return
+        with reading(path := Path(self._source).expanduser(), self._options):
+            if self.is_text:
+                yield from self._text_blocks(path)
+                return
+            import pyarrow.parquet  # slow to import, and seldom needed
+
+            with pyarrow.parquet.ParquetFile(path) as file:
+                yield file.schema_arrow.empty_table()
+                yield from map(pa.table, file.iter_batches(_ROWS_CHUNK))
+
+    def places_of(self, relation: int) -> list[list[int]]:
+        """Lists where the relation's columns are, or -1. `GAP` lists those of every relation."""
+        if relation == GAP:
+            return list(self.places.values())
+        return [self.places[relation]] if relation >= 0 else []
+
+    def relations(self, block: pa.Table) -> Ids:
+        """Gives each row's relation, or else `GAP` or `UNKNOWN`."""
+        if self.relation_place < 0:
+            return np.full(len(block), next(iter(self.places)))
+        ids = {self.vocabulary.relations[relation]: relation for relation in self.places}
+        return self._look_up(block.column(self.relation_place), ids, "")
+
+    def ids(self, block: pa.Table) -> Ids:
+        """Gives each cell's entity, or else `GAP` or `UNKNOWN`. Unused columns get -1."""
+        cells = np.full(block.shape, -1)
+        for place, prefix in self._prefixes.items():
+            cells[:, place] = self._look_up(block.column(place), self.vocabulary.entity_ids, prefix)
+        return cells
+
+    def _look_up(self, column: pa.ChunkedArray, ids: Mapping[str, int], prefix: str) -> Ids:
+        if pa.types.is_dictionary(column.type) or pa.types.is_null(column.type):
+            column = column.cast(getattr(column.type, "value_type", TEXT))
+        values = column.unique()
+        names = [normalise(to_name(value)) for value in values.to_pylist()]
+        if self.is_text:
+            names = [re.sub(GUARDED, r"\1", name) for name in names]
+        found = [
+            ids.get(prefix + name, GAP if name == "?" else self.UNKNOWN) if name else GAP
+            for name in names
+        ]
+        return np.array(found, dtype=np.int64)[pc.index_in(column, values).to_numpy()]
+
+    def _match(self, header: list[str]) -> None:
+        """Finds the column of relations, and the place of each relation's columns."""
+        vocabulary, options = self.vocabulary, self._options
+        index = {key: place for place, key in enumerate(unique_keys(header))}
+        place = None if options.relation else relation_column(header, self._known)
+        if options.relation_column:
+            place = index.get((column_key(options.relation_column), 0))
+            if place is None:
+                raise UserError(f"{self._origin.name} has no column {options.relation_column!r}")
+        self.relation_place = -1 if place is None else place
+        places = [[index.get(key, -1) for key in unique_keys(own)] for own in self._columns]
+        found = [sum(place >= 0 for place in own) for own in places]
+        chosen = [relation for relation, count in enumerate(found) if count >= 2]
+        if options.relation:
+            chosen = [r for r in chosen if r == vocabulary.relation_id(options.relation)]
+        elif place is None:
+            chosen = [relation for relation in chosen if found[relation] == max(found)]
+        if not chosen:
+            raise self._no_header()
+        if place is None and len(chosen) > 1:
+            raise UserError(
+                f"{self._origin.name} fits {show_all([vocabulary.relations[r] for r in chosen])}: "
+                "give `relation`, or add a column called 'relation', which may be empty"
+            )
+        self.places = {relation: places[relation] for relation in chosen}
+        self._prefixes = {
+            place: vocabulary.prefix(name)
+            for relation in chosen
+            for place, name in zip(places[relation], self._columns[relation], strict=True)
+            if place >= 0
+        }
+
+    def _no_header(self) -> UserError:
+        names = show_all(list(dict.fromkeys(chain.from_iterable(self._columns))))
+        return UserError(
+            f"{self._origin.name} needs a header with at least two of the run's columns: {names}"
+        )
+
+    def _is_header(self, cells: list[str]) -> bool:
+        keys = {column_key(name) for names in self._columns for name in names}
+        return sum(column_key(cell) in keys for cell in cells) >= 2
+
+    def _text_blocks(self, path: Path) -> Iterator[pa.Table]:
+        with open_text(path, "r", self._options.encoding) as file:
+            top = list(islice(file, delimited.SAMPLE_LINES)) or [""]
+            top[0] = top[0].removeprefix("\ufeff")
+            mark = self._options.separator or delimited.find_separator("".join(top))
+            reader = csv.reader(chain(top, file), delimiter=mark, strict=True)
+            try:
+                header = next(filter(self._is_header, islice(reader, _MAX_TITLES)), None)
+                if header is None:
+                    raise self._no_header()
+                rows = (self._padded(row, header, reader.line_num) for row in reader if row)
+                yield _table(header, list(islice(rows, _ROWS_CHUNK)))
+                while block := list(islice(rows, _ROWS_CHUNK)):
+                    yield _table(header, block)
+            except csv.Error as error:
+                self._origin.refuse(
+                    reader.line_num, f"a quoted cell does not end properly ({error})"
+                )
+
+    def _padded(self, row: list[str], header: list[str], line: int) -> list[str]:
+        if any(row[len(header) :]):
+            problem = f"{len(row)} cells under a header of {len(header)}"
+            self._origin.refuse(
+                line, f"{problem}. Put quotes round a name that holds the separator"
+            )
+        return (row + [""] * len(header))[: len(header)]
+
+    def _read_whole(self) -> pa.Table:
+        if hasattr(self._source, "iloc"):
+            return records.from_pandas(self._origin, self._source)
+        if hasattr(self._source, "__arrow_c_stream__"):
+            return pa.table(self._source)
+        options = Options(
+            format="table", encoding=self._options.encoding, sheet=self._options.sheet
+        )
+        rows = load(self._source, self._origin.name, options)
+        assert isinstance(rows, Rows)
+        lines = map(rows.text, range(len(rows)))
+        header = rows.header or next(filter(self._is_header, islice(lines, _MAX_TITLES)), None)
+        if header is None:
+            raise self._no_header()
+        return _table(header, [self._padded(row, header, n) for n, row in enumerate(lines, 1)])
+
+
+def _table(header: list[str], rows: list[list[str]]) -> pa.Table:
+    columns = (pa.array([row[place] or None for row in rows], TEXT) for place in range(len(header)))
+    return pa.table(list(columns), names=header)
