@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,7 +109,7 @@ class Explainer:
         opposing = [item for item in reversed(ranked) if item[1].term < 0]
         ids = [*dict.fromkeys(fact for _, r in supporting for fact in r.facts if total >= 0)]
         sides = (
-            [self._argument(asked, *item) for item in side[: self.most]]
+            [self._argument(asked, *item) for item in _varied(side, self.most)]
             for side in (supporting, opposing)
         )
         facts = self._spelt(ids[: self.most])[1]
@@ -116,6 +118,8 @@ class Explainer:
     def _argument(self, asked: Queries, source: str, reason: Reason) -> Argument:
         texts, facts = self._spelt(reason.facts)
         text = " and ".join(texts) or "the query already holds this entity"
+        if len(texts) > 1:
+            text = f"chains such as {text}"
         if reason.given >= 0:
             entity, slot = int(asked.entities[reason.given]), int(asked.pair_slots[reason.given])
             having = self._facts_with(entity, slot)
@@ -136,6 +140,13 @@ class Explainer:
     def _spelt(self, ids: list[int]) -> tuple[list[str], list[Spelt]]:
         named = list(spell(self.indexes.graph.facts[np.array(ids, np.int64)], self.vocabulary))
         return [fact.text() for fact in named], [[fact.relation, *fact.cells] for fact in named]
+
+
+def _varied(reasons: list[tuple[str, Reason]], most: int) -> list[tuple[str, Reason]]:
+    """Takes each source's first reason before any source's second, and keeps their order."""
+    counters: dict[str, Iterator[int]] = defaultdict(count)
+    turns = [next(counters[source]) for source, _ in reasons]
+    return [reasons[i] for i in sorted(np.argsort(turns, kind="stable")[:most])]
 
 
 def _sorted_positions(indexes: Indexes) -> tuple[Ids, Ids]:

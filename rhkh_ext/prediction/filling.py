@@ -191,11 +191,15 @@ def _merged(column: Any, values: Any) -> Any:
 
 
 def _merged_series(series: Any, values: pa.ChunkedArray) -> Any:
+    """`_merged` for pandas, which reads an empty column as floats whatever it should hold."""
     is_new, merged = values.is_valid().to_numpy(), series.astype(object)
-    merged[is_new] = values.drop_null().to_pylist()
-    if series.dtype != "category" and (series.notna().any() or series.dtype.kind == "O"):
-        with suppress(ValueError, TypeError):
-            if series.dtype.kind == "b":
-                merged[is_new] = merged[is_new].str.lower() == "true"
+    kinds = {"i": pa.int64(), "u": pa.uint64(), "f": pa.float64(), "b": pa.bool_()}
+    kind = kinds.get(series.dtype.kind, TEXT) if series.notna().any() else TEXT
+    with suppress(ValueError, TypeError):
+        merged[is_new] = values.drop_null().cast(kind).to_pylist()
+        if series.dtype == "category":
+            return merged.astype("category")
+        if series.notna().any() or series.dtype.kind == "O":
             return merged.astype(series.dtype)
-    return merged.astype("category") if series.dtype == "category" else merged
+    merged[is_new] = values.drop_null().to_pylist()
+    return merged

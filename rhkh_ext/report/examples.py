@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from rhkh_ext.data import Dataset, spell
-from rhkh_ext.evaluation import KnownAnswers, Ranker
+
+if TYPE_CHECKING:  # `rhkh --help` imports this package, and must not import torch
+    from rhkh_ext.evaluation import KnownAnswers, Ranker
 
 COUNT = 12
 
