@@ -1,5 +1,6 @@
 // Bindings of the ops that gather evidence from the training facts, and that weigh it.
 #include "bindings/fact_index.h"
+#include "ops/nearness_evidence.h"
 #include "ops/overlap_evidence.h"
 #include "ops/pair_evidence.h"
 #include "ops/path_evidence.h"
@@ -77,6 +78,23 @@ class Fields {
   int64_t count_ = -1;  // of the queries
 };
 
+Nearness nearness(Fields& in) {
+  const FactIndex index = in.fact_index();
+  ValueIndex values;
+  values.num_entities = in.size();
+  values.ranks = in.ids("ranks");
+  values.slots = reinterpret_cast<ValueIndex::Slot*>(in.array("slots", {in.size(), 3}));
+  values.num_values = in.size();
+  values.values = in.ids("values");
+  values.value_entities = in.array("value entities", {values.num_values});
+  values.rates = in.array<float>("rates", {in.size(), ValueIndex::kScales});
+  values.offsets = in.ids("offsets");
+  const int64_t size = in.size();
+  values.points = in.ids("points");
+  values.entries = reinterpret_cast<ValueIndex::Entry*>(in.array<int32_t>("entries", {size, 2}));
+  return {index, values, in.queries(), in.number()};
+}
+
 // `read` gives the op. Braces evaluate their items from left to right.
 template <class Read>
 void define(py::module_& module, const char* name, Read read) {
@@ -115,6 +133,16 @@ void bind_evidence(py::module_& module) {
 
   define(module, "pair_evidence", [](Fields& in) {
     return PairEvidence{in.queries(), in.ids("offsets"), in.ids("usual answers"), in.links()};
+  });
+
+  define(module, "nearness_evidence",
+         [](Fields& in) { return NearnessEvidence{nearness(in), in.links()}; });
+
+  define(module, "nearness_inputs", [](Fields& in) {
+    const Nearness near = nearness(in);
+    const int64_t width = in.size(1);
+    return NearnessInputs{near, width, in.array("ids", {in.count(), width}),
+                          in.array<float>("out", {in.count(), width, NearnessInputs::kColumns})};
   });
 
   define(module, "sum_links", [](Fields& in) {

@@ -66,3 +66,18 @@ def test_other_new_names_are_still_refused(run, cells):
         run.predict("meets", [cells[0], None, cells[2]])
     with pytest.raises(UserError, match="unknown entity"):
         run.score([["meets", *cells]])
+
+
+def test_near_days_answer_a_query_on_a_day_that_train_lacks(run, tmp_path):
+    facts = [["meets", f"p{p}", partner(p, n), day(n)] for p in range(30) for n in (19, 101, 141)]
+    result = rhkh_ext.load_run(run.save(tmp_path / "run")).evaluate(facts, positions="whom")
+    assert result["hits@1"] >= 0.95 > 0.5 > result["without_evidence"]["hits@1"]
+    (why,) = run.explain("meets", ["p3", None, day(101)], [partner(3, 101)], most=1)
+    assert why.facts[0][1:3] == ["p3", partner(3, 101)]
+    assert day(91) < why.facts[0][3] < day(111)
+
+
+def test_an_open_day_is_near_those_of_related_facts(run):
+    for person in range(5):
+        best = run.predict("meets", [f"p{person}", partner(person, 100), None], 3)
+        assert all(day(76) <= p.entity <= day(122) for p in best)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.evidence.combiner import Combiner
+from rhkh_ext.evidence.nearness import Nearness
 from rhkh_ext.evidence.overlaps import Overlaps
 from rhkh_ext.evidence.pairs import Pairs
 from rhkh_ext.evidence.paths import Paths
@@ -16,7 +17,7 @@ from rhkh_ext.evidence.peers import Peers
 from rhkh_ext.evidence.source import Source, with_prefix
 
 # Each source's weights learn what the sources before it leave unexplained.
-SOURCES: tuple[type[Source], ...] = (Pairs, Overlaps, Paths, Peers)
+SOURCES: tuple[type[Source], ...] = (Pairs, Nearness, Overlaps, Paths, Peers)
 _COMBINERS = ("combiner", "graph_combiner")
 
 
