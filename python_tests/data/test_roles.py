@@ -24,7 +24,7 @@ from rhkh_ext.data import (
 from rhkh_ext.data.hashing import same_facts
 from rhkh_ext.data.loading import complete, read_dataset
 from rhkh_ext.errors import UserError
-from rhkh_ext.prediction import candidate_ids, named_query
+from rhkh_ext.prediction import candidate_ids, query_with_values
 
 STATEMENTS = [
     ["Q1", "P1", "Q2"],
@@ -40,6 +40,10 @@ COMBINED = [[a, b, f"c{i % 5}"] for i, (a, b) in enumerate(combinations(DRUGS, 2
 BOTH_ORDERS = [["a", "b", "cell"], *COMBINED, *([b, a, cell] for a, b, cell in COMBINED)]
 RATINGS = [["user", "movie", "stars"]]
 RATINGS += [[str(u), str(m), str(u * m % 3 + 1)] for u, m in product(range(1, 7), range(1, 9))]
+
+
+def named_query(*arguments):
+    return query_with_values(*arguments)[1]
 
 
 def texts(facts, vocabulary):

@@ -81,3 +81,8 @@ def test_an_open_day_is_near_those_of_related_facts(run):
     for person in range(5):
         best = run.predict("meets", [f"p{person}", partner(person, 100), None], 3)
         assert all(day(76) <= p.entity <= day(122) for p in best)
+
+
+def test_a_query_for_the_relation_may_have_a_new_value(run):
+    found = run.predict("?", ["p3", "q3", day(900)])
+    assert ([p.relation for p in found], found.nearest) == (["meets"], {day(900): day(198)})

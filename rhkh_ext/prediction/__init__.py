@@ -4,7 +4,6 @@ from rhkh_ext.prediction.answers import Answerer, Prediction, Predictions
 from rhkh_ext.prediction.queries import (
     candidate_ids,
     check_count,
-    named_query,
     open_prefixes,
     query_with_values,
 )
@@ -15,7 +14,6 @@ __all__ = [
     "Predictions",
     "candidate_ids",
     "check_count",
-    "named_query",
     "open_prefixes",
     "query_with_values",
 ]

@@ -30,20 +30,11 @@ def check_probability(value: Any) -> None:
         raise UserError(f"`min_probability` is {value!r}: it must be from 0 to 1")
 
 
-def named_query(
-    vocabulary: Vocabulary,
-    relation: str,
-    entities: Iterable[Any] | Mapping[str, Any],
-    is_open: bool = True,
-) -> Facts:
-    return query_with_values(vocabulary, relation, entities, None, is_open)[1]
-
-
 def query_with_values(
     vocabulary: Vocabulary,
     relation: str,
     entities: Iterable[Any] | Mapping[str, Any],
-    is_value: ValueTest | None,
+    is_value: ValueTest | None = None,
     is_open: bool = True,
 ) -> tuple[Vocabulary, Facts]:
     """The query whose open position is a question mark or, failing that, its one empty cell.
@@ -112,9 +103,12 @@ def asks_relation(vocabulary: Vocabulary, relation: Any) -> bool:
 
 
 def joining_facts(
-    vocabulary: Vocabulary, entities: Any, relations: Iterable[str] | None = None
-) -> Facts:
-    """The entities as a fact of each relation that takes them, or of each of `relations`."""
+    vocabulary: Vocabulary, entities: Any, relations: Iterable[str] | None, is_value: ValueTest
+) -> tuple[Vocabulary, Facts]:
+    """The entities as a fact of each relation that takes them, or of each of `relations`.
+
+    The vocabulary gains new values, as in `query_with_values`.
+    """
     if isinstance(relations, str):
         raise UserError("give the candidates as a list of names")
     everything = range(len(vocabulary.relations))
@@ -126,7 +120,9 @@ def joining_facts(
         if key not in by_columns:
             try:
                 name = vocabulary.relations[relation]
-                by_columns[key] = named_query(vocabulary, name, entities, is_open=False)
+                vocabulary, by_columns[key] = query_with_values(
+                    vocabulary, name, entities, is_value, is_open=False
+                )
             except UserError as error:
                 by_columns[key] = error
         if isinstance(fact := by_columns[key], Facts):
@@ -134,7 +130,7 @@ def joining_facts(
     if not found:
         problems = sorted(map(str, by_columns.values()), key=lambda p: "unknown entity" not in p)
         raise UserError(f"no relation takes these entities: {(problems or ['none is given'])[0]}")
-    return Facts.concatenate(found)
+    return vocabulary, Facts.concatenate(found)
 
 
 def open_prefixes(vocabulary: Vocabulary, queries: Facts) -> list[str]:

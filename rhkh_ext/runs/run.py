@@ -251,8 +251,9 @@ class Run:
         """
         if asks_relation(self.data.vocabulary, relation):
             check_count("top", top)
-            facts = joining_facts(self.data.vocabulary, entities, candidates)
-            relations = self._relations(scoring, rerank, evidence)
+            is_value = self.graph.values.accepts
+            names, facts = joining_facts(self.data.vocabulary, entities, candidates, is_value)
+            relations = self._relations(scoring, rerank, evidence, names)
             return self._predict_relation(relations, facts, top, include_known)
         run, query = self.whole._read_query(relation, entities)
         ranker, vocabulary = run.ranker(scoring, rerank, evidence), run.data.vocabulary
@@ -260,28 +261,24 @@ class Run:
         found = run._answering(
             ranker, known, top, candidates, include_known, None, self.data.vocabulary
         )(query)
-        pairs = zip(query.entities, run.graph.with_stand_ins(query).entities, strict=True)
-        nearest = {vocabulary.cells[own]: vocabulary.cells[i] for own, i in pairs if own != i}
         rows = zip(*(column[0].tolist() for column in found[:4]), strict=True)
         best = (Prediction(vocabulary.cells[i], *rest) for i, *rest in rows if i >= 0)
-        result = Predictions(
-            best, found.known_names(0, vocabulary), found.unseen.get(0, []), nearest
-        )
-        if guessed := result.guessed:
-            log.warning("no training fact has %s, so these answers are guesses", show_all(guessed))
-        return result
+        known_names, unseen = found.known_names(0, vocabulary), found.unseen.get(0, [])
+        return _warned(Predictions(best, known_names, unseen, _nearest(run.graph, query)))
 
     def _predict_relation(
         self, relations: Relations, facts: Facts, top: int, include_known: bool | None
     ) -> Predictions:
-        names, indexes = self.data.vocabulary, self.whole.indexes
+        indexes = relations.judge.indexes
+        names = indexes.graph.vocabulary
+        assert names is not None
         is_known = (self.data.split_of(facts) < len(SPLITS)) | (graph_ids(indexes, facts) >= 0)
         with on_backend(self.backend):
             best = rank_relations(relations, facts, is_known, include_known)[:top]
         unseen = unseen_names(indexes, names, facts[:1]).get(0, [])
-        if unseen := [name for name in unseen if name not in names.relation_ids]:
-            log.warning("no training fact has %s, so these answers are guesses", show_all(unseen))
-        return Predictions(best, [names.relations[r] for r in facts.relations[is_known]], unseen)
+        unseen = [name for name in unseen if name not in names.relation_ids]
+        known = [names.relations[r] for r in facts.relations[is_known]]
+        return _warned(Predictions(best, known, unseen, _nearest(indexes.graph, facts[:1])))
 
     def _relations(
         self,
@@ -560,3 +557,16 @@ class Run:
             self.data.vocabulary, relation, entities, self.graph.values.accepts
         )
         return growing.with_names(self, vocabulary), query
+
+
+def _nearest(graph: Hypergraph, facts: Facts) -> dict[str, str]:
+    """Names the graph's nearest value for each value of `facts` that it lacks."""
+    cells = graph.values.cells
+    pairs = zip(facts.entities, graph.with_stand_ins(facts).entities, strict=True)
+    return {cells[own]: cells[near] for own, near in pairs if own != near}
+
+
+def _warned(predictions: Predictions) -> Predictions:
+    if guessed := predictions.guessed:
+        log.warning("no training fact has %s, so these answers are guesses", show_all(guessed))
+    return predictions
