@@ -9,7 +9,7 @@ import torch
 import rhkh_ext
 from python_tests.emulator.pretend_gpu import GPU, Fault, pretend_gpu
 from python_tests.models.cases import NAMES, recipe
-from python_tests.product.small import DATA, TINY, named, named, same_weights
+from python_tests.product.small import DATA, TINY, named, same_weights
 from python_tests.training.worlds import small_world
 from rhkh_ext.data import synthetic
 from rhkh_ext.doctor import diagnose

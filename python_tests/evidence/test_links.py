@@ -71,7 +71,8 @@ def test_a_step_follows_the_gradient_of_the_masked_softmax_over_all_entities(mon
 
     answers = torch.nn.functional.one_hot(graph.entities, 30).double()
     counts = (graph.slots[:, None] == graph.slots).double() @ answers
-    floor = (weights.NEWCOMERS * counts.sum(1, keepdim=True) + 1) / 30
+    sizes, singletons = (x.sum(1, keepdim=True) for x in (counts, counts == 1))
+    floor = (sizes * (singletons / (sizes - singletons + 1)).clamp(*weights.NEWCOMERS) + 1) / 30
     logits = (
         (counts - answers + floor).log().index_put(links[:2], leaves.terms(links), accumulate=True)
     )

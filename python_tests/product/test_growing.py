@@ -1,6 +1,8 @@
 """New facts, new entities and other graphs, with no retraining."""
 
+import copy
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ from python_tests.product.small import DATA, TINY, named, on_train, write_rows
 from rhkh_ext import UserError
 from rhkh_ext.evidence.inductive import GraphRanker
 from rhkh_ext.evidence.overlaps import Overlaps
+from rhkh_ext.evidence.weights import spread_masses
 from rhkh_ext.graph.queries import Queries
 from rhkh_ext.models import MODELS
 
@@ -48,7 +51,8 @@ def test_add_gives_a_run_that_knows_new_entities_and_leaves_the_old_one(kin, rhk
 
     grown = kin.add(NEWCOMERS)
     assert [p._asdict() for p in grown.predict("grandparent", ["x", None])] == result["predictions"]
-    assert grown.explain("grandparent", ["x", None], ["z"])[0].facts == NEWCOMERS
+    (reason,) = grown.explain("grandparent", ["x", None], ["z"])
+    assert reason.facts == NEWCOMERS and reason.parts["paths"] > 0
     for name, weight in kin.model.state_dict().items():
         assert torch.equal(grown.model.state_dict()[name][: len(weight)], weight)
     with pytest.raises(UserError, match="unknown entity 'x'"):
@@ -128,6 +132,17 @@ def test_another_graph_is_ranked_as_its_predictions_are_ordered(kin, rhkh, tmp_p
     assert ranked["mean_rank"] == 1 + sum(scores[name] > scores[wrong] for name in order) > 1
 
 
+def test_a_graph_without_training_facts_is_ranked_without_the_model(kin):
+    graph = [["parent", "old1.2", "old2.0"], ["parent", "old2.0", "old3.1"]]
+    other = replace(kin, model=copy.deepcopy(kin.model))
+    other.model.entities.data.normal_()
+    first, second = (
+        run.evaluate([["grandparent", "old1.2", "old3.1"]], graph=graph) for run in (kin, other)
+    )
+    assert first["mrr"] == 1 and first["calibration"] == second["calibration"]
+    assert first["without_evidence"]["calibration"] != second["without_evidence"]["calibration"]
+
+
 def test_aux_facts_are_used_and_not_trained_on(kin, rhkh, tmp_path):
     parents, grandparents = families("new", 20)
     parts = {name: named(facts, kin.data.vocabulary) for name, facts in kin.data.splits.items()}
@@ -203,5 +218,5 @@ def test_a_hidden_fact_does_not_count_towards_its_answers_prior(demo):
         queries.slots, queries.answers, found.answer_scores, strict=True
     ):
         fillers = entities[slots == slot]
-        floor = (0.1 * len(fillers) + 1) / demo.data.num_entities
+        floor = spread_masses(indexes)[slot] / demo.data.num_entities
         assert score == pytest.approx(math.log((fillers == answer).sum() - 1 + floor), abs=1e-4)

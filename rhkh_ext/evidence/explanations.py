@@ -67,7 +67,9 @@ class Explainer:
             return []
         evidence = self.ranker.evidence if isinstance(self.ranker, EvidenceRanker) else None
         sources = evidence.sources if evidence else [Overlaps([empty_table(1)] * 2, {})]
-        betas = evidence.betas.tolist() if evidence else [0.0]
+        betas = [0.0]
+        if isinstance(self.ranker, EvidenceRanker):
+            betas = self.ranker.betas_for(query).tolist()
         asked = Queries.of(query, self.indexes.graph)
         found: dict[int, list[tuple[str, Reason]]] = {candidate: [] for candidate in candidates}
         for source, beta in zip(sources, betas, strict=True):

@@ -23,10 +23,10 @@ from rhkh_ext.evidence.evidence import Evidence
 from rhkh_ext.evidence.ranker import EvidenceRanker
 from rhkh_ext.evidence.shortlist import Shortlist
 from rhkh_ext.evidence.source import Source
-from rhkh_ext.evidence.weights import NEWCOMERS
+from rhkh_ext.evidence.weights import spread_masses
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.lists import expand_ranges, sums_by
-from rhkh_ext.graph.queries import CPU, Queries
+from rhkh_ext.graph.queries import CPU, Queries, query_places
 from rhkh_ext.models.base import Targets
 from rhkh_ext.ops.survey import Standing, Survey
 from rhkh_ext.ops.target_scores import Exclusions, Shifts
@@ -49,7 +49,7 @@ class GraphRanker(EvidenceRanker):
         self.indexes, self.graph, self._valid = indexes, indexes.graph, Facts.empty()
         self.table = torch.empty(self.graph.num_entities, 0, device=device)
         present = (indexes.degrees > 0).sum().clamp(min=1)
-        self._floors = (NEWCOMERS * indexes.roles.sizes.float() + 1) / present
+        self._floors = (spread_masses(indexes) / present).float()
 
     def priors(self, slots: Tensor) -> Iterator[tuple[Tensor, Targets]]:
         """Yields groups of the queries with these slots. A query's vector selects its slot."""
@@ -123,14 +123,21 @@ class InductiveRanker(EvidenceRanker):
         self._trained = trained
 
     @cached_property
-    def _alone(self) -> GraphRanker:
+    def _graph_ranker(self) -> GraphRanker:
         sources, combiner = self.evidence.sources, self.evidence.graph_combiner
         return GraphRanker(sources, combiner, self.indexes, self.table.device)
 
-    def _groups(self, facts: Facts, places: Ids, rounded: bool) -> Iterator[Group]:
+    def betas_for(self, query: Facts) -> Tensor:
+        is_handed = self._is_handed(self.graph.with_stand_ins(query), query_places(query)).all()
+        return (self._graph_ranker if is_handed else self).evidence.betas
+
+    def _is_handed(self, facts: Facts, places: Ids) -> Tensor:
         is_trained = self._trained.numpy()[facts.entities] & (facts.entities >= 0)
         counts = np.bincount(facts.owners[is_trained], minlength=len(facts))
-        is_handed = torch.from_numpy(counts[facts.owners[places]] == is_trained[places])
+        return torch.from_numpy(counts[facts.owners[places]] == is_trained[places])
+
+    def _groups(self, facts: Facts, places: Ids, rounded: bool) -> Iterator[Group]:
+        is_handed = self._is_handed(facts, places)
         slots = torch.from_numpy(self.graph.slots_of(facts)[places])
         for numbers, scored in super()._groups(facts, places, rounded):
             kept, handed = (torch.nonzero(is_handed[numbers] == side)[:, 0] for side in (0, 1))
@@ -139,14 +146,14 @@ class InductiveRanker(EvidenceRanker):
                 continue
             if len(kept):
                 yield Group(numbers[kept], scored[self._moved(kept)])
-            for rows, targets in self._alone.priors(slots[numbers[handed]]):
+            for rows, targets in self._graph_ranker.priors(slots[numbers[handed]]):
                 own = scored[self._moved(handed[rows])]
                 yield Group(numbers[handed[rows]], _PriorQueries(targets, own))
 
     def _survey(self, chunk: Chunk, k: int) -> tuple[Survey, Shifts | None]:
         if not isinstance(chunk.scored, _PriorQueries):
             return super()._survey(chunk, k)
-        found, shifts = self._alone._survey(chunk, k)
+        found, shifts = self._graph_ranker._survey(chunk, k)
         own = self._sweep(chunk._replace(scored=chunk.scored.own), 0, None, chunk.exclude).plain
         plain = Standing(*own[:2], *(level.double() for level in own[2:]))
         return Survey.of(found.shifted, plain, found.scores, found.ids), shifts

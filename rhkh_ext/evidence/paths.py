@@ -26,7 +26,7 @@ FEW_BRANCHES = 32  # in a sparse graph, the entity at a random position has at m
 
 
 class Paths(Source):
-    name, beta, initial_accumulator = "paths", 0.4, 0.5
+    name, beta, initial_accumulator = "paths", 0.4, 16.0
 
     @classmethod
     def options_for(cls, indexes: Indexes) -> dict[str, int]:

@@ -39,6 +39,10 @@ class EvidenceRanker(Ranker):
     def alone(self) -> Ranker:
         return self._plain
 
+    def betas_for(self, query: Facts) -> Tensor:
+        """Gives the sources' weights in the first scores of one query."""
+        return self.evidence.betas
+
     def rank(self, facts: Facts, known: KnownAnswers | None = None) -> tuple[Tensor, ...]:
         return self.survey(facts, known).shifted[:2]
 

@@ -21,7 +21,7 @@ MAX_QUERIES, MAX_POSITIONS = 100_000, 2_000_000  # a query's work grows with its
 MAX_PREVIEWED = 6000
 MAX_KNOWN = 1024  # how many of a query's other answers are left out of its softmax
 LEARNING_RATE = 1.0
-NEWCOMERS = 0.1  # the prior spreads this much over all entities, beside 1 for those in the slot
+NEWCOMERS = 0.1, 30  # the least and greatest odds that an answer is new to its slot
 NEGLIGIBLE = 1e-4  # most candidates have a smaller error than this, and are skipped
 
 States = Sequence[Sequence[Tensor]]  # Adagrad's state for each table of each source
@@ -65,6 +65,15 @@ def initial_states(sources: Sequence[Source]) -> States:
     return [[row.repeat(len(table), 1) for table in source.tables] for row, source in pairs]
 
 
+def spread_masses(indexes: Indexes) -> Tensor:
+    """Gives the mass that each slot's prior spreads over all entities, beside their counts.
+
+    By Good and Turing, the share of a slot's answers that are new to it is that of its singletons.
+    """
+    sizes, singletons = indexes.roles.sizes.double(), indexes.roles.singletons
+    return sizes * (singletons / (sizes - singletons + 1)).clamp(*NEWCOMERS) + 1
+
+
 def fit_links(
     indexes: Indexes,
     queries: Queries,
@@ -74,8 +83,8 @@ def fit_links(
 ) -> None:
     """Takes one step, as csrc/ops/links.h defines it. The links are overwritten."""
     roles, checked = indexes.roles, queries.for_kernel("fit_links", indexes.graph)
-    sizes = roles.sizes[queries.slots].double()
-    prior = (NEWCOMERS * sizes + 1) / indexes.graph.num_entities, (1 + NEWCOMERS) * sizes + 1
+    spread = spread_masses(indexes)[queries.slots]
+    prior = spread / indexes.graph.num_entities, spread + roles.sizes[queries.slots]
     known = indexes.answers.answers(queries.keys, MAX_KNOWN)
     if not has_kernels(CPU):
         return reference(indexes, queries, sources, links, states, *prior, *known)

@@ -39,6 +39,10 @@ def graph_facts(data: Dataset, *held_out: Facts) -> Facts:
     return Facts.concatenate([data.train, aux])
 
 
+def entities_in(facts: Facts, data: Dataset) -> torch.Tensor:
+    return torch.tensor(facts.entities).bincount(minlength=data.num_entities) > 0
+
+
 def over(run: Run, facts: Facts) -> Run:
     """Gives the same run, answering from `facts`."""
     graph = Hypergraph.of(replace(run.data, train=facts))
@@ -147,4 +151,7 @@ def for_ranking(run: Run, graph: Facts | None, *held_out: Facts) -> Run:
         log.warning("left %s fact(s) out of the graph, since they are held out", f"{count:,}")
     if graph is None:
         log.info("the graph has train and %s aux or added fact(s)", f"{len(kept):,}")
-    return over(run, kept if graph is not None else Facts.concatenate([data.train, kept]))
+        return over(run, Facts.concatenate([data.train, kept]))
+    run = over(run, kept)
+    run.trained = entities_in(kept[data.split_of(kept) == 0], data)
+    return run

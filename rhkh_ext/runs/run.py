@@ -101,9 +101,9 @@ class Run:
         return Indexes(self.graph)
 
     @cached_property
-    def _trained(self) -> torch.Tensor:
-        """Says which entities are in a training fact."""
-        return torch.tensor(self.data.train.entities).bincount(minlength=self.data.num_entities) > 0
+    def trained(self) -> torch.Tensor:
+        """Says which entities are in a training fact that the graph still has."""
+        return growing.entities_in(self.data.train, self.data)
 
     def _known_with(self, *more: Facts) -> KnownAnswers:
         facts = Facts.concatenate([*self.data.splits.values(), self.data.aux, *more])
@@ -135,7 +135,7 @@ class Run:
             parts = plain, self.evidence, self.indexes, self.data.valid
             if self.evidence.graph_combiner is None:
                 return EvidenceRanker(*parts)
-            return InductiveRanker(*parts, self._trained)
+            return InductiveRanker(*parts, self.trained)
         return plain
 
     def add(
