@@ -26,7 +26,9 @@ def test_the_python_on_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatc
     exec(compile(blocks(page, "python"), page.name, "exec"), {"__name__": "example"})
 
 
-@pytest.mark.parametrize("page", ["commands.md", "evidence.md", "runs.md", "tuning.md"])
+@pytest.mark.parametrize(
+    "page", ["commands.md", "evidence.md", "growing.md", "runs.md", "tuning.md"]
+)
 def test_the_commands_on_a_page_run_from_top_to_bottom(page, rhkh):
     lines = list(filter(None, blocks(ROOT / "docs" / page, "sh").splitlines()))
     assert lines
