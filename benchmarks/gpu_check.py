@@ -15,6 +15,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import torch
+
 from benchmarks.timing import report
 
 ROOT = Path(__file__).parents[1]
@@ -29,14 +31,12 @@ CHECKS = ("tests", "huge", "nccl", "memcheck", "racecheck")
 BENCHMARKS = ("devices", "training", "ops", "nconve_scores")
 STAGES = [*((name,) for name in REQUIRED), CHECKS, *((name,) for name in BENCHMARKS)]
 
-# With no GPU the tests would skip, and an installed module could hide the one just built.
+# An installed module could hide the one just built.
 PROBE = f"""
 import sys, torch, _rhkh_native as native
 if not native.__file__.startswith({str(BUILD)!r}):
     sys.exit(f"{{native.__file__}} hides this build: uninstall rhkh_ext first")
-if not torch.cuda.is_available():
-    sys.exit(f"torch {{torch.__version__}} sees no GPU")
-print(torch.cuda.get_device_name(), "with torch", torch.__version__)
+print(torch.cuda.get_device_name(), "as sm", native.compiled_architecture(0), torch.__version__)
 """
 
 
@@ -61,8 +61,12 @@ def sanitized(tool: str) -> list[str]:
 def commands(compiled: bool) -> dict[str, list[str]]:
     import pybind11  # here, so that --help works without it
 
-    options = ["-DCMAKE_BUILD_TYPE=Release", "-DRHKH_CUDA=ON", "-DCMAKE_CUDA_ARCHITECTURES=native"]
+    options = ["-DCMAKE_BUILD_TYPE=Release", "-DRHKH_CUDA=ON"]
+    options += ["-GNinja"] if shutil.which("ninja") else []
+    gpus = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
+    architectures = sorted({f"{major}{minor}-real" for major, minor in gpus})
     options += [
+        f"-DCMAKE_CUDA_ARCHITECTURES={';'.join(architectures)}",
         f"-DPython_EXECUTABLE={sys.executable}",
         f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
     ]
@@ -116,6 +120,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if not shutil.which("cmake"):
         parser.error("cmake is not on PATH: pip install cmake")
+    if not torch.cuda.is_available():  # the tests would skip
+        parser.error(f"torch {torch.__version__} sees no GPU")
     arguments.logs.mkdir(parents=True, exist_ok=True)
     steps = commands(arguments.compile)
     rows: list[dict[str, object]] = []

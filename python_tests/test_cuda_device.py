@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from python_tests.ops.oracle import normal, random_exclusions, small_integers, with_gradients
+from python_tests.ops.oracle import normal, random_exclusions, small_integers
 from python_tests.ops.test_shifts import shifts_of
 from python_tests.ops.test_torch_integration import ALL, DIFFERENTIABLE, case
 from python_tests.training.worlds import trainer
@@ -245,20 +245,12 @@ def test_scoring_past_two_billion_elements(room):
     torch.testing.assert_close(outcome(huge(tail)), outcome(tail))
 
 
-def test_linear_rounds_to_bf16_as_on_the_cpu():
-    inputs = [normal(300, 200), normal(200, 70), normal(70)]
-
-    def outcome(device):
-        def rounded(*leaves):
-            with torch.autocast(device.type, torch.bfloat16):
-                return ops.linear(*leaves)
-
-        return with_gradients(rounded, [x.to(device) for x in inputs], torch.float32)
-
-    # These are exact in bf16, so a CPU with no bf16 products gives the same result.
-    inputs = [x.bfloat16().float() for x in inputs]
-    got, expected = outcome(GPU)[0], outcome(torch.device("cpu"))[0]
-    torch.testing.assert_close(got.cpu(), expected, rtol=1e-4, atol=1e-4)
+def test_linear_rounds_its_operands_to_bf16_and_not_its_result():
+    x, weight, bias = (normal(*shape, device=GPU) for shape in ((300, 200), (200, 70), (70,)))
+    with torch.autocast("cuda", torch.bfloat16):
+        got = ops.linear(x, weight, bias)
+    expected = x.bfloat16().double() @ weight.bfloat16().double() + bias
+    torch.testing.assert_close(got, expected.float(), rtol=1e-4, atol=1e-4)
 
 
 def test_the_gradient_of_gather_is_right_repeats_and_replays():
