@@ -4,9 +4,11 @@ import shutil
 from itertools import product
 from pathlib import Path
 
+import pytest
+
 from python_tests.data.samples import delimited
-from python_tests.product.small import TINY_OPTIONS
-from rhkh_ext import load_dataset
+from python_tests.product.small import TINY, TINY_OPTIONS
+from rhkh_ext import UserError, load_dataset, train
 
 STORED = Path(__file__).with_name("stored") / "version-2-qualifiers"
 
@@ -36,3 +38,27 @@ def test_a_run_with_a_relation_for_each_mix_of_qualifiers_reads_its_own_file(rhk
     assert all(fact["known_in"] for fact in scored)
     assert rhkh("predict", "run", "P1+P7", "Q1", "?", "Q2", "--json").json["relation"] == "P1+P7"
     assert rhkh("train", statements, "--out", "run", "--resume").code == 0
+
+
+def test_each_query_of_a_file_gets_only_its_own_columns_entities():
+    rows = [[u, m, (u + m) % 3] for u, m in product(range(9), range(5, 12)) if u * m % 4]
+    header = ["user", "movie", "stars"]
+    run = train([header, *rows], relation="rated", separate="user,movie", **TINY)
+    queries = [["?", "7", "2"], ["1", "?", "0"], ["1", "7", "?"], ["?", "5", "0"], ["99", "?", "1"]]
+    for options in {}, {"include_known": True}, {"evidence": False}:
+        found = run.predict_many([header, *queries], top=50, **options).to_pylist()
+        for number, query in enumerate(queries[:-1], 1):
+            own = [row for row in found if row["query"] == number]
+            alone = run.predict("rated", query, top=50, **options)
+            assert sorted(row["entity"] for row in own) == sorted(p.entity for p in alone)
+            assert {row["known_count"] for row in own} == {len(alone.known)}
+        assert {row["query"] for row in found if row["unseen"]} == {5}
+    found = run.predict_many([header, *queries[:2]], candidates=["7"], include_known=True)
+    assert found["query"].to_pylist() == [1, 2]
+
+
+@pytest.mark.parametrize("option", ["symmetric", "separate", "ordered"])
+def test_a_column_option_that_comes_too_late_is_refused(option):
+    data = load_dataset([["a", "b"], *product("pqrs", "tuvw")], relation="r")
+    with pytest.raises(UserError, match=f"`{option}` applies as facts are read"):
+        train(data, **{option: "a,b"})

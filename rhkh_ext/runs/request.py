@@ -118,7 +118,14 @@ class Request:
     def _read(self, seed: int, options: ReadOptions) -> Dataset:
         from rhkh_ext.data.loading import load_dataset  # imports pyarrow
 
-        return load_dataset(self.source, seed=seed, **options)
+        data = load_dataset(self.source, seed=seed, **options)
+        for name in "symmetric", "separate", "ordered":
+            is_given = self.options.get(name) and self.options[name] != "none"
+            if is_given and not getattr(data.vocabulary, name):
+                raise UserError(
+                    f"`{name}` applies as facts are read: it cannot change demo or a Dataset"
+                )
+        return data
 
     def _gives_facts_of(self, recipe: Recipe, data: Dataset) -> bool:
         if recipe.warm_start is not None:  # its source may have held only some of its facts

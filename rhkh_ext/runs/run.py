@@ -6,7 +6,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TextIO, Unpack
 
@@ -40,6 +40,7 @@ from rhkh_ext.prediction import (
     query_with_values,
 )
 from rhkh_ext.prediction.answers import Answers, unseen_names
+from rhkh_ext.prediction.grouping import by_open_column
 from rhkh_ext.prediction.judge import Judge, graph_ids
 from rhkh_ext.prediction.queries import asks_relation, check_probability, joining_facts, listed_ids
 from rhkh_ext.prediction.relations import Relations, fit_weights, rank_relations
@@ -398,7 +399,7 @@ class Run:
             with on_backend(self.backend):
                 return answerer(queries, ids, max_known)
 
-        return answer
+        return partial(by_open_column, answer, vocabulary)
 
     def score(
         self,
