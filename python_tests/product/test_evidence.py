@@ -113,3 +113,8 @@ def test_explains_a_prediction_by_training_facts(copying, rhkh):
         assert all(fact in train for fact in prediction["facts"])
         assert all(fact in train and name in fact for fact in own[name]["facts"])
     assert f"likes({a}, {b})" in rhkh(*query, "--explain").out
+
+
+def test_facts_too_wide_for_the_combiners_budget_still_fill_both_folds(copying, monkeypatch):
+    monkeypatch.setattr("rhkh_ext.evidence.fitting.MAX_POSITIONS", 1)
+    assert rhkh_ext.train(copying.data, **TINY).metrics["test"]["mrr"] > 0.5

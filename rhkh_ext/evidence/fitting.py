@@ -138,11 +138,9 @@ def fit_combiner(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed
     random = np.random.default_rng(seed)
     order = random.permutation(len(valid))
     arities = valid.arities[order]
-    order = (
-        order[(arities.cumsum() <= MAX_QUERIES) & ((arities**2).cumsum() <= MAX_POSITIONS)]
-        if len(order) > MIN_FACTS
-        else order
-    )
+    is_used = (arities.cumsum() <= MAX_QUERIES) & ((arities**2).cumsum() <= MAX_POSITIONS)
+    is_used[np.unique(order % FOLDS, return_index=True)[1]] = True  # no fold may be empty
+    order = order[is_used]
 
     def shortlists(facts: Facts) -> Shortlist:
         return Shortlist._make(ranker.map(lambda c: ranker.shortlist(c, LENGTH)[0], facts, known))
