@@ -190,7 +190,7 @@ def test_reranking_orders_the_shortlist_and_keeps_the_rest(hardware, reference):
 def test_refusals(hardware):
     model = model_of(hardware)
     facts = model.graph.facts
-    with pytest.raises(UserError, match="needs full scoring"):
+    with pytest.raises(UserError, match='needs `scoring="full"`'):
         Ranker(model, model.graph, "target", rerank=5)
     with pytest.raises(UserError, match="empty"):
         Ranker(model, model.graph).topk(facts, 3, candidates=torch.tensor([]))

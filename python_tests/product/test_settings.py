@@ -126,5 +126,6 @@ def test_a_new_loss_does_not_inherit_the_negatives_of_another():
 def test_a_searched_loss_gets_its_own_negatives():
     pytest.importorskip("optuna")
     config = {"loss": "sampled", "negatives": 1024}
-    result = rhkh_ext.tune(DATA, config=config, search={"loss": ["bce"]}, trials=1, **TINY)
+    quick = TINY | {"epochs": 1, "valid_facts": 50}
+    result = rhkh_ext.tune("demo", config=config, search={"loss": ["bce"]}, trials=1, **quick)
     assert (result.config["loss"], result.config["negatives"]) == ("bce", 0)

@@ -81,7 +81,8 @@ def test_prunes_hopeless_trials_and_survives_diverging_ones(data):
         (["--search", "dim=4,8", "--set", "dim=4"], "both set and searched"),
         (["--minutes", "0"], "above 0"),
         (["--minutes", "1e-9"], "no trial finished"),
-        (["--trials", "0"], "at least 1"),
+        (["--trials", "0"], "error: --trials is 0"),
+        (["--set", "valid_facts=49"], "--set valid_facts=50"),
     ],
 )
 def test_mistakes_get_a_message(rhkh, arguments, message):

@@ -50,9 +50,7 @@ def places_at(positions: Sequence[int | str] | None, facts: Facts, graph: Hyperg
             found = (numbers == int(position)) | np.isin(slots, list(shared))
         if not found.any():
             choices = [*dict.fromkeys(name for name, *_ in columns), *map(str, np.unique(numbers))]
-            raise UserError(
-                f"no fact to rank has that position: {unknown('position', position, choices)}"
-            )
+            raise UserError(f"`positions`: {unknown('position', position, choices)}")
         is_wanted |= found
     if not is_wanted.any():
         raise UserError("`positions` is empty: name a column, or give a number from 0")

@@ -81,7 +81,7 @@ class Ranker:
         if scoring not in SCORINGS:
             raise UserError(f"unknown scoring {scoring!r}: choose from {', '.join(SCORINGS)}")
         if rerank is not None and (scoring != "full" or rerank < 1):
-            raise UserError("re-ranking needs full scoring, and at least 1 candidate")
+            raise UserError('`rerank` must be at least 1, and needs `scoring="full"`')
         self.model, self.graph = model, graph.to(model.entities.device)
         self._rerank, self._bf16 = rerank, bf16
         self.scoring = scoring if rerank is None else f"target, top {rerank} re-ranked by full"

@@ -15,6 +15,7 @@ import torch
 
 from rhkh_ext.data import Dataset
 from rhkh_ext.errors import UserError
+from rhkh_ext.evaluation.metrics import MIN_FACTS
 from rhkh_ext.hardware import choose_device, on_backend
 from rhkh_ext.models import MODELS, Model
 from rhkh_ext.prediction import check_count
@@ -30,7 +31,7 @@ from rhkh_ext.training import Trainer
 from rhkh_ext.training.memory import device_with_room
 from rhkh_ext.training.seeding import with_autograd
 from rhkh_ext.tuning.space import Values, checked_space, default_space, holds, suggest
-from rhkh_ext.tuning.storage import BEST, Terms, different, import_optuna, open_study
+from rhkh_ext.tuning.storage import BEST, STUDY, Terms, different, import_optuna, open_study
 
 log = logging.getLogger("rhkh_ext")
 
@@ -76,7 +77,7 @@ def tune(
         raise UserError(f"`minutes` is {minutes}: it must be above 0")
     deadline = monotonic() + 60 * (minutes or math.inf)
     if trials is not None:
-        check_count("`trials`", trials)
+        check_count("trials", trials)
     wanted = trials or (math.inf if minutes else DEFAULT_TRIALS)
     if resume and out is None:
         raise UserError("`resume=True` needs the study's folder: give `out`")
@@ -87,8 +88,14 @@ def tune(
     request = Request(data, model, preset, config, settings)
     searched = checked_space(settings_class(request.model), search or {}, settings)
     recipe, dataset = request.fresh()
-    if not len(dataset.valid):
-        raise UserError("tuning needs valid facts: add a valid file, or more facts to split")
+    count = min(len(dataset.valid), recipe.settings.valid_facts)
+    has_begun = count and folder and (folder / STUDY).exists()
+    if count < MIN_FACTS and not has_begun:
+        advice = "add a larger valid file, or more facts to split"
+        raise UserError(
+            f"tuning needs at least {MIN_FACTS} valid facts to compare trials by, not {count}: "
+            + (advice if count == len(dataset.valid) else f"pass `valid_facts={MIN_FACTS}` or more")
+        )
     terms = Terms(dataset.fingerprint, recipe, searched or default_space(recipe, request.changes))
     if not terms.space:
         raise UserError("every usual setting is fixed: name one to search with `search`")
