@@ -62,3 +62,10 @@ def test_a_column_option_that_comes_too_late_is_refused(option):
     data = load_dataset([["a", "b"], *product("pqrs", "tuvw")], relation="r")
     with pytest.raises(UserError, match=f"`{option}` applies as facts are read"):
         train(data, **{option: "a,b"})
+
+
+def test_a_qualifier_that_train_lacks_is_marked():
+    rows = [[f"Q{i}", f"P{i % 2}", f"Q{i % 5}", f"P{7 + i % 2}", f"Q{i % 3}"] for i in range(30)]
+    run = train({"train": rows, "test": [["Q1", "P1", "Q2", "P9", "Q3"]]}, **TINY)
+    assert run.predict("P1", ["Q1", None, "P9=Q4"]).unseen == ["P9"]
+    assert run.predict("P1", ["Q1", None, "P7=Q4"]).unseen == []  # another relation has this one

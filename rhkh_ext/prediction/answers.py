@@ -157,6 +157,12 @@ def unseen_names(indexes: Indexes, names: Vocabulary, queries: Facts) -> dict[in
     has_facts = np.add.reduceat(indexes.roles.sizes.numpy(), graph.slot_starts[:-1]) > 0
     for query in np.flatnonzero(~has_facts[queries.relations]).tolist():
         found[query] = [names.relations[queries.relations[query]]]
+    qualifiers = graph.slot_qualifiers.cpu().numpy()
+    if len(lacking := np.setdiff1d(qualifiers, [-1, *qualifiers[indexes.roles.sizes.numpy() > 0]])):
+        own = qualifiers[graph.slots_of(queries)]
+        for place in np.flatnonzero(np.isin(own, lacking)).tolist():
+            listed = found.setdefault(int(queries.owners[place]), [])
+            listed += {names.qualifiers[own[place]]} - set(listed)
     is_unseen = (indexes.degrees.numpy()[queries.entities] == 0) & (queries.entities >= 0)
     for query, entity in zip(
         queries.owners[is_unseen].tolist(), queries.entities[is_unseen], strict=True
