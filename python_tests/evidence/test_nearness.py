@@ -101,7 +101,7 @@ def test_reasons_add_up_to_the_score():
     source = Nearness([normal(64, 2), normal(16, 2)], {"limit": 64})
     links, totals = source.links(indexes, query).unpacked(), np.zeros(indexes.graph.num_entities)
     for candidate, term, facts, _ in source.reasons(indexes, query):
-        assert set(facts) <= {candidate - 1}
+        assert facts == [candidate - 1]
         totals[candidate] += term
     assert totals == pytest.approx(
         np.bincount(links.candidates, source.terms(links), len(totals)), abs=1e-4

@@ -72,9 +72,10 @@ def test_near_days_answer_a_query_on_a_day_that_train_lacks(run, tmp_path):
     facts = [["meets", f"p{p}", partner(p, n), day(n)] for p in range(30) for n in (19, 101, 141)]
     result = rhkh_ext.load_run(run.save(tmp_path / "run")).evaluate(facts, positions="whom")
     assert result["hits@1"] >= 0.95 > 0.5 > result["without_evidence"]["hits@1"]
-    (why,) = run.explain("meets", ["p3", None, day(101)], [partner(3, 101)], most=1)
-    assert why.facts[0][1:3] == ["p3", partner(3, 101)]
-    assert day(91) < why.facts[0][3] < day(111)
+    (why,) = run.explain("meets", ["p3", None, day(101)], [partner(3, 101)], most=5)
+    (fact,) = next(a.facts for a in why.supporting if a.source == "nearness")
+    assert fact[1:3] == ["p3", partner(3, 101)]
+    assert day(91) < fact[3] < day(111)
 
 
 def test_an_open_day_is_near_those_of_related_facts(run):

@@ -128,10 +128,10 @@ class Explainer:
             both = np.intersect1d(having, self._facts_with(reason.candidate, int(asked.slots[0])))
             relation = int(self.indexes.graph.slot_relations[asked.slots[0]])
             role = self.vocabulary.role_name(relation, int(asked.roles[reason.given]))
-            text = (
-                f"{len(both):,} of the {len(having):,} facts with "
-                f"{role}={self.vocabulary.cells[entity]} have this answer"
-            )
+            cell = f"{role}={self.vocabulary.cells[entity]}"
+            text = f"{len(both):,} of the {len(having):,} facts with {cell} have this answer"
+            if not len(having):
+                text = f"no fact has {cell}, so this goes by the facts with any {role}"
         return Argument(source, reason.term, text, facts)
 
     def _facts_with(self, entity: int, slot: int) -> Ids:

@@ -49,15 +49,13 @@ class Nearness(Source):
         return nearness_inputs(indexes, queries, ids, **self.options).log1p_()
 
     def reasons(self, indexes: Indexes, query: Queries) -> Iterator[Reason]:
-        """Gives one reason for each candidate. Its facts are in order of what they add."""
+        """A link's term is shared among its sightings by their decays."""
         seen = sightings(indexes, query, **self.options)
         links, rows, which, decays = _summed(indexes, query, seen)
         shares = (decays[:, 0] / sums_by(which, decays[:, 0], len(links.queries))[which]).double()
         terms = sums_by(rows, shares * self.terms(links)[which], len(seen.facts))
-        order = by_priority(seen.candidates, terms)
-        entities, counts = seen.candidates.unique(return_counts=True)
-        for entity, own in zip(entities.tolist(), order.split(counts.tolist()), strict=False):
-            yield Reason(entity, float(terms[own].sum()), seen.facts[own[terms[own] > 0]].tolist())
+        columns = seen.candidates.tolist(), terms.tolist(), seen.facts.tolist()
+        return (Reason(entity, term, [fact]) for entity, term, fact in zip(*columns, strict=True))
 
 
 class Sightings(NamedTuple):
