@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from python_tests.evidence.walks import assert_kernels_give, links_of, questions_of
+from python_tests.evidence.walks import assert_kernels_give, links_of, queries_of
 from python_tests.models.cases import NAMES, recipe, shaken
 from rhkh_ext import Facts, Hypergraph, Settings
 from rhkh_ext.data import Vocabulary, distinct
@@ -57,7 +57,7 @@ def answers_by_query(facts):
 def test_known_answers_and_known_overlaps_ignore_the_order_of_pairs(seed):
     graph = random_graph(seed)
     queries, answers = answers_by_query(graph.facts)
-    asked = questions_of(graph.facts, graph)
+    asked = queries_of(graph.facts, graph)
     offsets, ids = KnownAnswers(graph.facts, graph).answers(asked.keys)
     expected = [answers[query] for query in queries]
     assert [set(part.tolist()) for part in ids.split(offsets.diff().tolist())] == expected
@@ -73,7 +73,7 @@ def test_known_answers_and_known_overlaps_ignore_the_order_of_pairs(seed):
 @given(seed=st.integers(0, 99))
 def test_the_evidence_kernels_match_their_references(seed):
     graph = random_graph(seed)
-    asked = questions_of(graph.facts, graph, hide=True).pick(slice(40))
+    asked = queries_of(graph.facts, graph, hide=True).pick(slice(40))
     for module, op, arguments in (
         (overlaps, overlaps.overlap_evidence, (Indexes(graph), asked, 200)),
         (paths, paths.path_evidence, (Indexes(graph), asked, 3, 100)),
@@ -86,7 +86,7 @@ def test_the_evidence_kernels_match_their_references(seed):
 def test_a_peer_is_found_wherever_sorting_puts_the_entities_of_a_shared_role():
     # 2 goes with 1 and 3 goes with 1, so 3's other partners are candidates for 2.
     graph = Hypergraph(facts_of([(0, [(0, a), (0, b)]) for a, b in ((2, 1), (1, 3), (0, 3))]), 4)
-    asked = questions_of(facts_of([(0, [(0, 2), (0, -1)])]), graph)
+    asked = queries_of(facts_of([(0, [(0, 2), (0, -1)])]), graph)
     found = peers.peer_evidence(Indexes(graph), asked)
     assert sorted((c, root) for c, _, _, root in links_of(found, 0)) == [(0, 0.5), (1, 0.5)]
 

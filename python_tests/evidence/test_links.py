@@ -8,7 +8,7 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from python_tests.evidence.walks import GRAPHS, questions_of, random_sources
+from python_tests.evidence.walks import GRAPHS, queries_of, random_sources
 from python_tests.ops.oracle import random_graph
 from rhkh_ext import Hypergraph, ops
 from rhkh_ext.data import distinct
@@ -42,7 +42,7 @@ def test_match_their_references_on_every_instruction_set(
     indexes = Indexes(graph)
     arguments = (
         indexes,
-        questions_of(graph.facts, graph, hide).pick(slice(20)),
+        queries_of(graph.facts, graph, hide).pick(slice(20)),
         random_sources(indexes),
     )
     with ops.use_backend("torch"):
@@ -64,7 +64,7 @@ def test_fitting_gives_the_same_bits_with_any_number_of_threads(threads):
 def test_a_step_follows_the_gradient_of_the_masked_softmax_over_all_entities(monkeypatch):
     monkeypatch.setattr(weights, "NEGLIGIBLE", 0)
     graph = Hypergraph(distinct(random_graph([2, 3], 60, 30).facts), 30)
-    indexes, queries = Indexes(graph), questions_of(graph.facts, graph, hide=True)
+    indexes, queries = Indexes(graph), queries_of(graph.facts, graph, hide=True)
     source = next(source for source in random_sources(indexes) if source.name == "overlaps")
     leaves = Overlaps([table.clone().requires_grad_() for table in source.tables], {})
     links = source.links(indexes, queries).unpacked()
@@ -96,7 +96,7 @@ def test_a_sampled_query_is_blind_to_its_own_fact(monkeypatch):
     monkeypatch.setattr(weights, "MAX_QUERIES", 100)
     rows = torch.arange(400).view(-1, 2)  # no entity is in two facts
     indexes = Indexes(Hypergraph(torch.nn.functional.pad(rows, (1, 0)), 400))
-    sources, queries = fit_sources(indexes, 0), questions_of(indexes.graph.facts, indexes.graph)
+    sources, queries = fit_sources(indexes, 0), queries_of(indexes.graph.facts, indexes.graph)
     shifts = sum_links(
         sources, [s.links(indexes, queries) for s in sources], torch.ones(len(sources))
     )
@@ -108,7 +108,7 @@ def test_describes_a_worked_example(hide):
     # 0, 1 and 2 live somewhere, 0 and 1 also work, and 3 only works.
     rows = [[0, 0, 4], [0, 1, 4], [0, 2, 4], [1, 0, 5], [1, 1, 5], [1, 3, 5]]
     indexes = Indexes(graph := Hypergraph(torch.tensor(rows), 6))
-    query, sources = questions_of(graph.facts, graph, hide).pick(slice(1)), random_sources(indexes)
+    query, sources = queries_of(graph.facts, graph, hide).pick(slice(1)), random_sources(indexes)
     links = [source.links(indexes, query) for source in sources]
     described = describe_candidates(indexes, query, sources, links, torch.tensor([[0, 3, 4]]))
     expected = [

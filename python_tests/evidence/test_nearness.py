@@ -4,7 +4,7 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from python_tests.evidence.walks import GRAPHS, assert_kernels_give, questions_of
+from python_tests.evidence.walks import GRAPHS, assert_kernels_give, queries_of
 from python_tests.ops.oracle import normal, random_graph
 from rhkh_ext import Facts, Hypergraph, ops
 from rhkh_ext.data import Vocabulary
@@ -44,7 +44,7 @@ def test_matches_reference_on_every_instruction_set(
     graph = ordered_graph(arities, facts, entities, [f"c{i}" for i in range(ordered)])
     # Other facts than the graph's own also have values that it lacks.
     asked = graph.facts if hide else random_graph(arities, 20, entities, seed=1).facts
-    indexes, queries = Indexes(graph), questions_of(asked[:60], graph, hide)
+    indexes, queries = Indexes(graph), queries_of(asked[:60], graph, hide)
     ids = normal(queries.size, entities + 1).argsort(1)[:, :7].contiguous() - 1
     threads(1)
     links = reference(indexes, queries, limit)
@@ -64,7 +64,7 @@ def visits(values, ordered=("at",)):
     vocabulary = Vocabulary(names, ["visits"], [3], [["who", "whom", "at"]], ordered=list(ordered))
     rows = torch.tensor([[0, 0, 1 + i, count + 1 + i] for i in range(count)])
     graph = Hypergraph(rows, len(names), vocabulary=vocabulary, lazy=True)
-    return Indexes(graph), questions_of(
+    return Indexes(graph), queries_of(
         Facts(*map(np.array, ([0], [0, 3], [0, -1, len(names) - 1]))), graph
     )
 
@@ -86,7 +86,7 @@ def test_the_unit_of_the_values_does_not_matter():
 
 def test_a_query_sees_neither_its_hidden_fact_nor_its_answer():
     graph = ordered_graph([3, 4], 200, 30)
-    indexes, queries = Indexes(graph), questions_of(graph.facts, graph, hide=True)
+    indexes, queries = Indexes(graph), queries_of(graph.facts, graph, hide=True)
     seen = sightings(indexes, queries, 256)
     assert len(seen.facts) and (seen.facts != queries.hidden[seen.queries]).all()
     for number in range(12):

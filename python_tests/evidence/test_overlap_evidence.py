@@ -11,7 +11,7 @@ from python_tests.evidence.walks import (
     assert_kernels_give,
     links_of,
     many_and_one,
-    questions_of,
+    queries_of,
 )
 from python_tests.ops.oracle import random_graph
 from rhkh_ext.data import Facts
@@ -29,10 +29,10 @@ def test_matches_reference_on_every_instruction_set(
     threads, arities, facts, entities, limit, hide, workers
 ):
     graph = random_graph(arities, facts, entities)
-    index, questions = Indexes(graph), questions_of(graph.facts, graph, hide).pick(slice(20))
-    expected = reference(index, questions, limit)
+    index, queries = Indexes(graph), queries_of(graph.facts, graph, hide).pick(slice(20))
+    expected = reference(index, queries, limit)
     threads(workers)
-    assert_kernels_give(expected, lambda: overlap_evidence(index, questions, limit))
+    assert_kernels_give(expected, lambda: overlap_evidence(index, queries, limit))
 
 
 def test_a_worked_example():
@@ -42,7 +42,7 @@ def test_a_worked_example():
 
     def counted(hide):
         """Counts each (entity, its slot in the fact, shared positions) for the query 0(0, 1, ?)."""
-        seen = sightings(graph.index, questions_of(graph.facts, graph, hide).pick(slice(2, 3)))
+        seen = sightings(graph.index, queries_of(graph.facts, graph, hide).pick(slice(2, 3)))
         return Counter(
             map(tuple, torch.stack([seen.candidates, seen.slots, seen.shared], 1).tolist())
         )
@@ -50,7 +50,7 @@ def test_a_worked_example():
     own = {(0, -1, 0): 1, (1, -1, 0): 1}
     assert counted(True) == own | {(2, 2, 1): 2, (3, 1, 1): 1, (4, 1, 1): 1, (5, 3, 1): 1}
     assert counted(False) == dict(counted(True)) | {(2, 2, 2): 1}
-    links = links_of(overlap_evidence(Indexes(graph), questions_of(graph.facts, graph, True)), 2)
+    links = links_of(overlap_evidence(Indexes(graph), queries_of(graph.facts, graph, True)), 2)
     assert {c: math.exp(log) for c, _, _, log in links} == pytest.approx(
         {0: 1, 1: 1, 2: 2, 3: 1, 4: 1, 5: 1}
     )
@@ -60,15 +60,15 @@ def test_a_pattern_tells_apart_places_but_not_entities():
     rows = [[0, 0, 1, 2], [0, 3, 4, 5], [0, 7, 6, 8]]
     graph = Hypergraph(torch.tensor(rows), 9)
     asked = Facts.from_padded([[0, 0, 1, 0], [0, 3, 4, 0], [0, 6, 7, 0]])
-    found = overlap_evidence(Indexes(graph), questions_of(asked, graph).pick(LAST))
+    found = overlap_evidence(Indexes(graph), queries_of(asked, graph).pick(LAST))
     first, renamed, swapped = (links_of(found, query)[-1][1] for query in range(3))
     assert first == renamed != swapped
 
 
 @given(limit=st.sampled_from([10, 300]), seed=st.integers(0, 99))
 def test_a_query_ignores_its_batch_and_its_answer(limit, seed):
-    index, questions, alone = many_and_one(seed)
-    together = overlap_evidence(index, questions, limit)
+    index, queries, alone = many_and_one(seed)
+    together = overlap_evidence(index, queries, limit)
     assert links_of(overlap_evidence(index, alone, limit), 0) == links_of(together, seed)
 
 
@@ -76,7 +76,7 @@ def test_a_hub_is_sampled_evenly_and_after_the_rare_entity():
     spokes = torch.arange(2, 20_002)
     hub = torch.stack([spokes * 0, spokes * 0, spokes, spokes], 1)
     graph = Hypergraph(torch.cat([hub, torch.tensor([[0, 0, 1, 7]])]), 20_002, lazy=True)
-    asked = questions_of(Facts.from_padded([[0, 0, 1, 0]]), graph).pick(LAST)
+    asked = queries_of(Facts.from_padded([[0, 0, 1, 0]]), graph).pick(LAST)
     found = overlap_evidence(Indexes(graph), asked, 900)
     candidates = found.unpacked().candidates
     assert candidates[:3].tolist() == [1, 0, 7]
@@ -91,7 +91,7 @@ def test_a_hub_is_sampled_evenly_and_after_the_rare_entity():
 @pytest.mark.parametrize("op", [overlap_evidence, path_evidence])
 def test_refuses_what_would_read_out_of_bounds(op, column, value, error):
     graph = random_graph([2], 5, 9)
-    questions = questions_of(graph.facts, graph)
-    wrong = questions._replace(**{column: torch.full_like(getattr(questions, column), value)})
+    queries = queries_of(graph.facts, graph)
+    wrong = queries._replace(**{column: torch.full_like(getattr(queries, column), value)})
     with pytest.raises(error, match=op.__name__):
         op(Indexes(graph), wrong)

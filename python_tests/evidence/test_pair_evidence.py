@@ -2,7 +2,7 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from python_tests.evidence.walks import GRAPHS, assert_kernels_give, links_of, questions_of
+from python_tests.evidence.walks import GRAPHS, assert_kernels_give, links_of, queries_of
 from python_tests.ops.oracle import random_graph
 from rhkh_ext import Hypergraph
 from rhkh_ext.evidence.pairs import Pairs, pair_evidence, reference
@@ -15,14 +15,14 @@ def test_matches_reference_on_every_instruction_set(
     threads, arities, facts, entities, workers, limit
 ):
     graph = random_graph(arities, facts, entities)
-    arguments = Indexes(graph), questions_of(graph.facts, graph), limit
+    arguments = Indexes(graph), queries_of(graph.facts, graph), limit
     threads(workers)
     assert_kernels_give(reference(*arguments), lambda: pair_evidence(*arguments))
 
 
 def test_a_key_belongs_to_one_given_entity_and_one_answer():
     graph = Hypergraph(torch.tensor([[0, i % 2, 2 + i, 20 + i % 3] for i in range(12)]), 23)
-    found = pair_evidence(Indexes(graph), questions_of(graph.facts, graph))
+    found = pair_evidence(Indexes(graph), queries_of(graph.facts, graph))
     first, second, third = (
         {link[:2] for link in links_of(found, 3 * fact + 2)} for fact in range(3)
     )

@@ -8,7 +8,7 @@ from python_tests.evidence.walks import (
     assert_kernels_give,
     links_of,
     many_and_one,
-    questions_of,
+    queries_of,
 )
 from python_tests.ops.oracle import random_graph
 from rhkh_ext import Facts, Hypergraph, ops
@@ -23,10 +23,10 @@ def test_matches_reference_on_every_instruction_set(
     threads, arities, facts, entities, workers, hops, limit, hide
 ):
     graph = random_graph(arities, facts, entities)
-    index, questions = Indexes(graph), questions_of(graph.facts, graph, hide).pick(slice(20))
+    index, queries = Indexes(graph), queries_of(graph.facts, graph, hide).pick(slice(20))
     threads(workers)
-    expected = reference(index, questions, hops, limit)
-    assert_kernels_give(expected, lambda: path_evidence(index, questions, hops, limit))
+    expected = reference(index, queries, hops, limit)
+    assert_kernels_give(expected, lambda: path_evidence(index, queries, hops, limit))
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
@@ -36,8 +36,8 @@ def test_a_worked_example(backend):
     graph = Hypergraph(torch.tensor(rows), 5)
     with ops.use_backend(backend):
         seen, hidden = (
-            links_of(path_evidence(Indexes(graph), questions, hops=3), 1)  # 0(0, ?)
-            for questions in (questions_of(graph.facts, graph, hide) for hide in (False, True))
+            links_of(path_evidence(Indexes(graph), queries, hops=3), 1)  # 0(0, ?)
+            for queries in (queries_of(graph.facts, graph, hide) for hide in (False, True))
         )
     # Without 0(0, 1), only the way through 2 is left. 1 and 2 have degree 2, and 3 has 3.
     one_way = [(3, 2**-0.5), (1, 6**-0.5), (4, 6**-0.5)]
@@ -48,14 +48,14 @@ def test_a_worked_example(backend):
 
 @given(limit=st.sampled_from([10, 300]), seed=st.integers(0, 99))
 def test_a_query_ignores_its_batch_and_its_answer(limit, seed):
-    index, questions, alone = many_and_one(seed)
-    together = path_evidence(index, questions, limit=limit)
+    index, queries, alone = many_and_one(seed)
+    together = path_evidence(index, queries, limit=limit)
     assert links_of(path_evidence(index, alone, limit=limit), 0) == links_of(together, seed)
 
 
 def test_a_hub_is_crossed_last_and_only_in_part():
     hub = [[0, 1, spoke] for spoke in range(4, 5000)]
     graph = Hypergraph(torch.tensor([[0, 0, 1], [0, 0, 2], [0, 2, 3], *hub]), 5000, lazy=True)
-    asked = questions_of(Facts.from_padded([[0, 0, 0]]), graph).pick(slice(1, 2))
+    asked = queries_of(Facts.from_padded([[0, 0, 0]]), graph).pick(slice(1, 2))
     found = path_evidence(Indexes(graph), asked, hops=2, limit=100).unpacked()
     assert found.candidates[0] == 3 and len(found.candidates) == 50

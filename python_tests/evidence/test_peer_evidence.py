@@ -5,7 +5,7 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from python_tests.evidence.walks import GRAPHS, assert_kernels_give, links_of, questions_of
+from python_tests.evidence.walks import GRAPHS, assert_kernels_give, links_of, queries_of
 from python_tests.ops.oracle import random_graph
 from rhkh_ext import Facts, Hypergraph
 from rhkh_ext.data import distinct
@@ -26,10 +26,10 @@ def test_matches_reference_on_every_instruction_set(
     threads, arities, facts, entities, workers, width, limit, hide
 ):
     graph = random_graph(arities, facts, entities)
-    index, questions = Indexes(graph), questions_of(graph.facts, graph, hide).pick(slice(40))
+    index, queries = Indexes(graph), queries_of(graph.facts, graph, hide).pick(slice(40))
     threads(workers)
-    expected = reference(index, questions, width, limit)
-    assert_kernels_give(expected, lambda: peer_evidence(index, questions, width, limit))
+    expected = reference(index, queries, width, limit)
+    assert_kernels_give(expected, lambda: peer_evidence(index, queries, width, limit))
 
 
 @given(seed=st.integers(0, 99))
@@ -41,7 +41,7 @@ def test_sums_the_likeness_of_every_peer(seed):
             answers[(*row[:place], None, *row[place + 1 :])].add(row[place])
 
     asked = random_graph([2, 3], 8, 6, seed + 1).facts  # these need not be in the graph
-    found = peer_evidence(Indexes(graph), questions_of(asked, graph))
+    found = peer_evidence(Indexes(graph), queries_of(asked, graph))
     for number, (fact, place) in enumerate(zip(asked.owners, asked.positions + 1, strict=True)):
         query = asked.padded()[fact].tolist()
         query[place], expected = None, Counter()
@@ -64,14 +64,14 @@ def test_sums_the_likeness_of_every_peer(seed):
 def test_a_hidden_fact_makes_no_peer():
     graph = Hypergraph(torch.tensor([[0, 0, 1], [0, 2, 1], [0, 2, 3]]), 4)
     seen, hidden = (
-        peer_evidence(Indexes(graph), questions_of(graph.facts, graph, h)) for h in (False, True)
+        peer_evidence(Indexes(graph), queries_of(graph.facts, graph, h)) for h in (False, True)
     )
     assert {c for c, *_ in links_of(seen, 1)} == {1, 3} and not links_of(hidden, 1)
 
 
 def test_a_false_match_of_keys_stays_within_the_index():
     graph = Hypergraph(torch.tensor([[1, 0, 1, 2], [0, 0, 1, -1], [0, 2, 1, -1]]), 3)
-    pair = questions_of(graph.facts, graph).pick(slice(6, 7))
-    longer = questions_of(Facts.from_padded([[1, 0, 1, 2]]), graph).pick(slice(2, 3))
+    pair = queries_of(graph.facts, graph).pick(slice(6, 7))
+    longer = queries_of(Facts.from_padded([[1, 0, 1, 2]]), graph).pick(slice(2, 3))
     arguments = Indexes(graph), longer._replace(keys=pair.keys), 64, 64
     assert_kernels_give(reference(*arguments), lambda: peer_evidence(*arguments))

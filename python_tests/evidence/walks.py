@@ -18,17 +18,17 @@ GRAPHS = {
 }
 
 
-def questions_of(facts, graph, hide=False):
+def queries_of(facts, graph, hide=False):
     return Queries.of(facts, graph, np.arange(len(facts)) if hide else None)
 
 
 def many_and_one(seed):
     """A graph's indexes, its own queries, and number `seed` of them alone with another answer."""
     graph = random_graph([2, 3, 5], 200, 40, seed)
-    questions = questions_of(graph.facts, graph)
-    alone = questions.pick(slice(seed, seed + 1))
+    queries = queries_of(graph.facts, graph)
+    alone = queries.pick(slice(seed, seed + 1))
     alone = alone._replace(entities=alone.entities.index_fill(0, alone.opens, 0))
-    return Indexes(graph), questions, alone
+    return Indexes(graph), queries, alone
 
 
 def assert_kernels_give(expected, call):
