@@ -1,4 +1,4 @@
-"""The processes that `torchrun` started, working as one through torch.distributed."""
+"""The process group that `torchrun` starts, and its collective operations."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ class ProcessGroup(NamedTuple):
     size: int = 1
 
     def share(self, count: int) -> slice:
-        """This process's stretch of `count` items."""
+        """Splits `count` items evenly among the processes, and gives this process's slice."""
         return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
     def gather(self, value: T) -> list[T]:
-        """Every process's `value`, in order."""
+        """Gives every process's `value`, in order of rank."""
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size
@@ -44,7 +44,7 @@ class ProcessGroup(NamedTuple):
             dist.broadcast(tensor, 0)
 
     def sum(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-        """Each tensor summed over the processes, in one message."""
+        """Sums each tensor over the processes, with a single all-reduce."""
         if self.size == 1:
             return tensors
         flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
@@ -61,7 +61,7 @@ class ProcessGroup(NamedTuple):
         merged, places = torch.cat(all_ids).unique(return_inverse=True)
         total = values.new_zeros(len(merged), *values.shape[1:])
         for place, part in zip(places.split(counts), all_values, strict=True):
-            total.index_add_(0, place, part)  # one process at a time, so in a fixed order
+            total.index_add_(0, place, part)  # adding one process at a time fixes the order
         return total, merged
 
     def _gather_rows(self, rows: Tensor, counts: list[int]) -> list[Tensor]:

@@ -31,7 +31,7 @@ class alignas(64) Walker {
   }
 
  private:
-  static constexpr int64_t kSparse = 8;  // so that a miss, which is usual, is a predicted branch
+  static constexpr int64_t kSparse = 8;  // in a sparse table, the usual miss is easy to predict
 
   void add_links(const Source& source, int64_t query, int64_t place) const {
     const Link* links = source.links.items + source.links.starts[query];

@@ -1,4 +1,4 @@
-// What the kernels that make a list for each query share.
+// Helpers for the kernels that make a list for each query.
 #pragma once
 
 #include <new>
@@ -8,7 +8,7 @@
 
 namespace rhkh::RHKH_ISA {
 
-constexpr int64_t kAhead = 12;  // how far ahead in an entity's facts to fetch
+constexpr int64_t kAhead = 12;  // how many items ahead to prefetch
 
 // Numbers distinct keys from 0, in order of arrival: a hash table that is at most half full.
 class Numbering {
@@ -26,7 +26,7 @@ class Numbering {
     for (int64_t i = 0; i < cells; ++i) cells_[i].round = 0;
   }
 
-  // Few keys use only the start of the table, which stays in cache.
+  // Empties the table. A round with few keys uses only its start, which stays in cache.
   void restart(int64_t most_keys) {
     bits_ = bits_for(most_keys);
     size_ = 0;

@@ -45,7 +45,7 @@ class alignas(64) Walker {
     uint64_t places;  // a hash of the roles that it has in the query
   };
 
-  // The query's distinct entities, rarest first, and otherwise in the query's order.
+  // Lists the query's distinct entities, rarest first. Ties keep the query's order.
   int64_t gather_given(const Query& query) {
     seen_.restart(query.end - query.begin);
     for (int64_t at = query.begin; at < query.end; ++at) {
@@ -65,7 +65,7 @@ class alignas(64) Walker {
     return given_count_;
   }
 
-  // Returns the number of positions in the facts chosen.
+  // Chooses the facts to read, and gives their total number of positions.
   int64_t choose_facts(const Query& query) {
     const FactIndex& index = op_.index;
     int64_t listed = 0, spent = 0, positions = 0;

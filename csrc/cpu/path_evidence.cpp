@@ -44,9 +44,9 @@ class alignas(64) Walker {
   }
 
  private:
-  static constexpr int64_t kSparse = 16;  // so that a miss, which is usual, is a predicted branch
+  static constexpr int64_t kSparse = 16;  // in a sparse table, the usual miss is easy to predict
 
-  // The paths that share a key and an end. `fact` is the last fact of the first of those paths.
+  // Merges the paths that share a key and an end entity. `fact` is the first path's last fact.
   struct End {
     int64_t entity, fact;
     uint64_t key, step;  // `step` holds the slots by which the last fact was entered and left
@@ -77,7 +77,7 @@ class alignas(64) Walker {
     queue_.restart(count, [&](int32_t i) {
       __builtin_prefetch(index.members + index.member_offsets[from_[i].entity]);
       const int64_t degree = index.degree(from_[i].entity);
-      const bool leads_on = degree > !is_first;  // past the fact that it came by
+      const bool leads_on = degree > !is_first;  // it has a fact other than the one it came by
       return leads_on * from_[i].strength / greater(degree, 1);
     });
     int32_t chosen = 0;
@@ -103,7 +103,7 @@ class alignas(64) Walker {
     const FactIndex& index = op_.index;
     const End from = *crossing.from;
     const int64_t fact = crossing.fact, begin = crossing.begin, end = crossing.end;
-    int64_t entry = begin, exits = 0;  // a branch here could not be predicted
+    int64_t entry = begin, exits = 0;  // this loop avoids unpredictable branches
     for (int64_t at = end - 1; at >= begin; --at) {
       const bool is_entry = index.entities[at] == from.entity;
       entry = is_entry ? at : entry;

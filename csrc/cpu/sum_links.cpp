@@ -3,7 +3,7 @@
 namespace rhkh::RHKH_ISA {
 namespace {
 
-// It writes a query's list at `starts[query]`, and the list's size to `op.offsets[query + 1]`.
+// Writes a query's list at `starts[query]`, and the list's size to `op.offsets[query + 1]`.
 class alignas(64) Walker {
  public:
   Walker(const SumLinks& op, const int64_t* starts, int64_t most, const Launch& launch)
@@ -18,7 +18,7 @@ class alignas(64) Walker {
           ids[fresh] = link.candidate;
           sums_[fresh] = 0;
         });
-        sums_[number] += op_.betas[s] * term;  // in float64, so that no order of terms breaks a tie
+        sums_[number] += op_.betas[s] * term;  // float64 keeps ties in any order of terms
       });
     }
     for (int32_t i = 0; i < candidates_.size(); ++i) op_.sums[starts_[query] + i] = sums_[i];

@@ -49,7 +49,7 @@ class Tiles {
 
   static constexpr int64_t kVectors = kQueryBlock / kLanes;
 
-  // Each query's item of `more`, if that is given and not negative, joins the query's list.
+  // If `more` is given, it holds one more id for each query's list, or -1.
   Tiles(const Scratch& scratch, int64_t tiles, const ScoreStream::Block& block,
         const CandidateLists& lists, const float* values, const int64_t* more = nullptr)
       : ends_(scratch.ends[block.worker()]), items_(scratch.items[block.worker()]) {

@@ -1,11 +1,11 @@
-// What the kernels that walk from a query into the training facts share.
+// Indexes for the kernels that walk from a query into the training facts.
 #pragma once
 
 #include "ops/kernel.h"
 
 namespace rhkh {
 
-// The training facts, and for each entity the ones that hold it. Python builds these in range.
+// Lists the training facts, and each entity's facts. Python guarantees that the ids are in range.
 struct FactIndex {
   const int64_t* offsets;         // (facts + 1): a fact's positions
   const int64_t* entities;        // (positions)

@@ -5,7 +5,8 @@
 namespace rhkh {
 
 // For each query, reads the facts of its entities, rarest entity first, until the next fact would
-// pass `limit` positions. The other entities of those facts, and the query's own, are candidates.
+// take the total past `limit` positions. All the entities of those facts and of the query are
+// candidates.
 //
 // A candidate's pattern is the query's slot, the candidate's slot in the fact, and the slots that
 // the query's entities have there. The coarser pattern is the two arities, the number of shared

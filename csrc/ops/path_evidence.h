@@ -8,8 +8,8 @@ namespace rhkh {
 // the same fact. Paths that end at one entity after the same slots join into one link, whose key
 // is a hash of those slots. Passing an entity divides a path's strength by the root of its degree.
 //
-// A hop goes on from the links with the most strength for each of their entity's facts, until the
-// next fact would pass `limit` positions. The first hop's links are left out of the result.
+// Paths are extended in order of strength divided by degree, until the next fact would take the hop
+// past `limit` positions. The first hop's links are left out of the result.
 //
 // The coarser key is a hash of the query's slot, the path's length and its last two slots. The
 // features are the square root and the fourth root of the strength.

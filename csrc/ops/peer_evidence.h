@@ -4,7 +4,7 @@
 
 namespace rhkh {
 
-// Each position of a training fact answers one query. Python builds these in range.
+// Each position of a training fact answers one query. Python guarantees the ids' ranges.
 struct AnswerIndex {
   int64_t size;              // the number of positions
   const int64_t* entities;   // (size)
@@ -15,11 +15,13 @@ struct AnswerIndex {
 };
 
 // A peer differs from a query in one given entity, and shares an answer with it. Its likeness is
-// shared³ / (the query's answers × its own²), counted over the first `width` items of each list.
+// shared³ / (the query's answers × the peer's answers²), where the shared answers are counted over
+// the first `width` items of each list.
 //
-// The `width` likest peers each add their likeness to their answers, until `links.room` of those
-// are read. A link sums the peers that differ in the same given entity, and its key is a hash of
-// the query's slot and that entity's place. Its features are log(1 + 100 sum) and the sum's root.
+// Each of the `width` most similar peers adds its likeness to its answers, until `links.room`
+// answers have been read. A link sums the peers that differ in the same given entity. Its key is a
+// hash of the query's slot and that entity's place, and its features are log(1 + 100 sum) and the
+// square root of the sum.
 struct PeerEvidence {
   AnswerIndex index;
   Queries queries;              // a query's `key` is its number in the index, or -1
@@ -29,7 +31,7 @@ struct PeerEvidence {
 };
 RHKH_CPU_KERNEL(PeerEvidence)
 
-// Of a longer query, only the first so many positions are varied.
+// Peers are sought for at most this many of a query's given entities.
 constexpr int64_t kMaxPeerPositions = 16;
 
 }  // namespace rhkh

@@ -1,4 +1,4 @@
-"""Full scoring: queries whose candidates sit inside the scorer, a slot at a time."""
+"""Full scoring runs the whole scorer on each candidate's fact, one slot at a time."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from rhkh_ext.ops.survey import Survey, survey_scores
 from rhkh_ext.ops.target_scores import Exclusions, Shifts, shifted
 from rhkh_ext.ops.topk import topk_scores
 
-MAX_SCORES = 1 << 25  # held at once, unless one query has more candidates
+MAX_SCORES = 1 << 25  # how many scores are held at once, unless one query needs more
 MAX_POSITIONS = 1 << 14
 LISTED_CHUNK = 1 << 15
 

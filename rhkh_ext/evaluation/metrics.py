@@ -23,7 +23,7 @@ from rhkh_ext.ops.survey import Standing, Survey
 
 Floats = NDArray[np.float64]
 
-# How far a rank lies from the best among its ties towards the worst.
+# Each rule puts a tied answer this far along, from its best possible rank to its worst.
 TIES = {"realistic": 0.5, "optimistic": 0.0, "pessimistic": 1.0}
 # With fewer facts than this, the standard error of an MRR is above about 0.05.
 MIN_FACTS = 50
@@ -143,7 +143,7 @@ def summarise(ranks: Floats) -> dict[str, Any]:
 def calibration(standing: Standing, thresholds: Sequence[float]) -> dict[str, Any]:
     """Compares the probability of each query's top answer with how often that answer is right."""
     chances = standing.confidence.numpy()
-    right = torch.where(standing.best == 1, 1 / standing.worst.double(), 0).numpy()  # ties share it
+    right = torch.where(standing.best == 1, 1 / standing.worst.double(), 0).numpy()  # ties split 1
     which = np.minimum((chances * BINS).astype(int), BINS - 1)
     bins = [
         {

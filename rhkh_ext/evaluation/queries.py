@@ -1,4 +1,4 @@
-"""What the ranker asks of a group of queries, however they are scored."""
+"""The interface between the ranker and a group of queries, for every kind of scoring."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Lists = TypeVar("Lists", Exclusions, Shifts)
 
 
 class ScoredQueries(Protocol):
-    """The methods give what the ops of the same names give."""
+    """Each method returns the same results as the op of its name."""
 
     def __getitem__(self, rows: slice | Tensor) -> ScoredQueries: ...
 
@@ -56,7 +56,7 @@ def marked(mask: Tensor) -> Exclusions:
 
 
 def among(ids: Tensor | None, lists: Lists | None) -> Lists | None:
-    """Restates exclusions or shifts for a table that has only the sorted `ids`."""
+    """Renumbers lists of candidates as indexes into the sorted `ids`, and drops the others."""
     if ids is None or lists is None:
         return lists
     places = torch.searchsorted(ids, lists[1]).clamp(max=len(ids) - 1)
@@ -65,6 +65,6 @@ def among(ids: Tensor | None, lists: Lists | None) -> Lists | None:
 
 
 def ids_at(places: Tensor, lists: Tensor) -> Tensor:
-    """Looks up each row of places in its own list, or in a shared one. A place of -1 stays."""
+    """Turns each row of indexes into ids, from its own list or a shared one. -1 stays -1."""
     found = lists.expand(len(places), -1).gather(1, places.clamp(min=0))
     return found.masked_fill(places < 0, -1)

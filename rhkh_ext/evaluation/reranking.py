@@ -65,7 +65,7 @@ class RerankedQueries:
         shifts: Shifts | None,
         skip: Exclusions | None,
     ) -> Survey:
-        """The softmax is over the shortlist and the answer."""
+        """The softmax covers only the shortlist and the answer."""
         scores, ids = self.topk(max(k, self.depth), exclude, shifts=shifts)
         rivals = scores.masked_fill(ids == answers[:, None], -torch.inf)
         own = self.full.scores_of(answers[:, None])[:, 0].masked_fill(answers < 0, -torch.inf)

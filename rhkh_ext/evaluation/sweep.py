@@ -1,4 +1,4 @@
-"""Eq. 10 for every candidate of the queries of one slot."""
+"""Scores every candidate by eq. 10, for queries that share a slot."""
 
 from __future__ import annotations
 
@@ -11,15 +11,18 @@ from rhkh_ext.nn import OpenFacts
 from rhkh_ext.ops.nconve_scores_bound import FLOAT32_ROUNDING, RoughScorer
 
 TERMS_CHUNK = {"cpu": 1 << 20, "cuda": 1 << 25}
-MIN_CANDIDATES, MAX_CANDIDATES = 96, 1 << 14  # in one call
+MIN_CANDIDATES, MAX_CANDIDATES = 96, 1 << 14  # how many candidates one kernel call takes
 RESCORED_CHUNK = 1 << 14
-# The cost of a term that is scored again alone, and the saving on one in bf16, in float32 terms.
+# If a float32 term costs 1, rescoring a term on its own costs 1.5, and using bf16 saves 0.45.
 RESCORING_COST, BF16_SAVING = 1.5, 0.45
 
 
 class Sweep:
-    """Queries that agree on all but one of their given entities share that one's context, and
-    each distinct context is scored once. A binary slot has only one."""
+    """Scores each distinct context once.
+
+    The context of a given entity is made of the query's other given entities. So two queries that
+    differ in only one entity share that entity's context, and a binary slot has just one context.
+    """
 
     def __init__(self, facts: OpenFacts, ids: Tensor | None = None) -> None:
         """The candidates are `ids`, or all entities."""
@@ -48,7 +51,7 @@ class Sweep:
         self._step = min(max(step, MIN_CANDIDATES), MAX_CANDIDATES)
 
     def exact(self, first: int = 0) -> Tensor:
-        """The scores, `(queries, candidates)`. A sweep serves one call."""
+        """Gives the scores, `(queries, candidates)`. A sweep can be used only once."""
         for start in range(first, len(self._shifts), self._step):
             columns = slice(start, start + self._step)
             terms = ops.nconve_scores(
@@ -58,10 +61,10 @@ class Sweep:
         return self._scores
 
     def exact_near(self, answers: Tensor, rough: RoughScorer) -> Tensor:
-        """Scores that lie on the same side of their query's answer's as the `exact` ones do.
+        """Gives approximate scores under which each answer has the same rank as under `exact`.
 
-        Products are in bf16, and whatever its bound leaves in doubt is scored again. Once that
-        costs more than it saves, the remaining candidates take float32.
+        Products are in bf16. A candidate whose error bound reaches the answer's score is scored
+        again in float32. Once that costs more than bf16 saves, the other candidates use float32.
         """
         queries = torch.arange(len(answers), device=answers.device)
         thresholds = self._exact_at(queries, answers.clamp(min=0))[:, None]
@@ -84,7 +87,7 @@ class Sweep:
         return self.exact(start)
 
     def _exact_at(self, rows: Tensor, columns: Tensor) -> Tensor:
-        """Some elements of `exact`, bit for bit, in columns that the sweep has not reached."""
+        """Gives some elements of `exact`, bit for bit. The sweep must not have reached them."""
         others, step = self._others, max(1, RESCORED_CHUNK // self._others)
         scores = [self._scores.new_empty(0, 1)]
         for start in range(0, len(rows), step):
@@ -103,7 +106,7 @@ class Sweep:
 
 
 def _add(own: Tensor, terms: Tensor) -> Tensor:
-    """Adds each query's rows of terms to its row of `own`, in an order that no shape changes."""
+    """Adds each query's rows of terms to its row of `own`, in the same order at any shape."""
     for term in terms.view(len(own), -1, own.shape[1]).unbind(1):
         own = own + term
     return own

@@ -26,7 +26,7 @@ class Batch(NamedTuple):
     answers: Tensor  # (positions,): the entity, or -1 where it is unknown
     relations: Tensor  # (positions,)
     positions: Tensor  # (positions,): the role, as a column of the relation from 0
-    slots: Tensor  # (positions,): the role, as a row of a table of all relations' roles
+    slots: Tensor  # (positions,): the role, numbered across all relations
     owners: Tensor  # (positions,): the fact
     asked: Tensor | None = None  # (queries,): the positions to make queries of, if not all
     ids: Tensor | None = None  # (facts,): in a training step, which of the graph's facts these are
@@ -56,15 +56,17 @@ class Batch(NamedTuple):
 
 
 class FactTable:
-    """Keeps facts on the graph's device, and cuts batches from them without waiting for it."""
+    """Keeps facts on the graph's device, and cuts batches from them with no host-device sync."""
 
     def __init__(self, facts: Facts, graph: Hypergraph) -> None:
-        # The arrays by fact get one more item, for an empty fact that stands in for padding.
+        # Each per-fact array gets one more item: an empty fact, which serves as padding.
         self.padding, device = len(facts), graph.device
         self._offsets = as_tensor(np.append(facts.offsets, len(facts.entities)), device)
         self._relations = as_tensor(np.append(facts.relations, 0), device)
         self._entities, self._slots = graph.entities, graph.slots
-        if facts is not graph.facts:  # these may be none, and padding must still read something
+        if (
+            facts is not graph.facts
+        ):  # there may be no facts, and padding still needs an item to read
             self._entities = as_tensor(np.append(facts.entities, -1), device)
             self._slots = as_tensor(np.append(graph.slots_of(facts), 0), device)
         self._slot_positions = graph.slot_positions

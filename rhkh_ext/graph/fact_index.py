@@ -21,7 +21,7 @@ class FactIndex(NamedTuple):
     @classmethod
     def build(cls, offsets: Tensor, entities: Tensor, slots: Tensor, degrees: Tensor) -> FactIndex:
         count = max(len(offsets) - 1, 1)
-        # The shuffle makes any stretch of a hub's facts a fair sample, even of a sorted file.
+        # After the shuffle, any run of a hub's facts is a fair sample, even if the file was sorted.
         shuffle = splitmix64(torch.arange(count, device=offsets.device)).argsort()
         owners = torch.repeat_interleave(offsets.diff(), output_size=len(entities))
         pairs = torch.unique(entities * count + shuffle.argsort()[owners])

@@ -17,8 +17,8 @@ from rhkh_ext.graph.fact_index import FactIndex
 from rhkh_ext.graph.values import OrderedValues
 from rhkh_ext.ops.messages import Plans
 
-# Up to this arity every pair of positions is an entry. Pairs grow as arity squared, so a longer
-# fact sends each entity the sum of its messages less the entity's own.
+# Up to this arity, a plan has an entry for every pair of a fact's positions. Pairs grow as arity
+# squared, so a longer fact sends each entity the sum of all its messages, less the entity's own.
 MAX_PAIRED_ARITY = 8
 MAX_IDS = 2**31 - 1  # plans hold 32-bit ids
 
@@ -90,7 +90,7 @@ class Hypergraph:
         return self.entities.device
 
     def to(self, device: torch.device | str) -> Hypergraph:
-        """The same graph on `device`; this one stays where it is."""
+        """Gives a copy of the graph on `device`, or the graph itself if it is there already."""
         entities = self.entities.to(device)
         if entities is self.entities:
             return self
@@ -133,7 +133,7 @@ class Hypergraph:
         return bool(self.vocabulary and self.vocabulary.ordered and len(self.values.keys))
 
     def with_stand_ins(self, facts: Facts) -> Facts:
-        """Replaces each value that its ordered column lacks here by the nearest one that it has."""
+        """Where an ordered column never has a value in this graph, puts in its nearest value."""
         return self.values.with_stand_ins(facts, self.slots_of(facts)) if self.has_values else facts
 
     def degree_scale(self, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -171,7 +171,7 @@ class Hypergraph:
         width = max(len(distinct), 1)
         position = torch.from_numpy(self.facts.positions).to(self.device)
 
-        # A key is (receiver, message, whether it is taken away), so that equal entries merge.
+        # A key packs (receiver, message, whether to subtract it), so that equal entries merge.
         own = torch.nonzero(arity > MAX_PAIRED_ARITY)[:, 0]
         keys = [(self.entities[own] * width + message[own]) * 2 + 1]
         receivers = torch.nonzero(arity <= MAX_PAIRED_ARITY)[:, 0]
@@ -190,7 +190,7 @@ class Hypergraph:
 
 
 def as_tensor(ids: np.ndarray, device: torch.device) -> Tensor:
-    """On the CPU the tensor shares the array's memory if it can, so nothing may write to it."""
+    """Makes an int64 tensor. It may share the array's memory, so treat it as read-only."""
     return torch.as_tensor(np.require(ids, np.int64, ["C", "W"]), device=device)
 
 

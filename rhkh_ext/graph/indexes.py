@@ -23,7 +23,7 @@ class Indexes:
         self._derived: dict[Callable[..., Any], Any] = {}
 
     def derived(self, build: Callable[[Indexes], T]) -> T:
-        """Gives `build(self)`, which is computed only once. It is for a caller's own index."""
+        """Gives `build(self)` and caches it, so that a caller can keep an index of its own."""
         if build not in self._derived:
             self._derived[build] = build(self)
         return self._derived[build]

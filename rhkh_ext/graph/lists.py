@@ -20,8 +20,8 @@ def offsets_by(groups: Tensor, count: int) -> Tensor:
 def expand_ranges(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     """Joins the ranges `start, ..., start + length - 1`, and says which range each item is from."""
     owners = torch.repeat_interleave(lengths)
-    shifts = (starts - offsets_from(lengths)[:-1]).index_select(0, owners)
-    return shifts + torch.arange(len(owners), device=owners.device), owners
+    gaps = (starts - offsets_from(lengths)[:-1]).index_select(0, owners)
+    return gaps + torch.arange(len(owners), device=owners.device), owners
 
 
 def take_lists(lists: tuple[Tensor, ...], rows: Tensor) -> tuple[Tensor, ...]:

@@ -71,8 +71,9 @@ def sample_blocks(
 ) -> list[Block]:
     """Gives each layer's block for encoding the distinct `entities`, without the `hidden` facts.
 
-    An entity hears from up to `fanout` of its facts. The gradient flows through up to
-    `gradient_fanout` of those, or all if that is 0. Both samples are weighted to be unbiased.
+    An entity receives messages from up to `fanout` of its facts. The gradient flows through up to
+    `gradient_fanout` of those facts, or through all of them if `gradient_fanout` is 0. Both samples
+    are weighted to be unbiased.
     """
     blocks: list[Block] = []
     for depth in reversed(range(layers)):
@@ -88,7 +89,7 @@ def sample_blocks(
 
 
 def _renumbered(block: Block) -> tuple[Tensor, Block]:
-    """Gives the entities that a block reads, and the block for a table of those alone."""
+    """Lists the entities that a block reads, and renumbers the block to index that list."""
     senders, slots = block.messages.indices.unbind(1)
     entities, rows = distinct_ids(torch.cat([block.receivers, senders]), block.num_entities)
     receivers, senders = rows.split([len(block.receivers), len(senders)])
@@ -107,7 +108,7 @@ def exact_blocks(graph: Hypergraph) -> Iterator[Block]:
     """Yields every message of the graph, for a range of entities at a time and in their order."""
     arities = graph.facts.arities
     mean_arity = int(arities @ arities) // max(len(graph.entities), 1)
-    costs = graph.degrees * mean_arity + 64  # an entity's own row takes the room of some messages
+    costs = graph.degrees * mean_arity + 64  # an entity's own row costs as much as 64 messages
     ranges = costs.cumsum(0) // MESSAGES_CHUNK
     sizes = ranges.unique_consecutive(return_counts=True)[1].tolist()
     for entities in torch.arange(graph.num_entities, device=graph.device).split(sizes):

@@ -26,7 +26,7 @@ class RoleCounts:
         order = by_priority(keys // width, counts)
         self.entities, self.slots, self.counts = keys // width, keys[order] % width, counts[order]
         self.offsets = offsets_by(self.entities, graph.num_entities)
-        # These have one value for each slot.
+        # For each slot, these count its positions, its entities, and those that fill it once.
         self.sizes = torch.bincount(graph.slots.cpu(), minlength=width)
         self.distinct = torch.bincount(self.slots, minlength=width)
         self.singletons = torch.bincount(self.slots[self.counts == 1], minlength=width)
@@ -36,7 +36,7 @@ class RoleCounts:
         self.repeats = torch.bincount(graph.slots.cpu()[copies[which] > 1], minlength=width)
 
     def count(self, entities: Tensor, slots: Tensor) -> Tensor:
-        """Says how often each of `entities` fills the slot beside it."""
+        """Says how often `entities[i]` fills `slots[i]`, for each i."""
         items, owners = expand_ranges(self.offsets[entities], self.offsets.diff()[entities])
         counts = self.counts[items] * (self.slots[items] == slots[owners])
         return torch.zeros_like(entities).index_add_(0, owners, counts)
@@ -55,7 +55,10 @@ class RoleCounts:
 
     @property
     def strangers(self) -> Tensor:
-        """Counts each slot's singletons whose other slots none of its other entities has."""
+        """For each slot, counts the entities that fill it once and are unlike its other entities.
+
+        Such an entity also fills other slots, and the slot's other entities fill none of those.
+        """
         return self._shared[1]
 
     @cached_property

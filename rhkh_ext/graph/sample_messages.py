@@ -22,8 +22,8 @@ def sample_messages(
 ) -> Plan:
     """Gives a plan with a row for each receiver, and the indices (sender, slot).
 
-    A receiver in more than `fanout` facts hears from that many consecutive ones of its list, from
-    a start that its draw picks. The weights hold eq. 5's degrees, and make the sum unbiased.
+    A receiver in more than `fanout` facts gets messages from `fanout` consecutive facts of its
+    list, and its draw picks the first. The weights apply eq. 5's degrees and make the sum unbiased.
     Hidden facts do not count towards a receiver's degree, but still count towards a sender's.
     """
     op, device = "sample_messages", index.offsets.device

@@ -9,7 +9,7 @@ from rhkh_ext.graph.hypergraph import Hypergraph
 
 
 def thinned(facts: Facts, graph: Hypergraph, share: float, random: np.random.Generator) -> Facts:
-    """A `share` of the facts keep a random number of their positions, from two to all but one.
+    """Shortens a `share` of the facts, each to between two positions and all but one.
 
     A fact with qualifiers keeps its subject and its object.
     """

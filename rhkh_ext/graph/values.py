@@ -29,7 +29,7 @@ class OrderedValues:
         by_rank = self.numbers.argsort(kind="stable")
         self.ranks = np.where(np.isnan(self.numbers), -1, by_rank.argsort())
         _, keys = self._keys(graph.facts, graph.slots.numpy(force=True))
-        self.keys = np.unique(keys)  # of the values that the graph's facts have
+        self.keys = np.unique(keys)  # one for each value in the graph's facts
         self.entities = by_rank[self.keys % 2**32]
 
     def accepts(self, axis: int, cell: str) -> bool:
@@ -40,7 +40,7 @@ class OrderedValues:
         return _is_date(cell) == _is_date(self.cells[own[len(own) // 2]])
 
     def with_stand_ins(self, facts: Facts, slots: Ids) -> Facts:
-        """Replaces each value that its column lacks in the graph by the nearest one that it has."""
+        """Where a column never has a value in the graph, puts in that column's nearest value."""
         (places, keys), entities = self._keys(facts, slots), facts.entities.copy()
         sides = (np.searchsorted(self.keys, keys) - [[0], [1]]).clip(0, len(self.keys) - 1)
         gaps = abs(self.numbers[self.entities[sides]] - self.numbers[entities[places]])

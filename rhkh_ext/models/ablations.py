@@ -20,7 +20,7 @@ from rhkh_ext.settings import Settings
 
 
 class WithoutMulti(RHKH):
-    """One role for all of a relation's slots."""
+    """All of a relation's slots share one role vector."""
 
     ablation = "multi"
     rows = {**RHKH.rows, "parametrizations.roles.original": "relation"}
@@ -90,7 +90,7 @@ class _WithoutConvolution(RHKH):
         return Model.scores(self, table, batch)
 
     def _others(self, table: Tensor, batch: Batch, product: bool) -> Tensor:
-        """For each query, the sum or product of the relation and the other positions' `θ`."""
+        """Gives each query's sum or product of the relation and the other positions' `θ`."""
         entities, roles, relations = self._vectors(table, batch)
         shifted = self.theta.shift(entities, roles, batch.positions)
         others = ops.leave_one_out(shifted, batch.offsets, product)
@@ -98,7 +98,7 @@ class _WithoutConvolution(RHKH):
         return functional.dropout(joined, self.settings.hidden_dropout, self.training)
 
     def _shifted(self, table: Tensor, batch: Batch, candidates: Tensor) -> Tensor:
-        """`θ` of each query's candidates, `(queries, K, dim)`."""
+        """Gives `θ` of each query's candidates, `(queries, K, dim)`."""
         slots, positions = (
             batch.pick(ids).repeat_interleave(candidates.shape[1])
             for ids in (batch.slots, batch.positions)
@@ -153,7 +153,7 @@ class NTransE(_WithoutConvolution):
         rest = self._others(table, batch, product=False)
         rest = rest + ops.gather(biases, batch.pick(batch.positions))
         slots, which = batch.pick(batch.slots).unique(return_inverse=True)
-        # Recomputed in backward, or each slot would keep a table's worth of memory.
+        # Backward recomputes these. Otherwise each slot would hold as much memory as the table.
         columns = [
             checkpoint(self._squared_lengths, table, role, use_reentrant=False)
             for role in ops.gather(self.role_vectors(), slots)

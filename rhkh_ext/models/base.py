@@ -26,7 +26,7 @@ class Targets(NamedTuple):
     bias: Tensor | None
 
     def scores_of(self, ids: Tensor) -> Tensor:
-        """The scores of a list of candidates for each query, `(queries, K)` like `ids`."""
+        """Scores a list of candidates for each query. `ids` and the result are `(queries, K)`."""
         scores = (ops.gather(self.candidates, ids) * self.queries[:, None]).sum(2)
         return scores if self.bias is None else scores + ops.gather(self.bias, ids)
 
@@ -59,7 +59,8 @@ class Model(nn.Module):
         "qualifiers": "qualifier",
     }
 
-    # True lets a step be a CUDA graph: no shape depends on a value, and the host reads none.
+    # True lets a step run as a CUDA graph. Set it only if no shape depends on a tensor's values,
+    # and the model never reads a value on the host.
     static_shapes: ClassVar[bool] = False
     # The value of `Settings.ablation` that this class implements.
     ablation: ClassVar[str] = "none"
@@ -100,7 +101,7 @@ class Model(nn.Module):
         """Gives a vector for each slot, `(num_slots, dim)`.
 
         A qualifier's vector is the sum of one for its name and one for its (relation, name) pair.
-        The second starts at 0, so a rare pair gets what is known of the name.
+        The pair's vector starts at 0, so a rare pair falls back on the name's vector.
         """
         if self.qualifiers is None:
             return self.roles

@@ -1,4 +1,4 @@
-"""Dropout for the light models, whose steps would otherwise spend a sixth of their time on it."""
+"""A faster dropout for the light models. Torch's own takes a sixth of their step's time."""
 
 from __future__ import annotations
 

@@ -11,5 +11,5 @@ from rhkh_ext.models.shift1left import Shift1Left
 class HSimplE(Shift1Left):
     presets = {"default": DEFAULT, "paper": PAPER | {"learning_rate": 0.01}}
 
-    def shifts(self, positions: Tensor) -> Tensor:
+    def rotations(self, positions: Tensor) -> Tensor:
         return positions * self.settings.dim // self.max_arity

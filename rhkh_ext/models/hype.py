@@ -60,6 +60,6 @@ class HypE(ProductModel):
 
 
 def _small_products(left: Tensor, right: Tensor) -> Tensor:
-    """Matrices this small gain nothing from bf16, and strided ones take five times as long."""
+    """Multiplies contiguous float32 copies. bf16 gains nothing here, and strides cost 5 times."""
     with torch.autocast(left.device.type, enabled=False):
         return left.contiguous() @ right.contiguous()

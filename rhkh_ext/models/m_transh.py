@@ -39,8 +39,8 @@ class MTransH(Model):
     def targets(self, table: Tensor, batch: Batch) -> Iterator[Targets]:
         """`-‖c + a P e‖² = -2a Pc · e - a² ‖Pe‖² - ‖c‖²`, which ranks as the distance does.
 
-        `‖Pe‖²` depends on the relation. It joins the table as a column for each, so that one
-        product serves hundreds of relations.
+        `‖Pe‖²` depends on the relation. The table gets a column of it for each relation, so that
+        one matrix product serves hundreds of relations.
         """
         contexts, normals, weights = self._contexts(table, batch)
         queries = -2 * weights * _projected(contexts, normals)
@@ -54,7 +54,7 @@ class MTransH(Model):
             yield Targets(rows, torch.cat(parts, 1), candidates, self.entity_bias)
 
     def _contexts(self, table: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """For each query: the sum without its own term, its normal and its weight."""
+        """Gives each query's sum without the open position's term, its normal, and its weight."""
         normals = ops.gather(functional.normalize(self.normals), batch.relations)
         weights = ops.gather(self.weights, batch.slots)[:, None]
         entities = ops.gather(table, batch.entities)

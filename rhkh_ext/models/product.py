@@ -1,4 +1,4 @@
-"""What the models that score a fact by `⟨r, g(e_0, 0), g(e_1, 1), ...⟩` share."""
+"""The base class of the models that score a fact by `⟨r, g(e_0, 0), g(e_1, 1), ...⟩`."""
 
 from __future__ import annotations
 
@@ -19,12 +19,13 @@ from rhkh_ext.settings import Settings
 class ProductModel(Model):
     """A subclass gives `g` as `factors`, and its linear part's transpose as `transposed`.
 
-    Factors start near 1. Started near 0, as is usual, a long fact's product underflows and no
-    gradient reaches it.
+    Factors start near 1. With the usual start near 0, a long fact's product would underflow and
+    give no gradient.
     """
 
     static_shapes = True
-    centre: ClassVar[float] = 1.0  # of the entity vectors; a dropped value goes back to it
+    # The entity vectors start near this value, and dropout resets a value to it.
+    centre: ClassVar[float] = 1.0
 
     def __init__(self, graph: Hypergraph, settings: Settings, tables: int = 1) -> None:
         super().__init__(graph, settings)
@@ -51,7 +52,7 @@ class ProductModel(Model):
         return self.transposed(self.contexts(table, batch), batch.pick(batch.positions))
 
     def contexts(self, table: Tensor, batch: Batch) -> Tensor:
-        """For each query, the product of the relation and the other positions' factors."""
+        """Gives each query's product of the relation and the other positions' factors."""
         entities = self.lookup(table, batch)
         if self.training and self.settings.input_dropout:
             kept = dropout(entities - self.centre, self.settings.input_dropout, training=True)

@@ -33,8 +33,10 @@ class RSimplE(Model):
 
     def __init__(self, graph: Hypergraph, settings: Settings) -> None:
         super().__init__(graph, settings)
-        self.relations = normal_table(graph.num_relations, settings.dim, 0.0, 0.5)  # if binary
-        self.links = normal_table(graph.num_slots, settings.dim, 0.0, 0.5)  # if longer
+        self.relations = normal_table(
+            graph.num_relations, settings.dim, 0.0, 0.5
+        )  # for binary facts
+        self.links = normal_table(graph.num_slots, settings.dim, 0.0, 0.5)  # for longer ones
         # The last row is for padding.
         self.auxiliaries = normal_table(len(graph.facts) + 1, settings.dim, 0.0, 0.01)
 
@@ -56,7 +58,10 @@ class RSimplE(Model):
 
 
 def fit_auxiliaries(tails: Tensor, batch: Batch) -> Tensor:
-    """For each position, gradient descent from 0 on `Σ softplus(-a · tail)` over the others."""
+    """Fits an auxiliary entity `a` for each position, from the fact's other positions.
+
+    It runs gradient descent from 0 on `Σ softplus(-a · tail)`.
+    """
     starts, arities = batch.offsets[batch.owners], batch.offsets.diff()[batch.owners]
     curvatures = ops.leave_one_out(tails.square().sum(1, keepdim=True), batch.offsets) / 4
     rates = 1 / curvatures.clamp(min=1e-12)  # the longest step that cannot raise the loss

@@ -12,8 +12,8 @@ from rhkh_ext.models.recipes import DEFAULT, PAPER
 class Shift1Left(ProductModel):
     presets = {"default": DEFAULT, "paper": PAPER | {"learning_rate": 0.01}}
 
-    def shifts(self, positions: Tensor) -> Tensor:
-        """How far to the left each position moves its entity's vector."""
+    def rotations(self, positions: Tensor) -> Tensor:
+        """Says how far to the left each position rolls its entity's vector."""
         return positions
 
     def factors(self, entities: Tensor, positions: Tensor) -> Tensor:
@@ -24,6 +24,6 @@ class Shift1Left(ProductModel):
 
     def _rolled(self, rows: Tensor, positions: Tensor, direction: int) -> Tensor:
         dim, device = rows.shape[1], rows.device
-        shifts = direction * self.shifts(torch.arange(self.max_arity, device=device))
-        columns = (shifts[:, None] + torch.arange(dim, device=device)) % dim
+        steps = direction * self.rotations(torch.arange(self.max_arity, device=device))
+        columns = (steps[:, None] + torch.arange(dim, device=device)) % dim
         return rows.gather(1, columns.index_select(0, positions))

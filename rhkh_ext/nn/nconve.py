@@ -14,10 +14,10 @@ from rhkh_ext.nn.parameters import xavier_table
 
 
 def grid_for(dim: int, kernel_size: int) -> tuple[int, int]:
-    """The most nearly square grid that holds `dim` values and, stacked twice, a filter."""
+    """Gives the squarest grid that holds `dim` values. Two such grids, stacked, fit a filter."""
     root = math.isqrt(dim)
     height = next(rows for rows in range(root, 0, -1) if dim % rows == 0)
-    if dim // height > 4 * height:  # no factors near the root: the grid is filled with zeros
+    if dim // height > 4 * height:  # no factor is near the root, so pad the grid with zeros
         height = root
     return max(height, -(-kernel_size // 2)), max(-(-dim // height), kernel_size)
 
@@ -60,7 +60,7 @@ class NConvE(Shift):
         self.grid = height, width = grid_for(dim, kernel_size)
         features = filters * (2 * height - kernel_size + 1) * (width - kernel_size + 1)
 
-        def uniform(*shape: int, inputs: int) -> nn.Parameter:  # as torch's own layers start
+        def uniform(*shape: int, inputs: int) -> nn.Parameter:  # torch's default initialisation
             return nn.Parameter(torch.empty(shape).uniform_(-(inputs**-0.5), inputs**-0.5))
 
         self.filters = uniform(filters, kernel_size, kernel_size, inputs=kernel_size**2)
@@ -72,8 +72,11 @@ class NConvE(Shift):
 
     @torch.no_grad()
     def start_as_identity(self) -> None:
-        """Makes `Y` undo the convolution and `Z` orthogonal, so that `h_p` starts out as its
-        context, and eq. 9 as the product of two entities and their roles."""
+        """Initialises `Y` to undo the convolution, and `Z` to be orthogonal.
+
+        `h_p` then starts out equal to its context, so eq. 9 starts out as DistMult: the product of
+        two entities and their roles.
+        """
         nn.init.orthogonal_(self.shift_weight)
         eye = torch.eye(len(self.gain)).to(self.gain)
         images = self.stack(eye, torch.zeros_like(eye))
@@ -83,7 +86,7 @@ class NConvE(Shift):
         self.projection.copy_(inverse * (self.projection.norm() / inverse.norm()))
 
     def stack(self, contexts: Tensor, relations: Tensor) -> Tensor:
-        """Each context above its relation, as one image."""
+        """Stacks each context on top of its relation to make one image."""
         height, width = self.grid
         images = torch.stack([contexts, relations], dim=1)
         if images.shape[2] < height * width:
@@ -91,14 +94,14 @@ class NConvE(Shift):
         return images.view(-1, 2 * height, width)
 
     def channel_mask(self, count: int) -> Tensor | None:
-        """Feature dropout, which removes whole channels."""
+        """Draws the mask of feature dropout, which removes whole channels."""
         if not self.training or self.feature_dropout == 0:
             return None
         keep = 1 - self.feature_dropout
         return self.filters.new_empty(count, len(self.filters)).bernoulli_(keep) / keep
 
     def hidden(self, contexts: Tensor, relations: Tensor) -> Tensor:
-        """`h_p` of eq. 9, from the sum of the other positions' `θ`."""
+        """Gives `h_p` of eq. 9, from the sum of the other positions' `θ`."""
         images, mask = self.stack(contexts, relations), self.channel_mask(len(contexts))
         features = ops.conv_features(images, self.filters, self.filter_bias, mask, self.activation)
         projected = ops.linear(features, self.projection, self.projection_bias)
@@ -106,13 +109,13 @@ class NConvE(Shift):
         return ops.norm_activate(projected, self.gain, self.offset, self.activation, dropout)
 
     def queries(self, entities: Tensor, roles: Tensor, relations: Tensor, batch: Batch) -> Tensor:
-        """For each query, the vector whose product with a candidate is eq. 9, less a constant."""
+        """Gives each query a vector whose product with a candidate is eq. 9, less a constant."""
         contexts = ops.leave_one_out(self.shift(entities, roles, batch.positions), batch.offsets)
         hidden = self.hidden(batch.pick(contexts), batch.pick(relations))
         return ops.linear(hidden, self.shift_weight.T) * batch.pick(roles)
 
     def forward(self, entities: Tensor, roles: Tensor, relations: Tensor, batch: Batch) -> Tensor:
-        """Eq. 10: each fact's score, the mean of `h_p · θ_p` over its positions."""
+        """Scores each fact by eq. 10, the mean of `h_p · θ_p` over its positions."""
         shifted = self.shift(entities, roles, batch.positions)
         hidden = self.hidden(ops.leave_one_out(shifted, batch.offsets), relations)
         return batch.mean_by_fact((hidden * shifted).sum(1))

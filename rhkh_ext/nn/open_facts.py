@@ -5,7 +5,8 @@ With a candidate at position q, the fact's score is the mean of
     h_q · θ(candidate)   where h_q does not see the candidate, and, for each other position p,
     h_p · θ_p            where h_p convolves context + θ(candidate), and context = Σ θ_j, j ∉ {p, q}
 
-The feature rows that see only the relation are the same for all of them, and are projected once.
+The feature rows that see only the relation do not depend on the candidate, so they are projected
+once.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from rhkh_ext.ops import checks
 
 
 class OpenFacts:
-    """A batch's queries, ready for any candidates.
+    """Holds the part of a batch's full scores that does not depend on the candidates.
 
     Dropout is drawn once for each position, so a fact and its candidates share their masks.
     """
@@ -53,17 +54,17 @@ class OpenFacts:
         self._hidden = share * ops.norm_activate(
             projected, scorer.gain, scorer.offset, scorer.activation
         )
-        self.hidden = batch.pick(self._hidden)  # h_q, over the arity
+        self.hidden = batch.pick(self._hidden)  # h_q, divided by the arity
         self._pair_up(self._shifted * share)
 
     def own_scores(self) -> Tensor:
-        """For each query, the score of its fact as it stands."""
+        """Gives the score of each query's own fact, with no entity replaced."""
         terms = (self._hidden * self._shifted).sum(1, keepdim=True)
         totals = self.batch.pick(terms + ops.leave_one_out(terms, self.batch.offsets))
         return self._with_bias(totals, self.batch.pick(self.batch.entities)[:, None])
 
     def scores_of(self, ids: Tensor) -> Tensor:
-        """The scores of a list of candidates for each query, `(queries, K)` like `ids`."""
+        """Scores a list of candidates for each query. `ids` and the result are `(queries, K)`."""
         shifts = self.shifts_of(ids)
         terms = ops.nconve_scores(self.contexts, shifts, self.weights)
         totals = functional.pad(terms + ops.leave_one_out(terms, self._segments), (0, 0, 0, 1))
@@ -71,7 +72,7 @@ class OpenFacts:
         return self._with_bias((shifts * self.hidden[:, None]).sum(2) + others, ids)
 
     def shifts_of(self, ids: Tensor) -> Tensor:
-        """`θ` of a list of candidates for each of the first queries, `(len(ids), K, d)`."""
+        """Gives `θ` of eq. 8 for the candidates `ids[q]` of each query q, `(len(ids), K, d)`."""
         count, length = ids.shape
         positions = self.batch.pick(self.batch.positions)[:count].repeat_interleave(length)
         roles = self._roles[:count, None].expand(-1, length, -1).flatten(0, 1)
@@ -105,13 +106,13 @@ class OpenFacts:
         return ops.linear(features, projection, bias)
 
     def _pair_up(self, readers: Tensor) -> None:
-        """Makes a context of each query with each other position of its fact."""
+        """Builds one context for each pair of a query and another position of its fact."""
         batch, device = self.batch, readers.device
         offsets = functional.pad((batch.pick(self._arities) - 1).cumsum(0), (1, 0))
         queries, self._segments = len(offsets) - 1, offsets
         if checks.can_read(offsets):
             index = torch.arange(int(offsets[-1]), device=device)
-        else:  # room for the longest facts; each pair left over is a segment of its own
+        else:  # make room for the longest facts, and give each spare pair a segment of its own
             index = torch.arange(queries * (self.scorer.max_arity - 1), device=device)
             self._segments = with_single_rows(offsets, len(index))
         query = (torch.searchsorted(offsets, index, right=True) - 1).clamp(max=queries - 1)

@@ -15,7 +15,7 @@ def normal_table(rows: int, cols: int, mean: float, std: float) -> nn.Parameter:
 
 
 def role_table(num_slots: int, dim: int, likeness: float = 0.0) -> nn.Parameter:
-    """Roles multiply entities, so they start larger than Xavier's values.
+    """Makes role vectors. Roles multiply entities, so they start larger than Xavier's values.
 
     `likeness` is the correlation of every role with one shared vector of signs.
     """

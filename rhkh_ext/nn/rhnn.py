@@ -47,7 +47,7 @@ class RHNNLayer(nn.Module):
         entities: Tensor,  # (N, in_dim)
         roles: Tensor,  # (graph.num_slots, in_dim)
         graph: Neighbourhood,
-        removed: RemovedFacts | None = None,  # not for a block, which is sampled without them
+        removed: RemovedFacts | None = None,  # None for a block, whose sample omits those facts
     ) -> Tensor:  # (N, out_dim), or the rows that a selection or block names
         spectra = entities if self.spectral else ops.fourier(entities)
         own, aggregated = _receive(spectra, roles, graph)
@@ -58,7 +58,7 @@ class RHNNLayer(nn.Module):
 
     @torch.no_grad()
     def in_blocks(self, entities: Tensor, roles: Tensor, blocks: Iterable[Block]) -> Tensor:
-        """`forward` for blocks that cover the graph, with no temporary as large as the result."""
+        """Runs `forward` a block at a time, so that no temporary is as large as the result."""
         spectra = entities if self.spectral else ops.fourier(entities)
         out = spectra.new_empty(len(spectra), len(self.gain))
         for block in blocks:
@@ -66,7 +66,7 @@ class RHNNLayer(nn.Module):
         return out
 
     def combine(self, own: Tensor, aggregated: Tensor) -> Tensor:
-        """Eq. 5, from the spectra of some entities and of their aggregated neighbours."""
+        """Applies eq. 5 to the spectra of some entities and of their aggregated neighbours."""
         # The transform is orthonormal, so x · w is spectrum(x) · spectrum(w); and (e ⋆ r_v) · w is
         # e · (w ⋆ r_v). Both move work from the entity table to the small weights.
         neighbour_weight = ops.fourier(self.neighbour_weight)
@@ -81,7 +81,7 @@ class RHNNLayer(nn.Module):
 
 
 def _receive(spectra: Tensor, roles: Tensor, graph: Neighbourhood) -> tuple[Tensor, Tensor]:
-    """The receivers' own spectra, and those of their aggregated neighbours."""
+    """Gives the receivers' own spectra, and those of their aggregated neighbours."""
     if isinstance(graph, Selection):
         aggregated = ops.rhnn_aggregate(spectra, roles, graph.graph, spectral=True)
         return ops.gather(spectra, graph.ids), ops.gather(aggregated, graph.ids)
@@ -93,12 +93,12 @@ def _receive(spectra: Tensor, roles: Tensor, graph: Neighbourhood) -> tuple[Tens
 def _without(
     removed: RemovedFacts, rows: Tensor, own: Tensor, aggregated: Tensor, roles: Tensor
 ) -> Tensor:
-    """Takes the removed facts' messages away again, and scales the rest by the degree left."""
+    """Subtracts the removed facts' messages, and rescales the rest by the remaining degree."""
     batch, degrees = removed.batch, removed.degrees[:, None].to(own.dtype)
     scale = degrees.rsqrt()
     senders = ops.fourier(ops.gather(own, rows) * scale, inverse=True)
     messages = ops.fourier(ops.circular_correlation(senders, ops.gather(roles, batch.slots)))
     aggregated = add_rows(aggregated, rows, ops.leave_one_out(messages, batch.offsets) * -scale)
     lost = add_rows(own.new_zeros(len(own), 1), rows, removed.shares[:, None] / degrees)
-    # With no fact left there is nothing to scale but rounding errors.
+    # If an entity has no fact left, its sum is only rounding error, so set it to 0.
     return aggregated * torch.where(lost < 1 - 1e-4, (1 - lost).rsqrt(), 0)

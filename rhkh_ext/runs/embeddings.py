@@ -24,7 +24,7 @@ class Embeddings(NamedTuple):
 
 
 def parameter_rows(model: Model, vocabulary: Vocabulary, kind: str) -> Embeddings:
-    """The table `relations` or `roles`. A role is named `relation:column`."""
+    """Gives the table `relations` or `roles`. A role is named `relation:column`."""
     table = model.state_dict().get(kind)
     if kind == "roles" and table is not None:
         table = model.role_vectors()[: sum(vocabulary.arities)]
@@ -50,7 +50,7 @@ def export(make: Callable[[], Embeddings], path: Path, overwrite: bool) -> list[
 
 def _write_numpy(embeddings: Embeddings, path: Path) -> None:
     names, vectors = embeddings
-    # Without pickle, NumPy gives every name the room of the longest.
+    # Without pickle, NumPy pads every name to the length of the longest one.
     if 4 * len(names) * max(map(len, names)) > max(_MAX_LABEL_BYTES, 4 * vectors.nbytes):
         raise UserError("some names are too long for a NumPy array: export to .parquet")
     with path.open("wb") as file:
@@ -66,7 +66,7 @@ def _write_parquet(embeddings: Embeddings, path: Path) -> None:
 
 
 def _write_projector(embeddings: Embeddings, path: Path, labels: Path) -> None:
-    """The Embedding Projector knows no quoting, and takes a single column without a header."""
+    """Writes the Embedding Projector's files. They have no quoting and no header."""
     np.savetxt(path, embeddings.vectors, fmt="%.9g", delimiter="\t")
     breaks = re.compile(r"[\t\n\r]")
     lines = (as_text(breaks.sub(" ", name)) + "\n" for name in embeddings.names)

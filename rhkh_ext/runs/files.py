@@ -67,7 +67,7 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], run_id: str, **no
 
 
 def read_arrays(path: Path, run_id: str) -> tuple[Arrays, dict[str, Any]]:
-    """The arrays and notes that `write_arrays` was given for this run."""
+    """Reads the arrays and notes that `write_arrays` was given for this run."""
     with reading(path), safe_open(path, "np") as file:
         label = json.loads((file.metadata() or {}).get(_LABEL, "null"))
         if not label or label["run"] != run_id:

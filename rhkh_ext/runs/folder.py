@@ -61,7 +61,7 @@ class RunFolder:
 
     @property
     def successor(self) -> RunFolder:
-        """Where a run that is to replace this one is put together."""
+        """The subfolder in which a replacement for this run is built."""
         return RunFolder(self.path / _NEXT)
 
     # Reading
@@ -84,7 +84,7 @@ class RunFolder:
         raise UserError(f"{self.path} keeps being replaced by another process: try again later")
 
     def _takeover_state(self) -> list[object]:
-        """A value that differs after each step of a takeover."""
+        """Gives a value that changes with each step of a takeover."""
         state: list[object] = []
         with suppress(OSError):
             manifest = self.file(MANIFEST).stat()
@@ -140,7 +140,7 @@ class RunFolder:
         return Dataset(vocabulary, notes=notes, read_options=about["read_options"], **parts)
 
     def tensors(self, name: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """The tensors of `WEIGHTS` or `CHECKPOINT`, and the notes that were written with them."""
+        """Reads the tensors of `WEIGHTS` or `CHECKPOINT`, and the notes written with them."""
         arrays, notes = files.read_arrays(self.file(name), self.manifest()["id"])
         return {key: torch.from_numpy(array) for key, array in arrays.items()}, notes
 
@@ -276,7 +276,7 @@ class RunFolder:
         metrics: Mapping[str, Any],
         evidence: Evidence | None,
     ) -> None:
-        """The weights come last, and mark the run as finished."""
+        """Writes the results. The weights are written last, because they mark a finished run."""
         self.write_history(history)
         files.write_json(self.path / METRICS, metrics)
         if evidence is not None:

@@ -18,7 +18,7 @@ from rhkh_ext.training.trainer import Record
 
 log = logging.getLogger("rhkh_ext")
 
-CHECKPOINT_SHARE = 0.02  # checkpoints are skipped where they would take more of the time
+CHECKPOINT_SHARE = 0.02  # checkpoints may take at most this share of the training time
 
 
 class Journal:

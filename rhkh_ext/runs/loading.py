@@ -87,7 +87,7 @@ def _load(
 
 
 def first_misfit(model: Model, weights: Mapping[str, Tensor]) -> str | None:
-    """The name of a tensor that the model or `weights` lacks, or that has two shapes."""
+    """Names a tensor that the model or `weights` lacks, or whose shape differs between them."""
     ours, theirs = (
         {(k, v.shape) for k, v in side.items()} for side in (model.state_dict(), weights)
     )

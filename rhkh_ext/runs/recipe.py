@@ -1,4 +1,4 @@
-"""What decides a run apart from its facts: the model, its settings, and where it starts."""
+"""A recipe is all that defines a run, apart from its facts: model, settings and warm start."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def model_class(model: str | type[Model]) -> type[Model]:
 
 
 def read_config(config: Config | None) -> tuple[dict[str, Any], int | None]:
-    """The values in a mapping or a TOML or JSON file, and their version if they are a full set."""
+    """Reads a mapping or a TOML or JSON file. Also gives its version, if it has every setting."""
     if config is None or isinstance(config, Mapping):
         return dict(config or {}), config_version(config or {})
     path = Path(config).expanduser()

@@ -49,8 +49,8 @@ class Request:
         model, self.preset = model or configured[0], preset or configured[1]
         self.source, self.model = source, None if model is None else model_class(model)
         self.warm_start, self.forget = warm_start, forget
-        self.options: Any = {}  # the reader's
-        self.changes: dict[str, Any] = {}  # to the settings
+        self.options: Any = {}  # the reader's options
+        self.changes: dict[str, Any] = {}  # the settings that the user changed
 
     def _check_for(self, model: type[Model]) -> None:
         """Sorts what the user gave into `options` and `changes`, now that the model is known."""

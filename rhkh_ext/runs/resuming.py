@@ -18,7 +18,7 @@ WorkLeft = Literal["epochs", "results", "nothing"]
 
 
 def stored_run(home: RunFolder, resume: bool, overwrite: bool) -> RunFolder | None:
-    """The run to continue, if any. Otherwise checks that a new run may use the folder."""
+    """Finds the run to continue. If there is none, checks that a new run may use the folder."""
     if home.successor.has(WEIGHTS):  # it finished, but was killed before it could take over
         home.take_over()
     if resume:

@@ -1,4 +1,4 @@
-"""A trained model with the names and facts that it needs to answer questions."""
+"""A trained model with the names and facts that it needs to answer queries."""
 
 from __future__ import annotations
 
@@ -111,7 +111,7 @@ class Run:
         return KnownAnswers(facts, self.graph)
 
     def _known_of(self, relation: int) -> KnownAnswers:
-        """Enough for one query, and much quicker to gather than `known`."""
+        """Indexes one relation's facts. That serves one query, and is much quicker than `known`."""
         if relation not in self._known_by_relation:
             parts = [*self.data.splits.values(), self.data.aux]
             parts = [facts[facts.relations == relation] for facts in parts]
@@ -122,7 +122,7 @@ class Run:
     def ranker(
         self, scoring: str | None = None, rerank: int | None = None, evidence: bool = True
     ) -> Ranker:
-        """Runs the encoder at the first call only. `evidence=False` leaves the run's out."""
+        """Gives a ranker, with the run's evidence unless `evidence=False`. It encodes only once."""
         if rerank is not None:
             check_count("rerank", rerank)
         if (scoring, rerank) not in self._rankers:
@@ -535,7 +535,7 @@ class Run:
         return folder.path
 
     def _check_weights(self) -> None:
-        """A score need not show such a weight: tanh turns infinity into 1."""
+        """Refuses NaN and infinite weights. Scores may hide them, since tanh maps infinity to 1."""
         for name, weight in self.model.named_parameters():
             if weight.numel() and not torch.stack(weight.detach().aminmax()).isfinite().all():
                 raise UserError(f"the model's {name!r} has a NaN or infinite weight: retrain it")

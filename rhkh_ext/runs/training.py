@@ -173,7 +173,7 @@ def _training_metrics(trainer: Trainer, kernels: str) -> dict[str, Any]:
 def _workplace(
     home: RunFolder, stored: RunFolder | None, recipe: Recipe, data: Dataset
 ) -> RunFolder:
-    """The folder to train in. A model that is there already stays until the new one is finished."""
+    """Chooses the folder to train in. An existing model stays until the new one is finished."""
     if stored and not stored.has(WEIGHTS):
         stored.amend(recipe)
         return stored

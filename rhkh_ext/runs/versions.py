@@ -31,19 +31,19 @@ def check_version(version: Any, what: object) -> None:
 
 
 def stored_settings(kind: type[Settings], saved: Mapping[str, Any]) -> Settings:
-    """The settings of a run or study. Any that did not exist when it was saved are switched off."""
+    """Reads the settings of a run or study. Settings added since it was saved are switched off."""
     return kind(**kind.checked(migrated(kind, saved, version=0)))
 
 
 def migrated(kind: type[Settings], saved: Mapping[str, Any], version: int) -> dict[str, Any]:
-    """`saved`, with the settings that it lacks and that came after `version` switched off."""
+    """Completes `saved` with the off value of each setting that was added after `version`."""
     return {**{k: off for k, (since, off) in _additions(kind).items() if since > version}, **saved}
 
 
 def config_version(values: Mapping[str, Any], text: str = "") -> int | None:
-    """The version that wrote a full config. It is None for a user's own partial one.
+    """Gives the version that wrote a full config, or None for a user's own partial config.
 
-    `text` is the file's. A config without a header is full if it names every setting of a version.
+    `text` is the file's text. A config with no header is full if it has every setting of a version.
     """
     if header := re.match(rf"{CONFIG_HEADER}(\d{{1,9}})", text):
         check_version(int(header[1]), "the config")
@@ -85,6 +85,6 @@ def migrated_evidence(old: dict[str, Tensor], version: int, graph: Hypergraph) -
 
 
 def _additions(kind: type[Settings]) -> dict[str, tuple[float, Any]]:
-    """For each setting that came after version 1, its first version and its value when off."""
+    """Maps each setting added after version 1 to its first version and its off value."""
     rules = {name: kind.rules(name) for name in kind.fields()}
     return {name: (r["since"], r["off"]) for name, r in rules.items() if r["off"] is not None}

@@ -25,7 +25,8 @@ from rhkh_ext.training.seeding import seeded
 
 log = logging.getLogger("rhkh_ext")
 
-MIN_FACTS_TO_SPLIT = 100  # a user who adds fewer wants them learnt, and they would measure little
+# Fewer added facts than this all go to train, since so few would measure little if held out.
+MIN_FACTS_TO_SPLIT = 100
 
 
 def copy_weights(old: Run, model: Model, vocabulary: Vocabulary) -> None:
@@ -55,7 +56,7 @@ def copy_weights(old: Run, model: Model, vocabulary: Vocabulary) -> None:
 
 
 def with_added_facts(old: Dataset, source: Any, options: ReadOptions, seed: int) -> Dataset:
-    """Every fact of `old`, and those of `source` too."""
+    """Joins the facts of `old` and of `source`."""
     from rhkh_ext.data.loading import separate_splits  # imports pyarrow
 
     given = read_beside(old, source, options)
@@ -95,7 +96,7 @@ def with_added_facts(old: Dataset, source: Any, options: ReadOptions, seed: int)
 
 
 def with_only_given_facts(old: Dataset, source: Any, options: ReadOptions, seed: int) -> Dataset:
-    """The facts of `source` alone, split so that nothing that `old` trained on is held out."""
+    """Reads only `source`, and splits it so that no fact which `old` trained on is held out."""
     from rhkh_ext.data.loading import complete, read_dataset
 
     given = read_dataset(source, **options)
@@ -148,7 +149,7 @@ def _check_same_columns(old: Vocabulary, options: ReadOptions) -> None:
 
 
 def _check_related(old: Vocabulary, facts: Facts) -> None:
-    """One known entity or relation is enough. The facts' vocabulary extends `old`."""
+    """Requires the facts to share an entity or relation with `old`, whose ids they extend."""
     if facts.entities.min() >= len(old.entities) and facts.relations.min() >= len(old.relations):
         raise UserError("the run to start from has no entity in common with this data")
 

@@ -7,12 +7,16 @@ from contextlib import contextmanager
 
 from torch import Tensor, nn
 
-SAMPLES = 8  # within the average's memory. Nearby steps are so alike that more add nothing
+# The average takes this many samples within its window. Nearby steps are alike, so more add little.
+SAMPLES = 8
 
 
 class Average:
-    """Remembers about the last `share` of the steps so far, however many more are to come: the
-    first t of T steps together weigh `(t / T)^(1 / share)`. With no share it does nothing."""
+    """Averages the weights over about the last `share` of the steps so far.
+
+    After T steps, the first t of them have a total weight of `(t / T)^(1 / share)`. That does not
+    depend on how many steps are still to come. A share of 0 turns averaging off.
+    """
 
     def __init__(self, model: nn.Module, share: float, steps_per_epoch: int) -> None:
         self._parameters = dict(model.named_parameters()) if share else {}

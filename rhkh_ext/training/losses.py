@@ -16,7 +16,7 @@ from rhkh_ext.training.negatives import Chunks
 
 
 def softmax(model: Model, table: Tensor, batch: Batch, chunks: Chunks | None = None) -> Tensor:
-    """Cross-entropy of the target scores, for every position of every fact.
+    """Gives the cross-entropy of the target scores, for every position of every fact.
 
     The softmax covers every row of `table` or, with `chunks`, those of the query's chunk.
     """
@@ -43,7 +43,7 @@ def _mean_over_queries(parts: list[tuple[Tensor, Tensor]]) -> Tensor:
 
 
 def bce(model: Model, table: Tensor, batch: Batch) -> Tensor:
-    """Eq. 13: the logistic loss of a fact and its negatives, averaged within the fact."""
+    """Gives eq. 13: the logistic loss of a fact and its negatives, averaged within the fact."""
     own, rivals = _own_and_rival_scores(model, table, batch)
     arities = batch.offsets.diff()
     total = batch.mean_by_fact(functional.softplus(-own[:, 0]))
@@ -52,7 +52,7 @@ def bce(model: Model, table: Tensor, batch: Batch) -> Tensor:
 
 
 def contrastive(model: Model, table: Tensor, batch: Batch) -> Tensor:
-    """Cross-entropy of a fact's score among those of all its negatives."""
+    """Gives the cross-entropy of a fact's score among those of all its negatives."""
     own, rivals = _own_and_rival_scores(model, table, batch)
     margins, arities = (rivals - own).logsumexp(1), batch.offsets.diff()
     peaks = margins.new_zeros(len(arities))  # the fact's own margin is 0
@@ -62,7 +62,7 @@ def contrastive(model: Model, table: Tensor, batch: Batch) -> Tensor:
 
 
 def _own_and_rival_scores(model: Model, table: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-    """For each position, its fact's score and those of the negatives that replace it."""
+    """Gives each position its fact's score, and the scores with each negative in its place."""
     count = model.settings.negatives or negatives.PER_QUERY
     candidates = negatives.answer_and_negatives(batch.entities, len(table), count)
     if open_facts := model.open_facts(table, batch):  # it has scored each fact already

@@ -16,11 +16,14 @@ from rhkh_ext.ops.backend import active_backend, gpu_obstacle
 from rhkh_ext.settings import Settings
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-_RANKING_BYTES = 1 << 30  # the references' block of scores, and its temporaries
+_RANKING_BYTES = 1 << 30  # for the reference ops' block of scores and its temporaries
 
 
 def least_bytes(data: Dataset, settings: Settings) -> int:
-    """A lower bound on the peak, so that no job which fits is refused. docs/scale.md derives it."""
+    """Gives a lower bound on peak memory, so that no job which fits is refused.
+
+    docs/scale.md derives the bound.
+    """
     tables = 4  # the weights, Adam's squares, the best weights, and a gradient or the encoded table
     tables += (settings.averaging > 0) + (settings.entity_momentum > 0)
     if settings.loss != "sampled":
@@ -63,8 +66,10 @@ def _lacks_kernels(device: torch.device) -> bool:
 
 
 def _message_bytes(data: Dataset, settings: Settings) -> int:
-    """The size of one vector for each message of each layer. The kernels store none of these, but
-    the reference aggregation holds between six and nine copies."""
+    """Gives the bytes that it takes to store a vector for each message of each layer.
+
+    The kernels store no messages, but the reference aggregation holds six to nine copies.
+    """
     positions = len(data.train.entities)
     messages = min(positions, MESSAGES_CHUNK) if settings.fanout else positions
     return messages * settings.layers * settings.dim * 4

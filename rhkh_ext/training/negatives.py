@@ -11,12 +11,12 @@ from torch import Tensor
 from rhkh_ext import ops
 from rhkh_ext.models.base import Targets
 
-# What `Settings.negatives` of 0 stands for.
+# These counts apply when `Settings.negatives` is 0.
 PER_QUERY, PER_BATCH = 10, 1024
 
 
 def answer_and_negatives(answers: Tensor, num_entities: int, count: int) -> Tensor:
-    """For each answer a row of itself and `count` entities, uniform over all the others."""
+    """Gives each answer a row: the answer, and then `count` other entities drawn uniformly."""
     steps = torch.randint(1, max(num_entities, 2), (len(answers), 1 + count), device=answers.device)
     steps[:, 0].zero_()
     return (answers[:, None] + steps) % num_entities
@@ -35,7 +35,7 @@ class Chunks(NamedTuple):
     That makes the loss linear in the size of the batch, as in PyTorch-BigGraph.
     """
 
-    correction: Tensor  # (candidates,): added to their scores
+    correction: Tensor  # (candidates,): the log-Q correction, which is added to their scores
     parts: ChunkParts | None = None  # None makes the whole batch one chunk
 
     def split(self, targets: Targets, answers: Tensor) -> Iterator[tuple[Targets, Tensor]]:

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from rhkh_ext import ops
 from rhkh_ext.settings import Settings
 
-WARM_UP = 0.05  # of a one-cycle schedule's steps
+WARM_UP = 0.05  # the share of a one-cycle schedule's steps in which the rate rises
 
 
 def coefficients(settings: Settings, steps: Tensor, total: int) -> Tensor:
-    """What `Optimizer.step` needs at each of `steps`, which count from 1 up to `total`.
+    """Gives the coefficients for `Optimizer.step` at each of `steps`, from 1 up to `total`.
 
     A step has three rows for `ops.adaptive_step`: for the entity table, for the roles and
     relations, and for the rest.
@@ -42,7 +42,7 @@ def _row(settings: Settings, steps: Tensor, total: int, factor: float, momentum:
 
 
 class SparseRows(NamedTuple):
-    """A tensor shaped like a parameter or, with `ids`, like those rows of it."""
+    """Values for a whole parameter or, if `ids` is given, for just those rows."""
 
     values: Tensor
     ids: Tensor | None = None

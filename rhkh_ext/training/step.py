@@ -30,8 +30,8 @@ Recording = Callable[[Tensor, Tensor], Tensor]
 class Work(NamedTuple):
     """This process's part of a batch."""
 
-    ids: Tensor  # of training facts
-    size: int  # the positions to make room for
+    ids: Tensor  # the training facts
+    size: int  # how many positions to make room for
     weight: float = 1.0  # its share of the whole batch's loss
     packed: Tensor | None = None  # for a padded step: the tensors of its `Batch`, end to end
 
@@ -56,7 +56,7 @@ class Step:
             chunk_size = 0 if self.padded else settings.chunk_size
             self.subgraph = Subgraph(model, graph, group.size, chunk_size)
         self._recordings: dict[int, Recording] = {}
-        self._widths: dict[int, list[int | None]] = {}  # of a packed batch's fields, by its size
+        self._widths: dict[int, list[int | None]] = {}  # by batch size, each packed field's width
 
     def __call__(self, work: Work, coefficients: Tensor) -> Tensor:
         """Learns from a batch, and gives its loss."""
@@ -93,7 +93,7 @@ class Step:
         return loss
 
     def gradients(self, work: Work) -> tuple[Tensor, dict[str, SparseRows]]:
-        """The whole batch's loss and gradients, summed over the processes."""
+        """Gives the whole batch's loss and gradients, summed over the processes."""
         model, parameters = self.model, self.optimizer.parameters
         batch = self._batch(work)
         read: dict[str, SparseRows] = {}
@@ -122,12 +122,12 @@ class Step:
 
     @cached_property
     def _capture(self) -> dict[str, Any]:
-        """Recordings run one at a time, so they share their memory, which takes one stream."""
+        """Recordings run one at a time, so they can share a memory pool. That needs one stream."""
         return {"stream": torch.cuda.Stream(self.device), "pool": torch.cuda.graph_pool_handle()}
 
     def _record(self, work: Work, packed: Tensor, coefficients: Tensor) -> Recording:
-        # A rehearsal builds the plans and libraries' workspaces. It changes no weight and no
-        # random state, so a resumed run matches an unbroken one.
+        # A warm-up pass builds the plans and the libraries' workspaces. It changes no weight and
+        # no random state, so a resumed run matches an uninterrupted one.
         work = work._replace(packed=packed)
         graph, stream = torch.cuda.CUDAGraph(), self._capture["stream"]
         stream.wait_stream(torch.cuda.current_stream(self.device))

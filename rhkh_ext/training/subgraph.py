@@ -35,7 +35,7 @@ class Subgraph(nn.Module):
         self._negatives = settings.negatives or negatives.PER_BATCH
         # Each process draws its candidates from its own share of the batch.
         share = min(settings.batch_size, len(graph.facts)) / processes
-        self._in_batch = share / len(graph.facts)  # a fact's chance
+        self._in_batch = share / len(graph.facts)  # the chance that a fact is in that share
         self._chunks = math.ceil(share / chunk_size) if chunk_size else 1
         self._corrections = functional.pad(self._log_q(), (0, 1), value=-math.inf)
 
@@ -47,7 +47,7 @@ class Subgraph(nn.Module):
         ids, local, chunks = draw(batch)
         candidates = ids.clamp(min=0) if padded else ids
         view = self._view(batch, candidates, local, padded)
-        # An entity's place among the candidates never exceeds its id, so only -1 is kept here.
+        # A local index never exceeds its entity's id, so the minimum is that index, or else -1.
         batch = batch._replace(entities=local, answers=batch.answers.minimum(local))
 
         read = {}
@@ -96,7 +96,7 @@ class Subgraph(nn.Module):
         return ids, local, Chunks(self._corrections[ids])
 
     def _log_q(self) -> Tensor:
-        """The log-Q correction, which makes the small softmax learn what the full one would.
+        """Gives the log-Q correction, which makes the sampled softmax learn like the full one.
 
         It is minus the log of each entity's chance of being one of a chunk's candidates.
         """

@@ -32,10 +32,10 @@ from rhkh_ext.training.optimizer import Optimizer, coefficients
 from rhkh_ext.training.seeding import seeded
 from rhkh_ext.training.step import Step, Work
 
-Record = dict[str, Any]  # of one epoch: epoch, loss, seconds and, if it was validated, valid_mrr
-# `min_gain` looks back over at least this many steps, and stops no run before this epoch.
+Record = dict[str, Any]  # one epoch's number, loss, seconds and, if validated, valid_mrr
+# `min_gain` looks back over at least RECENT_STEPS steps, and stops no run before MIN_EPOCHS.
 RECENT_STEPS, MIN_EPOCHS = 180, 8
-PADDING_MULTIPLE = 256  # few distinct batch sizes, so few CUDA graphs
+PADDING_MULTIPLE = 256  # this keeps padded sizes few, and each size needs its own CUDA graph
 
 
 class Trainer:
@@ -136,7 +136,7 @@ class Trainer:
         self.best_weights = {}
 
     def train_epoch(self, epoch: int, on_step: Callable[[], object] | None = None) -> float:
-        """One pass over the training facts, with `epoch` counted from 1. Gives the mean loss."""
+        """Makes one pass over the training facts, and gives the mean loss. Epochs count from 1."""
         count = self.steps_per_epoch
         steps = (epoch - 1) * count + torch.arange(1, count + 1)
         schedule = coefficients(self.settings, steps, self.settings.epochs * count).to(self.device)
@@ -156,7 +156,7 @@ class Trainer:
         return float(total) / count
 
     def state(self) -> dict[str, Tensor]:
-        """The tensors of a checkpoint, not copied."""
+        """Gives the tensors of a checkpoint, without copying them."""
         groups = {**self._live_state(), "best": self.best_weights}
         return {f"{group}/{k}": v for group, tensors in groups.items() for k, v in tensors.items()}
 
@@ -185,7 +185,7 @@ class Trainer:
         }
 
     def batches(self, random: np.random.Generator) -> Iterator[Work]:
-        """An epoch's steps, in a random order."""
+        """Yields an epoch's steps, in a random order."""
         order = random.permutation(len(self.train_facts))
         batch_size = min(self.settings.batch_size, len(order))
         positions = offsets_of(self.train_facts.arities[order])

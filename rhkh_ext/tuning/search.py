@@ -37,7 +37,7 @@ log = logging.getLogger("rhkh_ext")
 
 DEFAULT_TRIALS = 30
 RANDOM_TRIALS = 6  # the sampler learns from results only after this many
-UNPRUNED_TRIALS = 3  # pruning compares with a median, which needs this many
+UNPRUNED_TRIALS = 3  # pruning compares with a median, so it waits for this many trials
 
 
 class Tuning(NamedTuple):
@@ -193,7 +193,7 @@ class _Searcher:
         self.keep_best()
 
     def keep_best(self) -> Tuning | None:
-        """The result so far, which is also written to the folder."""
+        """Gives the result so far, and writes it to the folder."""
         trials = [
             {"settings": t.params, "valid_mrr": t.value, "pruned": t.state.name == "PRUNED"}
             for t in self.finished
@@ -215,7 +215,7 @@ class _Searcher:
         return changed_settings(self.recipe.settings, overridden(self.fixed, searched), self.data)
 
     def _train(self, trial: Any, changes: dict[str, Any]) -> float | None:
-        """The best validation MRR, or None if the trial is pruned."""
+        """Gives the best validation MRR, or None if the trial is pruned."""
         settings = self._settings_with(changes)
         trainer = Trainer(self.recipe.model, self.data, settings, self.device)
         for record in trainer.fit(self._check_time):

@@ -13,12 +13,13 @@ from rhkh_ext.settings import Settings
 # A list holds choices. A tuple is (low, high) or (low, high, "log"). Text is "A,B,C" or "LOW:HIGH".
 Values = list[Any] | tuple[Any, ...]
 
-# The first two decide which facts are ranked, so trials would not compare. No trial fits evidence.
+# `seed` and `valid_facts` decide which facts are ranked, so trials that differ in them cannot be
+# compared. No trial fits evidence.
 _NOT_SEARCHABLE = ("seed", "valid_facts", "evidence", "evidence_effort")
 
 
 def default_space(recipe: Recipe, fixed: Collection[str]) -> dict[str, Values]:
-    """Ranges around the recipe's values for the settings that matter most and are not `fixed`."""
+    """Gives ranges around the recipe's values, for the main settings that are not `fixed`."""
     base = recipe.settings
     rate = base.learning_rate or Settings.learning_rate
     space: dict[str, Values] = {

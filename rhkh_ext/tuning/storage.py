@@ -66,7 +66,7 @@ def _check_free(folder: Path, resume: bool) -> None:
 
 @dataclass(frozen=True)
 class Terms:
-    """What all trials of a study share. It must not change, or they would not be comparable."""
+    """The data, recipe and space of a study. They stay fixed, so that its trials compare."""
 
     fingerprint: str
     recipe: Recipe
@@ -88,7 +88,7 @@ class Terms:
 
     @classmethod
     def stored(cls, study: Any, asked: Recipe, folder: Path) -> Terms | None:
-        """The terms of a study that has begun. `asked` supplies the model's class."""
+        """Reads the terms of a study that has begun. `asked` supplies the model's class."""
         if "terms" not in (notes := study.user_attrs):
             return None
         version = notes.get("version", 2)  # versions 1 and 2 did not record theirs
