@@ -6,7 +6,7 @@ import json
 import os
 import re
 import sys
-from itertools import permutations
+from itertools import permutations, product
 from pathlib import Path
 
 import numpy as np
@@ -19,11 +19,14 @@ from rhkh_ext.data.loading import read_dataset
 from rhkh_ext.errors import UserError
 
 
-def graph(seed=0, heads=40, tails=None, relations=3, size=200, integers=False):
-    """Distinct rows of relation, head and tail. With `tails`, heads are never tails."""
+def graph(seed=0, heads=40, tails=None, relations=3, size=200, integers=False, starts=None):
+    """Distinct rows of relation, head and tail. With `tails`, heads are never tails.
+
+    `starts` has the first id of each column.
+    """
     random = np.random.default_rng(seed)
     ids = random.integers([relations, heads, tails or heads], size=(3 * size, 3))
-    ids[:, 2] += heads if tails else 0
+    ids += starts or [0, 0, heads if tails else 0]
     prefixes = [""] * 3 if integers else ["rel", "n", "n"]
     rows = dict.fromkeys(tuple(map("{}{}".format, prefixes, row)) for row in ids)
     return [list(row) for row in rows][:size]
@@ -42,32 +45,67 @@ def suggestions(error):
     return [{key: value} for key, value in re.findall(r'`(\w+)="([^"]+)"` reads', str(error))]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_file_is_read_rightly_or_refused_with_an_option_that_reads_it(save, seed):
-    random = np.random.default_rng(seed)
-    outcomes = []
-    for integers in False, True:
-        for tails in None, int(random.integers(25, 90)):
-            sizes = {"heads": random.integers(25, 300), "relations": random.integers(1, 12)}
-            facts = graph(
-                seed, tails=tails, size=random.integers(60, 600), integers=integers, **sizes
-            )
-            for order in permutations(range(3)):
-                first, second = (place for place in order if place)
-                expected = [[row[0], row[first], row[second]] for row in facts]
-                rows = [[row[place] for place in order] for row in facts]
-                if random.random() < 0.3:
-                    rows = [[str(i), *row] for i, row in enumerate(rows)]
-                if random.random() < 0.3:
-                    rows = [[*row, f"{random.random():.4f}"] for row in rows]
-                path = save(delimited(rows, random.choice([*"\t, "])))
-                try:
-                    assert rows_of(path) == expected
-                    outcomes.append("read")
-                except UserError as error:
-                    assert expected in [rows_of(path, **option) for option in suggestions(error)]
-                    outcomes.append("refused")
-    assert outcomes.count("read") >= 8
+    random, read = np.random.default_rng(seed), 0
+    heads, relations, first = random.integers(25, 300), random.integers(1, 16), seed % 2
+    few, many = random.integers(2, 6), random.integers(25, 90)  # `few` may be below `relations`.
+    sides = [(None, 0, 0), (many, 0, heads), (many, many, 0), (few, 0, heads), (few, few, 0)]
+    for integers, (tails, *starts) in [*product([False, True], sides), (True, (few, 0, 0))]:
+        starts = [first + start for start in (0, *starts)]
+        facts = graph(seed, heads, tails, relations, random.integers(60, 400), integers, starts)
+        for order in permutations(range(3)):
+            expected = [[row[0], *(row[place] for place in order if place)] for row in facts]
+            rows = [[row[place] for place in order] for row in facts]
+            if random.random() < 0.3:
+                rows = [[str(first + i), *row] for i, row in enumerate(rows)]
+            if random.random() < 0.3:
+                rows = [[*row, f"{random.random():.4f}"] for row in rows]
+            path = save(delimited(rows, random.choice([*"\t, "])))
+            try:
+                assert rows_of(path) == expected
+                read += 1
+            except UserError as error:
+                assert expected in (rows_of(path, **option) for option in suggestions(error))
+    assert read >= 8
+
+
+def test_a_choice_that_rests_on_counts_alone_names_the_other_reading(save):
+    facts = [[r, h, t.replace("n", "place")] for r, h, t in graph(tails=3, relations=12)]
+    path = save(tabbed([h, t, r] for r, h, t in facts))
+    assert f"If {facts[0][0]!r} is the relation, pass `relation_column=3`" in notes_of(path)
+    assert rows_of(path, relation_column=3) == facts
+    assert "fewest" not in notes_of(TRIPLES)
+
+
+@pytest.mark.parametrize("weight", ["0.{}1", "1.0", '{{"rank": {}}}'])
+def test_rows_of_unequal_length_lose_the_weight_at_their_end(save, weight):
+    facts = [[*row, "n0", "n1"][: 3 + int(row[0][-1])] for row in FACTS]
+    rows = [[*row, weight.format(i)] for i, row in enumerate(facts)]
+    save(tabbed(rows[:1]), "test.txt")
+    data = read_dataset(train := save(tabbed(rows[1:]), "train.txt").parent)
+    assert spelt(Facts.concatenate([data.test, data.train]), data.vocabulary) == facts
+    assert "left out the last cell of each row" in data.notes[0]
+    assert rows_of(train, columns="2,3,4,5,6") == rows[1:]
+    assert rows_of(train, **data.read_options) == facts[1:]
+
+
+def test_numbers_that_end_only_some_relations_are_entities(save):
+    facts = [
+        [*row, f"0.{i}1"] if row[0] == "rel0" else [*row, "a", "b"] for i, row in enumerate(FACTS)
+    ]
+    assert rows_of(save(tabbed(facts))) == facts
+
+
+@pytest.mark.parametrize(
+    ("place", "faulty"), [(0, "re l1 n1 n2"), (1, "n1 re l1 n2"), (1, "Ada King rel1 n2")]
+)
+def test_a_stray_tab_makes_no_new_relation(save, place, faulty):
+    rows = [[h, r, t] if place else [r, h, t] for r, h, t in graph(heads=80, relations=12)]
+    path = save(tabbed([*rows, faulty.split()]))
+    with pytest.raises(UserError, match=r"line 201: .*stray separator"):
+        rows_of(path)
+    assert len(rows_of(path, relation_column=1 + place)) == 201
 
 
 def test_each_suggestion_reads_the_first_row_as_it_shows(save):
@@ -83,7 +121,7 @@ def test_each_suggestion_reads_the_first_row_as_it_shows(save):
 
 
 def test_integer_triples_whose_heads_are_seldom_tails(save):
-    facts = graph(tails=8, integers=True)
+    facts = graph(tails=8, integers=True, starts=[0, 8, 0])
     assert rows_of(save(tabbed([h, r, t] for r, h, t in facts))) == facts
 
 
@@ -120,6 +158,10 @@ def test_columns_by_number(save):
     assert rows_of(path, relation="r", columns=[2, 1])[0] == ["r", *FACTS[0][:0:-1]]
     with pytest.raises(UserError, match="columns are 1 to 4, not '5'"):
         rows_of(path, relation_column=5)
+    with pytest.raises(UserError, match="columns are 1 to 4, not '7'"):
+        rows_of(path, relation_column=3, drop_columns="7")
+    table = [["relation", "remark", "a", "b"], *([r, h + t, h, t] for r, h, t in FACTS)]
+    assert rows_of(table, drop_columns="2") == FACTS
 
 
 @pytest.mark.parametrize(

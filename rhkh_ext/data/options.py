@@ -18,6 +18,7 @@ TARGETS = (*FORMATS, "parquet", "reified", "clique")  # what `convert` writes
 SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|", "space": " "}
 EMPTY_CELLS = ("shorten", "skip", "keep", "error")
 MIXED_ARITY = ("error", "split")
+LAST = "-1"  # in `drop_columns`, the last cell of each row
 _COLUMN_LISTS = ("columns", "drop_columns", "symmetric", "separate", "ordered")
 
 Columns = Sequence[str | int] | str | None  # headings or numbers, as a list or joined by commas
@@ -123,10 +124,15 @@ class Options:
         return [*(self.symmetric or ()), *(self.separate or ()), *(self.ordered or ())]
 
     @property
+    def dropped_places(self) -> list[int]:
+        """The columns that `drop_columns` gives by number, counted from 0."""
+        return [int(name) - 1 for name in self.drop_columns or () if name.isdecimal()]
+
+    @property
     def headings(self) -> list[str]:
         """The columns that the options give by heading, and not by number."""
         names = [self.relation_column, *(self.columns or ()), *(self.drop_columns or ())]
-        return [name for name in names if name and not name.isdecimal()]
+        return [name for name in names if name and not name.isdecimal() and name != LAST]
 
 
 def check_choice(what: str, value: str, choices: Sequence[str]) -> None:

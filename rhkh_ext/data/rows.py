@@ -124,10 +124,13 @@ class Rows:
         return self.names.take(codes).to_pylist()
 
     def column(self, index: int) -> Codes:
-        """Each row's cell at `index`; empty where the row is shorter."""
-        cells = self.cells.take(self.offsets[:-1] + index, mode="clip")
+        """Each row's cell at `index`, or its last for -1. It is empty where the row is shorter."""
+        cells = self.cells.take(self._places(index), mode="clip")
         cells[self.widths <= index] = EMPTY
         return cells
+
+    def _places(self, index: int) -> Ids:
+        return (self.offsets[1:] if index < 0 else self.offsets[:-1]) + index
 
     def columns(self) -> Ids:
         """The column that each cell stands in."""
@@ -173,9 +176,15 @@ class Rows:
 
     def without_column(self, index: int) -> Rows:
         keep, reaches = np.ones(len(self.cells), dtype=bool), self.widths > index
-        keep[self.offsets[:-1][reaches] + index] = False
+        keep[self._places(index)[reaches]] = False
         offsets, written = self.offsets - offsets_of(reaches), self.written - 1
         return replace(self, cells=self.cells[keep], offsets=offsets, written=written)
+
+    def keeping_columns(self, places: Sequence[int]) -> Rows:
+        rows = self
+        for place in sorted({*range(self.widths.max())} - {*places}, reverse=True):
+            rows = rows.without_column(place)
+        return rows
 
     def refuse(self, row: int | np.integer, problem: str) -> NoReturn:
         self.origin.refuse(self.lines[row], problem)

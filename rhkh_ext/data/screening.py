@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from rhkh_ext.data.names import ISO_DATE, NUMBER, column_key, show, show_all
+from rhkh_ext.data.facts import Ids
+from rhkh_ext.data.names import ISO_DATE, NUMBER, column_key, show_all
 from rhkh_ext.data.options import Notes
 from rhkh_ext.data.rows import EMPTY, Rows, matching
 
 ENOUGH_ROWS = 20  # With fewer rows, a column can be constant or free of repeats by chance.
-INTEGER = r"[+-]?\d+"
 _ROW_ID = r"(?i)(instance|statement|stmt|fact|row|id|f|#)[ _:-]?\d+"
 _WEIGHT_HEADINGS = {"weight", "confidence", "probability"}
-_FEW_VALUES = 20
+_FRACTION = r"[+-]?\d*\.\d*[1-9].*|.*[eE]-\d+"
+_FROM_0_TO_1 = r"0?\.\d+|[01](\.0*)?|.*[eE]-\d+"
+_MAX_STEPS = 20  # The few steps of a scale, such as half stars, can be names.
 
 
 class Column:
@@ -36,6 +39,35 @@ class Column:
     def is_typed(self) -> bool:
         return self.holds(f"{NUMBER}|{ISO_DATE}", 0.9)
 
+    @cached_property
+    def is_integer(self) -> bool:
+        return self.holds(r"-?\d{1,18}")
+
+    @property
+    def numbers(self) -> Ids:
+        """The distinct values of a column of integers."""
+        return self.rows.names.take(self.values).cast("int64").to_numpy()
+
+    @property
+    def stems(self) -> set[str]:
+        """The names without any number at their end."""
+        return {name.rstrip("0123456789_") for name in self.rows.spell(self.values)} - {""}
+
+    @cached_property
+    def shared(self) -> float:
+        """The share of the column's names that also stand where entities do."""
+        rows = self.rows.sample
+        # Beside a predicate, the other odd columns may hold qualifiers, which are predicates too.
+        elsewhere = rows.columns() % 2 == 0 if self.index % 2 else rows.columns() != self.index
+        return np.isin(self.values, rows.cells[elsewhere]).sum() / max(1, self.count)
+
+    @property
+    def decides_width(self) -> bool:
+        """Whether rows with the same value here have the same length."""
+        widths = self.rows.sample.widths
+        _, first, inverse = np.unique(self.cells, return_index=True, return_inverse=True)
+        return bool(np.mean(widths == widths[first[inverse]]) >= 0.95)
+
     @property
     def is_unique(self) -> bool:
         """Whether nearly every row has a value of its own."""
@@ -49,11 +81,10 @@ class Column:
     @property
     def numbers_rows(self) -> bool:
         """Whether the values are like `instance7`, or are integers that fill a range."""
-        if not self.is_unique or not self.holds(r"\d{1,18}"):
+        if not (self.is_unique and self.is_integer):
             return self.is_unique and self.holds(_ROW_ID)
-        numbers = self.rows.names.take(self.values).cast("int64").to_numpy()
         slack = 1.25 if len(self.rows) >= ENOUGH_ROWS else 1
-        return bool(np.ptp(numbers) < slack * len(self.rows))
+        return bool(np.ptp(self.numbers) < slack * len(self.rows))
 
     def objection(self, heading: str = "", has_relations: bool = False) -> str | None:
         """What the column holds, if that cannot be the names of entities."""
@@ -63,25 +94,20 @@ class Column:
             return "JSON"
         if len(self.cells) < 5 or not self.holds(NUMBER, 0.9):
             return None
-        if column_key(heading) in _WEIGHT_HEADINGS and (has_relations or not self.holds(INTEGER)):
+        if column_key(heading) in _WEIGHT_HEADINGS and (has_relations or not self.is_integer):
             return "weights"
-        if self.holds(
-            r"[+-]?\d*\.\d*[1-9].*|.*[eE]-\d+", 0.5
-        ):  # A few steps of a scale can be names.
-            if self.holds(r"0?\.\d+|[01](\.0*)?|.*[eE]-\d+"):
-                return "confidences"
-            return "measurements" if self.count > _FEW_VALUES else None
-        return None
+        if not self.holds(_FRACTION, 0.5):
+            return None
+        if self.holds(_FROM_0_TO_1):
+            return "confidences"
+        return "measurements" if self.count > _MAX_STEPS else None
 
 
-def note_left_out(rows: Rows, reasons: dict[int, str], labels: Sequence[str], notes: Notes) -> None:
-    for index, reason in reasons.items():
-        label = labels[index] or str(index + 1)
-        advice = "name it in `ordered`" if reason == "measurements" else "list it in `columns`"
-        notes.warn(
-            f"{rows.origin.name}: left out the column {show(label)}, which holds {reason}. "
-            f"To keep it, {advice}"
-        )
+def note_left_out(rows: Rows, what: str, reason: str, notes: Notes) -> None:
+    notes.warn(
+        f"{rows.origin.name}: left out {what}, which holds {reason}. To keep it, list it in "
+        f"`columns`{' and `ordered`' if reason == 'measurements' else ''}"
+    )
 
 
 def warn_of_telling_columns(

@@ -13,13 +13,7 @@ from rhkh_ext.data.names import column_key, show, show_all, unique_keys, unknown
 from rhkh_ext.data.options import Notes, Options
 from rhkh_ext.data.qualifiers import MAIN_COLUMNS
 from rhkh_ext.data.rows import EMPTY, Rows
-from rhkh_ext.data.screening import (
-    ENOUGH_ROWS,
-    INTEGER,
-    Column,
-    note_left_out,
-    warn_of_telling_columns,
-)
+from rhkh_ext.data.screening import ENOUGH_ROWS, Column, note_left_out, warn_of_telling_columns
 from rhkh_ext.data.statements import Known, Statements, group_by, pick_cells
 from rhkh_ext.errors import UserError
 
@@ -52,9 +46,9 @@ def read_table(
         chosen = _find(source, options.columns, header, column)
     else:
         dropped = options.drop_columns or (known and known.options.drop_columns) or []
-        if not known:
-            _find(source, dropped, header)
-        offered = [i for i in offered if column_key(header[i]) not in map(column_key, dropped)]
+        by_number = options.dropped_places if known else _find(source, dropped, header)
+        keys = set(map(column_key, dropped))
+        offered = [i for i in offered if column_key(header[i]) not in keys and i not in by_number]
         chosen = (
             offered if known else _entity_columns(rows, header, offered, column, options, notes)
         )
@@ -182,7 +176,8 @@ def _entity_columns(
             reason = Column(rows, index).objection(header[index], has_relations=column is not None)
         if reason:
             reasons[index] = reason
-    note_left_out(rows, dict(sorted(reasons.items())), header, notes)
+    for index, reason in sorted(reasons.items()):
+        note_left_out(rows, f"the column {show(header[index] or str(index + 1))}", reason, notes)
     chosen = [index for index in offered if index not in reasons]
     ends = [index for index in edge[::2] if index in chosen] if edge and edge[1] == column else []
     return ends + [index for index in chosen if index not in ends]
@@ -196,7 +191,7 @@ def _numbers_rows(rows: Rows, header: list[str], index: int, relations: int | No
     if key == "id" and relations is None:
         # In `id,manager,team` the ids are entities: they occur in another column too.
         return column.is_unique and np.isin(cells, column.values).sum() <= len(column.cells)
-    return column.is_unique or (key in _INDEX_HEADERS and column.holds(INTEGER))
+    return column.is_unique or (key in _INDEX_HEADERS and column.is_integer)
 
 
 def _implied_relation(
