@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from python_tests.evidence.walks import assert_kernels_give, links_of, queries_of
@@ -14,6 +14,7 @@ from rhkh_ext.data.facts import offsets_of
 from rhkh_ext.evaluation import KnownAnswers, Ranker
 from rhkh_ext.evidence import overlaps, pairs, paths, peers
 from rhkh_ext.graph.indexes import Indexes
+from rhkh_ext.graph.queries import key_terms
 from rhkh_ext.models import MODELS, build_model
 
 NAMED = Vocabulary(
@@ -53,6 +54,13 @@ def answers_by_query(facts):
     return queries, answers
 
 
+def test_a_pair_that_occurs_twice_never_hashes_like_another_pair():
+    slots, entities = torch.cartesian_prod(torch.arange(64), torch.arange(-1, 512)).T
+    terms = key_terms(slots, entities)
+    assert not any(torch.isin(count * terms, terms).any() for count in (0, 2, 3, 4))
+
+
+@example(seed=52)
 @given(seed=st.integers(0, 99))
 def test_known_answers_and_known_overlaps_ignore_the_order_of_pairs(seed):
     graph = random_graph(seed)

@@ -119,11 +119,11 @@ class alignas(64) Walker {
   // If this fact is the query with an answer filled in, gives the answer's position, or else -1.
   int64_t answer_in(int64_t begin, int64_t end, const Query& query) const {
     const FactIndex& index = op_.index;
-    uint64_t missing = pair_hash(query.slot, -1) - query.key;
+    uint64_t missing = key_term(query.slot, -1) - query.key;
     for (int64_t at = begin; at < end; ++at)
-      missing += pair_hash(index.slots[at], index.entities[at]);
+      missing += key_term(index.slots[at], index.entities[at]);
     for (int64_t at = begin; at < end; ++at) {
-      if (pair_hash(query.slot, index.entities[at]) == missing && index.slots[at] == query.slot)
+      if (key_term(query.slot, index.entities[at]) == missing && index.slots[at] == query.slot)
         return at;
     }
     return -1;

@@ -19,7 +19,7 @@ struct FactIndex {
 };
 
 // A query is the pairs [begin, end) with the one at `open` left open. It does not see the fact
-// `hidden`. Its key is the sum of its pairs' hashes.
+// `hidden`. Its key is the sum of its pairs' `key_term`s.
 struct Query {
   int64_t begin, end, open, slot, hidden, key;
 };
@@ -54,6 +54,11 @@ RHKH_INLINE uint64_t splitmix64(uint64_t x) {
 // The entity of an open position is -1.
 RHKH_INLINE uint64_t pair_hash(int64_t slot, int64_t entity) {
   return splitmix64((static_cast<uint64_t>(slot) << 32) + entity + 1);
+}
+
+// Hashes a pair for a sum. `key_terms` in graph/queries.py explains the offset.
+RHKH_INLINE uint64_t key_term(int64_t slot, int64_t entity) {
+  return pair_hash(slot + 0x9E3779B9, entity);
 }
 
 }  // namespace rhkh

@@ -17,7 +17,7 @@ from rhkh_ext.graph.fact_index import FactIndex
 from rhkh_ext.graph.hashing import splitmix64
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.lists import expand_ranges, numbered, running_totals, sums_by
-from rhkh_ext.graph.queries import CPU, Queries, pair_hashes
+from rhkh_ext.graph.queries import CPU, Queries, key_terms
 from rhkh_ext.ops.backend import has_kernels
 
 LIMIT = 2048  # how many positions of training facts one query may read
@@ -121,8 +121,8 @@ def sightings(index: FactIndex, queries: Queries, limit: int = LIMIT) -> Sightin
     shared = sums_by(owners, is_own.long(), len(facts))
 
     # A fact is known if it has the query's key once one of its positions is opened.
-    hashes = pair_hashes(slots, entities)
-    keys = sums_by(owners, hashes, len(facts))[owners] - hashes + splitmix64(slots << 32)
+    hashes = key_terms(slots, entities)
+    keys = sums_by(owners, hashes, len(facts))[owners] - hashes + key_terms(slots, -1)
     is_open = keys == queries.keys[asker]
     is_open &= running_totals(owners, is_open.long()) == 1
     known = sums_by(owners, is_open.long(), len(facts))[owners] > 0

@@ -20,7 +20,7 @@ from rhkh_ext.evidence.shortlist import Shortlist, inputs_of, penalties_of
 from rhkh_ext.graph.answers import KnownAnswers
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.lists import in_lists
-from rhkh_ext.graph.queries import Queries, pair_hashes, query_keys
+from rhkh_ext.graph.queries import Queries, key_terms, query_keys
 from rhkh_ext.ops.survey import Standing, Survey
 from rhkh_ext.ops.target_scores import Shifts
 
@@ -98,7 +98,7 @@ class EvidenceRanker(Ranker):
     def _folds(self, queries: Queries) -> Tensor:
         """Gives the fold of valid that each query's fact is in, or -1."""
         keys, folds = self._valid_keys
-        own = queries.keys + pair_hashes(queries.slots, queries.answers)
+        own = queries.keys + key_terms(queries.slots, queries.answers)
         places = torch.searchsorted(keys, own).clamp(max=len(keys) - 1)
         return folds[places].where(keys[places] == own, -1)
 
@@ -108,7 +108,7 @@ class EvidenceRanker(Ranker):
         valid = self._valid
         slots, answers = torch.tensor(self.graph.slots_of(valid)), torch.tensor(valid.entities)
         keys = torch.cat(
-            [query_keys(valid, self.graph) + pair_hashes(slots, answers), slots.new_zeros(1)]
+            [query_keys(valid, self.graph) + key_terms(slots, answers), slots.new_zeros(1)]
         )
         keys, order = keys.sort()
         return keys, torch.tensor(np.append(valid.owners % FOLDS, -1))[order]

@@ -29,19 +29,28 @@ def pair_hashes(slots: Tensor, entities: Tensor) -> Tensor:
     return splitmix64((slots << 32) + entities + 1)
 
 
+def key_terms(slots: Tensor, entities: Tensor | int) -> Tensor:
+    """Hashes (slot, entity) pairs so that their sums can serve as keys.
+
+    `pair_hashes` cannot: SplitMix64's finaliser often maps 2x to twice the hash of x, so a pair
+    that occurs twice would equal another pair. The offset puts every such 2x out of range.
+    """
+    return pair_hashes(slots + 0x9E3779B9, torch.as_tensor(entities))
+
+
 def query_keys(facts: Facts, graph: Hypergraph) -> Tensor:
     """Hashes the query at each position to 64 bits.
 
-    The key is the sum of the query's `pair_hashes`, so the order of the pairs does not matter. A
+    The key is the sum of the query's `key_terms`, so the order of the pairs does not matter. A
     million queries against a million facts meet a false match with odds of about 1 in 10^7.
     """
     keys = []
     for start in range(0, max(len(facts), 1), _FACTS_CHUNK):
         some = facts if len(facts) <= _FACTS_CHUNK else facts[start : start + _FACTS_CHUNK]
         slots = torch.from_numpy(graph.slots_of(some))
-        terms = pair_hashes(slots, torch.tensor(some.entities))
+        terms = key_terms(slots, torch.tensor(some.entities))
         totals = offsets_from(terms)[torch.tensor(some.offsets)].diff()
-        keys.append(totals[torch.from_numpy(some.owners)] - terms + splitmix64(slots << 32))
+        keys.append(totals[torch.from_numpy(some.owners)] - terms + key_terms(slots, -1))
     return torch.cat(keys)
 
 
