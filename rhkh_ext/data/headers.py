@@ -8,7 +8,7 @@ import numpy as np
 
 from rhkh_ext.data.names import column_key
 from rhkh_ext.data.options import Options
-from rhkh_ext.data.rows import EMPTY, Mask, Rows
+from rhkh_ext.data.rows import EMPTY, Mask, Rows, count_per_row, occurring
 from rhkh_ext.data.statements import Known
 
 RELATION_HEADERS = {
@@ -28,6 +28,7 @@ _NEO4J_FIELD = re.compile(r".*(:start_id|:end_id|:type)(\(.*\))?")
 _PREAMBLE = 30  # rows searched for a header
 _ENOUGH = 20  # rows it takes to tell that one of them is unlike the rest
 _SAMPLE = 50_000
+_KNOWN_SAMPLE = 1_000  # Where the names are known, other rows matter little.
 
 
 def edge_columns(header: list[str]) -> list[int] | None:
@@ -53,9 +54,11 @@ def relation_column(header: list[str], known: Known | None) -> int | None:
 
 def find_start(rows: Rows, options: Options, known: Known | None) -> tuple[int, bool]:
     """The first row that is not a title, and whether it is a header."""
-    rows = rows.select(np.arange(len(rows)) < _SAMPLE)
+    rows = rows.select(np.arange(len(rows)) < (_KNOWN_SAMPLE if known else _SAMPLE))
     top = [rows.text(row) for row in range(min(_PREAMBLE, len(rows)))]
-    novel = np.zeros(len(rows), dtype=bool) if known else _novel(rows)
+    recurs = _recurring(rows)
+    # A novel row has no name that is known, or none that another row has in the same column.
+    novel = (count_per_row(recurs, rows.offsets) == 0) & (not known)
     if known:
         novel[: len(top)] = [not any(map(known.has, cells)) for cells in top]
     filled = rows.filled
@@ -63,25 +66,10 @@ def find_start(rows: Rows, options: Options, known: Known | None) -> tuple[int, 
     is_title = (filled == 1) | ((filled < min(3, usual)) & novel)
     start = int(np.argmin(is_title))
 
-    headings = [*options.headings, *(known.headings if known else ())]
-    expected = set(map(column_key, headings))
     for row, cells in enumerate(top):
-        named = sum(column_key(cell) in expected for cell in cells)
-        entities = sum(map(known.has, cells)) if known else 0
-        is_fact = "?" in cells or any(
-            known and cell in known.relations and column_key(cell) not in expected for cell in cells
-        )
-        if named >= max(min(2, len(expected)), entities + 1) and filled[row] > 1 and not is_fact:
+        own = recurs[rows.offsets[row] : rows.offsets[row + 1]]
+        if filled[row] > 1 and _has_familiar_headings(cells, own, options, known):
             return row, True
-        if (column := relation_column(cells, known)) is not None and filled[row] > 2:
-            recurs = _recurs(rows, row)
-            if not (
-                recurs[column]
-                or recurs.mean() >= 0.5
-                or "?" in cells
-                or (known and cells[column] in known.relations)
-            ):
-                return row, True
         if not (novel[row] or is_title[row]):
             break
 
@@ -93,24 +81,35 @@ def find_start(rows: Rows, options: Options, known: Known | None) -> tuple[int, 
         return row, True
     if known:
         return start, bool(options.relation and known.vocabulary.entities and novel[start])
-    if options.format or not novel[row]:
+    cells = rows.text(row)
+    is_from_pandas = cells == [str(number) for number in range(len(cells))]
+    if options.format or not novel[row] or (all(map(str.isdecimal, cells)) and not is_from_pandas):
         return start, False
-    if options.relation and not options.columns:
-        is_header = not all(map(str.isdecimal, rows.text(row))) or _counts_columns(rows.text(row))
-    else:
-        is_header = _stands_out(rows, row, novel)
+    is_header = (options.relation and not options.columns) or _stands_out(rows, row, novel)
     return (row, True) if is_header else (start, False)
 
 
-def _counts_columns(cells: list[str]) -> bool:
-    """pandas calls unnamed columns 0, 1, 2."""
-    return cells == [str(number) for number in range(len(cells))]
+def _has_familiar_headings(
+    cells: list[str], recurs: Mask, options: Options, known: Known | None
+) -> bool:
+    """Whether the row names the columns that are expected, or a column of relations."""
+    expected = set(map(column_key, [*options.headings, *(known.headings if known else ())]))
+    others = [cell for cell in cells if column_key(cell) not in expected]
+    if "?" in cells:
+        return False
+    is_fact = known and not known.relations.keys().isdisjoint(others)
+    entities = sum(map(known.has, cells)) if known else 0
+    if len(cells) - len(others) >= max(min(2, len(expected)), entities + 1) and not is_fact:
+        return True
+    column = relation_column(cells, known)
+    if column is None or sum(map(bool, cells)) < 3 or (known and cells[column] in known.relations):
+        return False
+    return not recurs[column] and bool(recurs.mean() < 0.5)
 
 
 def _stands_out(rows: Rows, row: int, novel: Mask) -> bool:
     """Whether a row of new names is unlike those below it, which share names with each other."""
-    below, cells = novel[row + 1 :], rows.text(row)
-    if not len(below) or (all(map(str.isdecimal, cells)) and not _counts_columns(cells)):
+    if not len(below := novel[row + 1 :]):
         return False
     if len(below) < _ENOUGH:
         is_apart = not np.isin(rows.codes(row), rows.cells[rows.offsets[row + 1] :]).any()
@@ -119,29 +118,16 @@ def _stands_out(rows: Rows, row: int, novel: Mask) -> bool:
     return bool(below.mean() < (0.5 if is_as_wide else 0.05))
 
 
-def _novel(rows: Rows) -> Mask:
-    """Marks rows that share no name with another row in the same column."""
-    is_first_novel = not _recurs(rows, 0).any()  # Joined files repeat their header.
-    if not is_first_novel and rows.filled[0] > 1:
-        return np.zeros(len(rows), dtype=bool)  # The facts start at once, so nothing else matters.
+def _recurring(rows: Rows) -> Mask:
+    """Marks the cells whose name stands in the same column of a row that differs from theirs."""
     keys = rows.columns() * len(rows.names) + rows.cells
-    _, index, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    shared = (counts[index] > 1) & (rows.cells != EMPTY)
-    novel = ~np.logical_or.reduceat(shared, rows.offsets[:-1])
-    novel[0] = is_first_novel
-    return novel
-
-
-def _recurs(rows: Rows, row: int) -> Mask:
-    """Which of the row's names stand in the same column of a row that differs from it."""
-    others, codes = rows.select(~copies_of(rows, row)), rows.codes(row)
-    columns = others.columns()
-    is_same = (columns < len(codes)) & (others.cells == codes.take(columns, mode="clip"))
-    return np.isin(np.arange(len(codes)), columns[is_same]) & (codes != EMPTY)
+    is_first = rows.first_copies() == np.arange(len(rows))  # Joined files repeat their header.
+    distinct, counts = np.unique(keys[np.repeat(is_first, rows.widths)], return_counts=True)
+    return np.isin(keys, distinct[counts > 1]) & (rows.cells != EMPTY)
 
 
 def copies_of(rows: Rows, row: int) -> Mask:
     same = np.flatnonzero(rows.widths == rows.widths[row])
     for index, code in enumerate(rows.codes(row)):
         same = same[rows.cells[rows.offsets[same] + index] == code]
-    return np.bincount(same, minlength=len(rows)) > 0
+    return occurring(same, len(rows))

@@ -8,8 +8,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from rhkh_ext.data.facts import Facts, Ids
-from rhkh_ext.data.hashing import first_occurrences
+from rhkh_ext.data.facts import Ids
 from rhkh_ext.data.inference import find_relations, is_dated, triples_or_qualifiers
 from rhkh_ext.data.names import NUMBER, show, show_all
 from rhkh_ext.data.options import LAST, Notes, Options
@@ -118,8 +117,7 @@ def _with_qualifiers(rows: Rows, options: Options) -> Statements:
     if len(even := np.flatnonzero(rows.widths % 2 == 0)):
         rows.refuse(even[0], "expected subject, predicate, object, then qualifier-value pairs")
     keys = rows.without_cells(rows.columns() % 2 == 0)
-    same_keys = first_occurrences(Facts(keys.widths, keys.offsets, keys.cells.astype(np.int64)))
-    examples, groups = renumber(same_keys, len(rows))
+    examples, groups = renumber(keys.first_copies(), len(rows))
     written = [keys.text(row) for row in examples]
     signatures = [qualified(names[0], tuple(names[1:])) for names in written]
     return Statements(

@@ -6,7 +6,7 @@ import difflib
 import re
 import sys
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -100,38 +100,23 @@ def show_all(names: Sequence[str], most: int = 8) -> str:
 def near_matches(name: str, known: Sequence[str], most: int = 3) -> list[str]:
     """The known names that are spelt most like `name`, or else hold it, whatever their case."""
     wanted = name[: 4 * _SHOWN_LENGTH].lower()
-    if close := _spelt_like(wanted, known):
-        return close[:most]
+    spellings = defaultdict(list)
+    for candidate in _shortlist(wanted, known) if len(known) > _SHORTLIST else known:
+        spellings[candidate[: 4 * _SHOWN_LENGTH].lower()].append(candidate)
+    if close := difflib.get_close_matches(wanted, spellings):
+        return [candidate for spelling in close for candidate in spellings[spelling]][:most]
     return nsmallest(most, (k for k in known if len(wanted) > 2 and wanted in k.lower()), key=len)
 
 
-def _spelt_like(wanted: str, known: Sequence[str]) -> list[str]:
-    if len(known) > _SHORTLIST:
-        known = _shortlist(wanted, known)
-    spellings: dict[str, list[str]] = {}
-    for candidate in known:
-        spellings.setdefault(candidate[: 4 * _SHOWN_LENGTH].lower(), []).append(candidate)
-    close = difflib.get_close_matches(wanted, spellings)
-    return [candidate for spelling in close for candidate in spellings[spelling]]
-
-
 def _shortlist(wanted: str, known: Sequence[str]) -> list[str]:
-    """The names that share most letter pairs with `wanted`; difflib is too slow for all."""
-    letters, pairs = _letter_pairs(known)
-    is_wanted = np.zeros(1 << 16, dtype=bool)
-    is_wanted[_letter_pairs([wanted])[1]] = True
-    starts = np.flatnonzero(letters[:-1] == 0)
-    shared = np.add.reduceat(is_wanted[pairs], starts, dtype=np.int32)
-    size = len(wanted.encode(errors="replace")) + 1
-    likeness = np.minimum(shared, size) / (np.diff(starts, append=len(pairs)) + size)
+    """The names that share most letter pairs with `wanted`, since difflib is too slow for all."""
+    import pyarrow.compute as pc  # slow to import, and needed only for this message
+
+    names, text = pc.utf8_lower(known), wanted.encode(errors="replace").decode()
+    pairs = {text[i : i + 2] for i in range(len(text))}
+    shared = sum(np.asarray(pc.match_substring(names, pair)) for pair in pairs)
+    likeness = shared / (pc.utf8_length(names).to_numpy() + len(text) + 1)
     return [known[i] for i in np.sort(np.argpartition(-likeness, _SHORTLIST)[:_SHORTLIST])]
-
-
-def _letter_pairs(names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The names' bytes with a zero round each name, and each byte joined to the next."""
-    text = "\0".join(["", *names, ""]).lower()
-    letters = np.frombuffer(text.encode(errors="replace"), dtype=np.uint8)
-    return letters, letters[:-1].astype(np.uint16) << 8 | letters[1:]
 
 
 def unknown(kind: str, name: str, known: Sequence[str], listed: int = 5) -> str:

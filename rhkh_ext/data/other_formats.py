@@ -74,13 +74,9 @@ def read_rdf(path: Path, suffix: str) -> Rows:
     def rows() -> Iterator[tuple[int, list[str]]]:
         with open_text(path, "r", "utf-8-sig") as file:
             format = rdf.RdfFormat.from_extension(suffix[1:])
-            for number, quad in enumerate(
-                rdf.parse(file, format, base_iri="file:///", lenient=True), 1
-            ):
-                yield (
-                    number,
-                    [name(term, number) for term in (quad.subject, quad.predicate, quad.object)],
-                )
+            quads = rdf.parse(file, format, base_iri="file:///", lenient=True)
+            for number, quad in enumerate(quads, 1):
+                yield number, [name(term, number) for term in quad.triple]
 
     try:
         table = Rows.from_lists(origin, rows())
@@ -118,6 +114,7 @@ def from_openke(rows: Rows, path: Path, encoding: str) -> Rows:
 def from_sif(rows: Rows) -> Rows:
     """A line is a source, an interaction and any number of targets."""
     lines = ((int(rows.lines[row]), rows.text(row)) for row in range(len(rows)))
-    edges = ((line, [*cells[:2], target]) for line, cells in lines for target in cells[2:])
+    lines = ((line, cells) for line, cells in lines if len(cells) > 1)  # A node may stand alone.
+    edges = ((line, [*cells[:2], to]) for line, cells in lines for to in cells[2:] or [""])
     table = Rows.from_lists(rows.origin, edges)
     return replace(table, header=["source", "interaction", "target"], form=rows.form)

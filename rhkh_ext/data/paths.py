@@ -17,16 +17,8 @@ from rhkh_ext.errors import UserError
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 RDF_SUFFIXES = (".nt", ".nq", ".ttl")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
-SUFFIXES = (
-    ".txt",
-    ".tsv",
-    ".csv",
-    ".sif",
-    ".parquet",
-    *JSON_SUFFIXES,
-    *RDF_SUFFIXES,
-    *WORKBOOK_SUFFIXES,
-)
+_TEXT_SUFFIXES = (".txt", ".tsv", ".csv", ".sif")
+SUFFIXES = (*_TEXT_SUFFIXES, ".parquet", *JSON_SUFFIXES, *RDF_SUFFIXES, *WORKBOOK_SUFFIXES)
 ROLES_FILE = "roles.json"
 ROLE_OPTIONS = ("symmetric", "separate", "ordered")
 _COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}

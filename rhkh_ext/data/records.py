@@ -22,7 +22,7 @@ from rhkh_ext.data.names import column_key, normalise, show, show_all, to_name
 from rhkh_ext.data.options import Options
 from rhkh_ext.data.qualifiers import Signature, qualified
 from rhkh_ext.data.rows import TEXT, Origin, Rows, encode
-from rhkh_ext.data.statements import Statements, group_by
+from rhkh_ext.data.statements import Statements, group_by, pick_cells
 from rhkh_ext.errors import UserError
 
 Numbered = Iterator[tuple[int, Any]]
@@ -170,14 +170,12 @@ def _role_values(origin: Origin, records: Numbered, options: Options) -> Stateme
                     origin.refuse(line, f"of {show_all(roles)}, a _h or _t key lacks its partner")
             columns[signature.relation] = signature.columns
             values = [name for names in fields.values() for name in names]
-            yield line, [signature.relation, *(values[i] for i in signature.order), "end"]
+            yield line, [signature.relation, *(values[i] for i in signature.order)]
 
-    # The last cell only keeps an empty final value from being trimmed away.
     table = Rows.from_lists(origin, rows())
-    is_last = np.zeros(len(table.cells), dtype=bool)
-    is_last[table.offsets[1:] - 1] = True
     names, relations = group_by(table, table.column(0))
-    entities = table.without_cells(is_last).without_column(0)
+    widths, which = np.unique(table.written, return_inverse=True)  # with any empty last values
+    entities = pick_cells(table, which, [range(1, width) for width in widths])
     return Statements(options, names, relations, entities, columns)
 
 

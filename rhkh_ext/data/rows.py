@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from rhkh_ext.data.facts import Ids, offsets_of, ranges
+from rhkh_ext.data.facts import Facts, Ids, offsets_of, ranges
+from rhkh_ext.data.hashing import first_occurrences
 from rhkh_ext.data.names import BLANKS, normalise
 from rhkh_ext.data.paths import SPLIT_WORDS, stem_of
 from rhkh_ext.errors import UserError
@@ -89,10 +90,7 @@ class Rows:
         """With `names` in place of the present ones, normalised, and blank rows dropped."""
         names = map_unusual(normalise, pc.utf8_trim(names, BLANKS))
         names, recode = encode([pa.array([""], TEXT), names])
-        return replace(self, names=names, cells=recode[1:][self.cells])._trimmed()
-
-    def _trimmed(self) -> Rows:
-        rows = self.without_trailing_empties()
+        rows = replace(self, names=names, cells=recode[1:][self.cells]).without_trailing_empties()
         return rows.select(rows.widths > 0)
 
     def __len__(self) -> int:
@@ -113,6 +111,10 @@ class Rows:
         if len(self) <= 2 * _SAMPLE_ROWS:
             return replace(self)
         return self.select(np.random.default_rng(0).random(len(self)) < _SAMPLE_ROWS / len(self))
+
+    def first_copies(self) -> Ids:
+        """For each row, the first row that has the same cells."""
+        return first_occurrences(Facts(self.widths, self.offsets, self.cells.astype(np.int64)))
 
     def codes(self, row: int) -> Codes:
         return self.cells[self.offsets[row] : self.offsets[row + 1]]
@@ -139,12 +141,8 @@ class Rows:
     def select(self, keep: Mask) -> Rows:
         if keep.all():
             return self
-        cells = self.cells[np.repeat(keep, self.widths)]
-        offsets, lines, written = (
-            offsets_of(self.widths[keep]),
-            self.lines[keep],
-            self.written[keep],
-        )
+        cells, offsets = self.cells[np.repeat(keep, self.widths)], offsets_of(self.widths[keep])
+        lines, written = self.lines[keep], self.written[keep]
         return replace(self, cells=cells, offsets=offsets, lines=lines, written=written)
 
     def without_cells(self, drop: Mask) -> Rows:
@@ -154,20 +152,11 @@ class Rows:
         return replace(self, cells=self.cells[~drop], offsets=offsets_of(widths))
 
     def without_trailing_empties(self) -> Rows:
-        widths, keep = self.widths.copy(), np.ones(len(self.cells), dtype=bool)
-        rows = np.flatnonzero(widths)
-        while len(rows):  # Each pass takes the last cell off the rows that end in an empty one.
-            last = self.offsets[rows] + widths[rows] - 1
-            is_empty = self.cells[last] == EMPTY
-            rows = rows[is_empty]
-            keep[last[is_empty]] = False
-            widths[rows] -= 1
-            rows = rows[widths[rows] > 0]
-        return (
-            self
-            if keep.all()
-            else replace(self, cells=self.cells[keep], offsets=offsets_of(widths))
-        )
+        empty = np.flatnonzero(self.cells == EMPTY)
+        ends = self.offsets[np.searchsorted(self.offsets, empty, side="right")]
+        # An empty cell is trailing if its row has as many empty cells from there on as cells.
+        is_trailing = np.searchsorted(empty, ends) - np.arange(len(empty)) == ends - empty
+        return self.without_cells(occurring(empty[is_trailing], len(self.cells)))
 
     def filled_with(self, name: str, where: Mask) -> Rows:
         """The same rows with `name` in the marked cells."""

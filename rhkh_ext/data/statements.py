@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rhkh_ext.data.facts import Facts, Ids, offsets_of, ranges
+from rhkh_ext.data.facts import Facts, Ids, offsets_of
 from rhkh_ext.data.names import show
 from rhkh_ext.data.options import Options
 from rhkh_ext.data.qualifiers import unqualified
@@ -156,15 +156,13 @@ def group_by(rows: Rows, codes: Codes) -> tuple[list[str], Ids]:
 
 def pick_cells(rows: Rows, groups: Ids, picks: Sequence[Sequence[int]]) -> Rows:
     """Each row cut down to the columns that `picks` lists for its group, in that order."""
-    sizes = np.array([len(pick) for pick in picks], dtype=np.int64)
-    flat = np.array([column for pick in picks for column in pick], dtype=np.int64)
-    widths = sizes[groups]
+    widths = np.array([len(pick) for pick in picks], dtype=np.int64)[groups]
     offsets = offsets_of(widths)
     cells = np.empty(offsets[-1], dtype=np.int32)
     step = 1 << 16  # keeps the index arrays small
     for start in range(0, len(rows), step):
         block = slice(start, start + step)
-        columns = flat[ranges(offsets_of(sizes)[groups[block]], widths[block])]
+        columns = per_position(picks, groups[block])
         starts = np.repeat(rows.offsets[:-1][block], widths[block])
         picked = rows.cells.take(starts + columns, mode="clip")
         picked[columns >= np.repeat(rows.widths[block], widths[block])] = EMPTY

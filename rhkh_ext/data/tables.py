@@ -8,7 +8,6 @@ import numpy as np
 
 from rhkh_ext.data.facts import Ids
 from rhkh_ext.data.headers import edge_columns, relation_column
-from rhkh_ext.data.limits import MAX_COLUMNS
 from rhkh_ext.data.names import column_key, show, show_all, unique_keys, unknown
 from rhkh_ext.data.options import Notes, Options
 from rhkh_ext.data.qualifiers import MAIN_COLUMNS
@@ -20,15 +19,7 @@ from rhkh_ext.errors import UserError
 _INDEX_HEADERS = {"", "unnamed:_0", "__index_level_0__"}  # what pandas leaves
 ID_HEADERS = {
     *_INDEX_HEADERS,
-    "#",
-    "id",
-    "index",
-    "no",
-    "no.",
-    "row",
-    "row_id",
-    "fact_id",
-    "instance",
+    *("#", "id", "index", "no", "no.", "row", "row_id", "fact_id", "instance"),
 }
 
 
@@ -105,8 +96,6 @@ def read_table(
 
 
 def _check_width(rows: Rows, header: list[str]) -> None:
-    if len(header) > MAX_COLUMNS:
-        raise UserError(f"{rows.origin.name} has more than the limit of {MAX_COLUMNS:,} columns")
     if len(wide := np.flatnonzero(rows.widths > len(header))):
         rows.refuse(
             wide[0],
