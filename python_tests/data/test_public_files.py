@@ -134,6 +134,14 @@ def test_integer_triples_with_a_time_and_a_column_of_zeros(save):
 
 def test_row_numbers_without_a_header(save):
     assert rows_of(save(pd.DataFrame(TRIPLES).to_csv(header=False))) == FACTS
+    assert rows_of([[*row, i] for i, row in enumerate(TRIPLES)]) == FACTS
+
+
+def test_ids_with_gaps_are_refused_with_the_option_that_drops_them():
+    rows = [[7 * i, *row] for i, row in enumerate(TRIPLES)]
+    with pytest.raises(UserError, match="`drop_columns`"):
+        rows_of(rows)
+    assert rows_of(rows, drop_columns="1") == FACTS
 
 
 def test_an_id_and_a_cell_of_json(save):
@@ -162,6 +170,7 @@ def test_columns_by_number(save):
         rows_of(path, relation_column=3, drop_columns="7")
     table = [["relation", "remark", "a", "b"], *([r, h + t, h, t] for r, h, t in FACTS)]
     assert rows_of(table, drop_columns="2") == FACTS
+    assert rows_of([[r, h, t, remark] for r, remark, h, t in table], drop_columns="-1") == FACTS
 
 
 @pytest.mark.parametrize(
@@ -219,6 +228,7 @@ def test_headers_of_edge_files(save, header, order):
 
 def test_a_sif_line_may_have_several_targets(save):
     found = rows_of(save("a pp b c\nlonely\nb pd a\n", "net.sif"))
+    assert "line 2: skipped" in notes_of(save("a pp b\nb pd\nb pd a\n", "cut.sif"))
     assert found == [["pp", "a", "b"], ["pp", "a", "c"], ["pd", "b", "a"]]
 
 
@@ -326,6 +336,8 @@ def test_a_table_with_a_sure_header_is_named_after_its_file(save):
     assert data.vocabulary.relations == ["ratings"]
     with pytest.raises(UserError, match="`relation_column=NAME`"):
         rows_of(save(delimited([["from", "verb", "to", "w"], *WEIGHTED])))
+    with pytest.raises(UserError, match="`relation_column=NAME`"):
+        rows_of(save(delimited([["src", "dst", "etype"], *rows])))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,8 @@
-"""Text with one row a line, into `Rows`."""
+"""Splits CSV, TSV and similar text into `Rows`.
+
+Rows may differ in length, which pyarrow's CSV reader does not allow. So pyarrow splits the lines
+that have no quotes, and the csv module parses the others.
+"""
 
 from __future__ import annotations
 

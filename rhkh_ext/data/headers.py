@@ -28,7 +28,7 @@ _NEO4J_FIELD = re.compile(r".*(:start_id|:end_id|:type)(\(.*\))?")
 _PREAMBLE = 30  # rows searched for a header
 _ENOUGH = 20  # rows it takes to tell that one of them is unlike the rest
 _SAMPLE = 50_000
-_KNOWN_SAMPLE = 1_000  # Where the names are known, other rows matter little.
+_SMALL_SAMPLE = 1_000  # enough if the names are known, or those of the first row recur
 
 
 def edge_columns(header: list[str]) -> list[int] | None:
@@ -54,7 +54,9 @@ def relation_column(header: list[str], known: Known | None) -> int | None:
 
 def find_start(rows: Rows, options: Options, known: Known | None) -> tuple[int, bool]:
     """The first row that is not a title, and whether it is a header."""
-    rows = rows.select(np.arange(len(rows)) < (_KNOWN_SAMPLE if known else _SAMPLE))
+    few = rows.select(np.arange(len(rows)) < _SMALL_SAMPLE)
+    is_plain = known or _recurring(few)[: few.widths[0]].any()
+    rows = few if is_plain else rows.select(np.arange(len(rows)) < _SAMPLE)
     top = [rows.text(row) for row in range(min(_PREAMBLE, len(rows)))]
     recurs = _recurring(rows)
     # A novel row has no name that is known, or none that another row has in the same column.

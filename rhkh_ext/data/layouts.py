@@ -1,4 +1,4 @@
-"""Rows with no header. The options say which cell is the relation, or else the data must."""
+"""Reads rows without a header, in the layout that the options give or the data shows."""
 
 from __future__ import annotations
 
@@ -188,7 +188,8 @@ def _unfit_ending(rows: Rows) -> str | None:
     if np.ptp(rows.widths) == 0 or rows.widths.min() <= 3:
         return None
     last = Column(rows, -1)
-    return last.objection() if last.holds(NUMBER) or not last.is_typed else None
+    reason = last.objection() if last.holds(NUMBER) or not last.is_typed else None
+    return "weights" if reason == "measurements" else reason  # `ordered` cannot name this cell.
 
 
 def _unfit_columns(rows: Rows, options: Options) -> dict[int, str]:
@@ -208,6 +209,8 @@ def _unfit_columns(rows: Rows, options: Options) -> dict[int, str]:
             may_go = column.count > 1 or (is_at_end and len(reasons) + is_numbered < spare)
             if may_go and (reason := column.objection()):
                 reasons[place] = reason
+            elif is_at_end and len(rows) >= 5 * ENOUGH_ROWS and column.numbers_rows:
+                reasons[place] = "row numbers"
         is_at_end &= place in {*reasons, *dropped}
     if may_be_ids and len(reasons) < spare:
         if is_numbered and (len(rows) >= ENOUGH_ROWS or not options.relation):
@@ -261,4 +264,6 @@ def _refuse(rows: Rows, body: Rows, options: Options, places: list[int]) -> NoRe
         relation, entities = _reading(cells, replace(options, **layout))  # type: ignore[arg-type]
         ((key, value),) = layout.items()
         lines.append(f'`{key}="{value}"` reads {show(relation)}({show_all(entities)})')
-    rows.refuse(0, f"cannot tell which cell is the relation. Choose one: {'; '.join(lines)}")
+    advice = ". Leave out ids and remarks with `drop_columns`" if len(places) > 3 else ""
+    choices = "; ".join(lines)
+    rows.refuse(0, f"cannot tell which cell is the relation{advice}. Choose one: {choices}")

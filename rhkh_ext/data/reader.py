@@ -1,4 +1,4 @@
-"""The one way in: any single source of facts, into `Statements`."""
+"""Reads any single source of facts into `Statements`."""
 
 from __future__ import annotations
 
@@ -118,7 +118,7 @@ class Reader:
         return statements
 
     def _check_lone_cells(self, lone: Rows, statements: Statements) -> None:
-        """A bare relation, a title or a footer is harmless. Any other is a fact gone wrong."""
+        """Refuses a row of one cell, unless it is a relation's name, a title or a footer."""
         if self.options.empty_cells == "skip":
             return
         relations = {*statements.relation_names, *(self.known.relations if self.known else ())}
@@ -138,7 +138,7 @@ class Reader:
                 )
 
     def _settle_empty_cells(self, statements: Statements) -> Statements:
-        """Does with empty cells what `empty_cells` says. By default they stay, as gaps."""
+        """Applies the option `empty_cells`. By default, empty cells stay as gaps."""
         rows, choice = statements.entities, self.options.empty_cells
         nameless = np.array([not name for name in statements.relation_names])[statements.relations]
         has_gap = rows.filled < rows.widths

@@ -104,10 +104,8 @@ class Column:
 
 
 def note_left_out(rows: Rows, what: str, reason: str, notes: Notes) -> None:
-    notes.warn(
-        f"{rows.origin.name}: left out {what}, which holds {reason}. To keep it, list it in "
-        f"`columns`{' and `ordered`' if reason == 'measurements' else ''}"
-    )
+    advice = "name it in `ordered`" if reason == "measurements" else "list it in `columns`"
+    notes.warn(f"{rows.origin.name}: left out {what}, which holds {reason}. To keep it, {advice}")
 
 
 def warn_of_telling_columns(

@@ -1,4 +1,4 @@
-"""Any single source of facts, into cells that have no meaning yet."""
+"""Opens a file, frame or list with the parser that suits it."""
 
 from __future__ import annotations
 

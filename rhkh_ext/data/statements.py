@@ -1,4 +1,4 @@
-"""Facts that still go by name: what every format is read into."""
+"""Every format is read into `Statements`: facts whose names have no ids yet."""
 
 from __future__ import annotations
 

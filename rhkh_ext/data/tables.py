@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,13 +10,14 @@ import numpy as np
 from rhkh_ext.data.facts import Ids
 from rhkh_ext.data.headers import edge_columns, relation_column
 from rhkh_ext.data.names import column_key, show, show_all, unique_keys, unknown
-from rhkh_ext.data.options import Notes, Options
+from rhkh_ext.data.options import LAST, Notes, Options
 from rhkh_ext.data.qualifiers import MAIN_COLUMNS
 from rhkh_ext.data.rows import EMPTY, Rows
 from rhkh_ext.data.screening import ENOUGH_ROWS, Column, note_left_out, warn_of_telling_columns
 from rhkh_ext.data.statements import Known, Statements, group_by, pick_cells
 from rhkh_ext.errors import UserError
 
+_RELATION_WORD = re.compile(r"(type|label)(_?id)?$|(^|_)(r|rel|relation|pred|edge)(_|$)")
 _INDEX_HEADERS = {"", "unnamed:_0", "__index_level_0__"}  # what pandas leaves
 ID_HEADERS = {
     *_INDEX_HEADERS,
@@ -26,7 +28,12 @@ ID_HEADERS = {
 def read_table(
     rows: Rows, header: list[str], options: Options, known: Known | None, notes: Notes
 ) -> Statements:
-    _check_width(rows, header)
+    if len(wide := np.flatnonzero(rows.widths > len(header))):
+        rows.refuse(
+            wide[0],
+            f"{rows.widths[wide[0]]} cells under a header of {len(header)}. Put quotes round a "
+            "name that holds the separator, or name every column",
+        )
     source, column = rows.origin.name, None
     if options.relation_column:
         (column,) = _find(source, [options.relation_column], header)
@@ -36,13 +43,10 @@ def read_table(
     if options.columns:
         chosen = _find(source, options.columns, header, column)
     else:
-        dropped = options.drop_columns or (known and known.options.drop_columns) or []
-        by_number = options.dropped_places if known else _find(source, dropped, header)
-        keys = set(map(column_key, dropped))
-        offered = [i for i in offered if column_key(header[i]) not in keys and i not in by_number]
-        chosen = (
-            offered if known else _entity_columns(rows, header, offered, column, options, notes)
-        )
+        dropped = _dropped(source, header, options, known)
+        offered = chosen = [index for index in offered if index not in dropped]
+        if not known:
+            chosen = _entity_columns(rows, header, offered, column, options, notes)
 
     if column is None:
         name = options.relation or _implied_relation(rows, header, chosen, known, notes)
@@ -95,13 +99,13 @@ def read_table(
     return Statements(replace(options, format="table"), names, relations, entities, columns)
 
 
-def _check_width(rows: Rows, header: list[str]) -> None:
-    if len(wide := np.flatnonzero(rows.widths > len(header))):
-        rows.refuse(
-            wide[0],
-            f"{rows.widths[wide[0]]} cells under a header of {len(header)}. Put quotes round a "
-            "name that holds the separator, or name every column",
-        )
+def _dropped(source: str, header: list[str], options: Options, known: Known | None) -> list[int]:
+    """The columns to leave out. Those that the training file lost may be absent."""
+    names = options.drop_columns or (known and known.options.drop_columns) or []
+    given = [str(len(header)) if name == LAST else name for name in options.drop_columns or ()]
+    keys = set(map(column_key, names))
+    places = _find(source, [name for name in given if name.isdecimal() or not known], header)
+    return places + [index for index, name in enumerate(header) if column_key(name) in keys]
 
 
 def _check_short_rows(
@@ -199,7 +203,10 @@ def _implied_relation(
             c.is_typed and name[:1].isalpha() for c, name in zip(columns, header, strict=True)
         )
         counts = [columns[index].count for index in chosen]
-        may_be_triples = len(counts) in (3, 4) and 2 * counts[1] <= min(counts[0], counts[2])
+        may_be_triples = len(counts) in (3, 4) and (
+            2 * counts[1] <= min(counts[0], counts[2])
+            or any(_RELATION_WORD.search(column_key(header[index])) for index in chosen)
+        )
         if has_header and len(counts) > 1 and not may_be_triples:
             notes.tell(
                 f"{rows.origin.name} has no column called 'relation', so every row is a fact of "
