@@ -9,7 +9,8 @@ from python_tests.ops.oracle import random_graph
 from python_tests.training.worlds import PLAIN
 from rhkh_ext import Hypergraph, Settings, ops
 from rhkh_ext.data import distinct
-from rhkh_ext.evaluation import KnownAnswers, Ranker
+from rhkh_ext.evaluation import KnownAnswers, Ranker, chunks
+from rhkh_ext.evaluation.target import TargetQueries
 from rhkh_ext.evidence import Evidence, EvidenceRanker
 from rhkh_ext.evidence.combiner import Combiner
 from rhkh_ext.evidence.shortlist import candidate_width
@@ -105,3 +106,25 @@ def test_a_hidden_fact_gives_itself_no_evidence():
     assert not torch.allclose(hidden, ranker.survey(TRAIN[:1]).shifted.score)
     ranker.indexes = Indexes(rest)
     torch.testing.assert_close(hidden, ranker.survey(TRAIN[:1]).shifted.score)
+
+
+@pytest.mark.parametrize("length", [0, 6, 48])
+def test_copies_of_a_hub_query_get_the_same_results_from_a_smaller_table(
+    hardware, monkeypatch, length
+):
+    ranker, known = ranker_of(hardware, length), KnownAnswers(FACTS, GRAPH)
+    facts = FACTS[FACTS.relations == 0]
+
+    def results():
+        alone = Ranker(ranker.model, GRAPH).rank(facts, known)
+        return alone, ranker.survey(facts, known), ranker.topk(opened(facts), 8, known)
+
+    expected, sizes = results(), []
+    monkeypatch.setattr(chunks, "HUB_ANSWERS", 3)
+    monkeypatch.setattr(chunks, "HUB_COPIES", 2)
+    among = TargetQueries.among
+    monkeypatch.setattr(
+        TargetQueries, "among", lambda own, ids: sizes.append(len(ids)) or among(own, ids)
+    )
+    torch.testing.assert_close(results(), expected, rtol=1e-4, atol=1e-4)
+    assert min(sizes) < ENTITIES - 3

@@ -5,24 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.errors import UserError
+from rhkh_ext.evaluation.chunks import Chunk, chunks_of
 from rhkh_ext.evaluation.full import FullQueries, full_groups
-from rhkh_ext.evaluation.queries import Group, ScoredQueries, ids_at
+from rhkh_ext.evaluation.queries import Group, ids_at
 from rhkh_ext.evaluation.reranking import RerankedQueries
 from rhkh_ext.evaluation.target import target_groups
 from rhkh_ext.graph.answers import KnownAnswers
 from rhkh_ext.graph.batch import Batch
 from rhkh_ext.graph.hypergraph import Hypergraph
-from rhkh_ext.graph.lists import in_lists, offsets_from, take_lists
+from rhkh_ext.graph.lists import take_lists
 from rhkh_ext.graph.queries import Queries, query_places
 from rhkh_ext.models.base import Model
-from rhkh_ext.ops.backend import full_float32, has_fast_bf16, has_kernels, send
+from rhkh_ext.ops.backend import full_float32, has_fast_bf16, has_kernels
 from rhkh_ext.ops.checks import as_ids, check_range
 from rhkh_ext.ops.nconve_scores_bound import RoughScorer
 from rhkh_ext.ops.survey import Survey
@@ -30,15 +31,6 @@ from rhkh_ext.ops.target_scores import Exclusions, Shifts
 from rhkh_ext.settings import WHOLE_FACT_LOSSES
 
 SCORINGS = ("target", "full")
-
-
-class Chunk(NamedTuple):
-    """Some queries that are ranked together. All but `scored` is on the CPU."""
-
-    numbers: Tensor  # where they stand among all that were asked
-    queries: Queries
-    scored: ScoredQueries
-    exclude: Exclusions  # their known answers
 
 
 class Best(NamedTuple):
@@ -101,9 +93,11 @@ class Ranker:
     def rank(self, facts: Facts, known: KnownAnswers | None = None) -> tuple[Tensor, ...]:
         """Gives each answer's best and worst rank among ties."""
 
-        def ranks(chunk: Chunk) -> tuple[Tensor, Tensor]:
-            answers = self._moved(chunk.queries.answers)
-            return chunk.scored.rank(answers, self._moved(chunk.exclude))
+        def ranks(chunk: Chunk) -> tuple[Tensor, ...]:
+            if chunk.is_hub:
+                return tuple(chunk.moved(chunk.survey(0).plain[:2]))
+            exclude = chunk.known.answers(chunk.queries.keys)
+            return chunk.scored.rank(chunk.moved(chunk.queries.answers), chunk.moved(exclude))
 
         return tuple(self.map(ranks, facts, known, rounded=True))
 
@@ -165,10 +159,8 @@ class Ranker:
         known = known or KnownAnswers(facts[:0], self.graph)
         with self._inference():
             # The model has learnt nothing of a value that train lacks, so it reads a near one.
-            for numbers, scored in self._groups(self.graph.with_stand_ins(facts), places, rounded):
-                for rows in known.chunks(asked.keys[numbers], self._chunk_size()):
-                    some = asked.pick(numbers[rows])
-                    chunk = Chunk(numbers[rows], some, scored[rows], known.answers(some.keys))
+            for group in self._groups(self.graph.with_stand_ins(facts), places, rounded):
+                for chunk in chunks_of(group, asked, known, self.table.device, self._chunk_size()):
                     pieces.append([chunk.numbers, *function(chunk)])
         numbers, *outputs = (torch.cat(column).cpu() for column in zip(*pieces, strict=True))
         order = numbers.argsort()
@@ -180,26 +172,21 @@ class Ranker:
         A subclass may list any number of candidates in any order, with scores of its own. All that
         it does not list must have the model's score plus the shift, and must rank below those.
         """
-        return self._sweep(chunk, k, None, chunk.exclude), None
-
-    def _sweep(self, chunk: Chunk, k: int, shifts: Shifts | None, skip: Exclusions) -> Survey:
-        answers, exclude = self._moved(chunk.queries.answers), self._moved(chunk.exclude)
-        skipped = exclude if skip is chunk.exclude else self._moved(skip)
-        found = chunk.scored.survey(answers, k, exclude, self._moved(shifts), skipped)
-        return Survey._make(part.cpu() for part in found)
+        return chunk.survey(k), None
 
     def _best(self, chunk: Chunk, k: int, ids: Tensor | None, include_known: bool) -> Best:
-        found, shifts = self._survey(chunk, k)
+        (found, shifts), keys = self._survey(chunk, k), chunk.queries.keys
         is_wanted = found.ids >= 0 if ids is None else torch.isin(found.ids, ids)
         if not include_known:
-            is_wanted &= ~in_lists(found.ids, chunk.exclude)
+            is_wanted &= ~chunk.known.contains(keys, found.ids)
         # A second sweep fills the rows that are too short. Known answers may outrank any row.
         more = torch.full((len(is_wanted), k), -1)
         scores = torch.cat([found.scores.double(), more.double()], 1)
         listed = torch.cat([found.ids.masked_fill(~is_wanted, -1), more], 1)
         is_short = (is_wanted.sum(1) < k) & (found.ids >= 0).all(1)
-        if len(rows := torch.nonzero(is_short | include_known)[:, 0]):
-            exclude = None if include_known else chunk.exclude
+        short = torch.nonzero(is_short | include_known)[:, 0]
+        for rows in (short[part] for part in chunk.known.chunks(keys[short]) if len(short)):
+            exclude = None if include_known else chunk.known.answers(keys[rows])
             scores[rows, -k:], listed[rows, -k:] = self._unlisted(
                 chunk, rows, k, found.ids[rows], exclude, ids, shifts
             )
@@ -213,7 +200,7 @@ class Ranker:
         chances = (scores - standing.log_sum[:, None].double()).exp().clamp(max=1)
         is_new = (listed >= 0) & (listed != chunk.queries.answers[:, None])
         if include_known:
-            is_new &= ~in_lists(listed, chunk.exclude)
+            is_new &= ~chunk.known.contains(keys, listed)
         return Best(
             scores.float(), listed, chances.where(is_new, 0).float(), standing.score.float()
         )
@@ -229,11 +216,16 @@ class Ranker:
         shifts: Shifts | None,
     ) -> tuple[Tensor, Tensor]:
         """Gives the `k` best candidates of some queries, other than those that are `listed`."""
-        some: Any = [lists and self._moved(take_lists(lists, rows)) for lists in (exclude, shifts)]
-        scored, ids = chunk.scored[self._moved(rows)], self._moved(ids)
-        scores, found = scored.topk(k + listed.shape[1], some[0], ids, some[1] and Shifts(*some[1]))
-        scores, found = scores.cpu(), (found if ids is None else ids_at(found, ids)).cpu()
-        is_listed = in_lists(found, (offsets_from((listed >= 0).sum(1)), listed[listed >= 0]))
+        shifts = shifts and Shifts(*take_lists(shifts, rows))
+        scored, arguments = (
+            chunk.scored[chunk.moved(rows)],
+            map(chunk.moved, (exclude, ids, shifts)),
+        )
+        scores, found = (part.cpu() for part in scored.topk(k + listed.shape[1], *arguments))
+        found, rising = found if ids is None else ids_at(found, ids), listed.sort().values
+        is_listed = torch.searchsorted(rising, found, right=True) > torch.searchsorted(
+            rising, found
+        )
         order = is_listed.byte().argsort(dim=1, stable=True)[:, :k]
         scores = scores.gather(1, order).double()
         return scores, found.masked_fill(is_listed, -1).gather(1, order)
@@ -245,13 +237,6 @@ class Ranker:
         ids = as_ids("topk", "candidates", ids, ids.device, None)
         check_range("topk", "candidates", ids, 0, len(self.table))
         return ids.unique()
-
-    def _moved(self, value: Any) -> Any:
-        """Moves a tensor, or a tuple of them, to the model's device."""
-        if not isinstance(value, tuple):
-            return None if value is None else send(value, self.table.device)
-        parts = tuple(send(part, self.table.device) for part in value)
-        return Shifts(*parts) if isinstance(value, Shifts) else parts
 
     def _chunk_size(self) -> int:
         return 1 << 14

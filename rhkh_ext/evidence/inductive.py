@@ -15,11 +15,13 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.data.facts import Facts, Ids
+from rhkh_ext.evaluation.chunks import Chunk, chunks_of
 from rhkh_ext.evaluation.queries import Group, ScoredQueries, keeping
-from rhkh_ext.evaluation.ranker import Chunk, Ranker
+from rhkh_ext.evaluation.ranker import Ranker
 from rhkh_ext.evaluation.target import TargetQueries
 from rhkh_ext.evidence.combiner import Combiner
 from rhkh_ext.evidence.evidence import Evidence
+from rhkh_ext.evidence.links import Links
 from rhkh_ext.evidence.ranker import EvidenceRanker
 from rhkh_ext.evidence.shortlist import Shortlist
 from rhkh_ext.evidence.source import Source
@@ -28,8 +30,9 @@ from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.lists import expand_ranges, sums_by
 from rhkh_ext.graph.queries import CPU, Queries, query_places
 from rhkh_ext.models.base import Targets
+from rhkh_ext.ops.backend import send
 from rhkh_ext.ops.survey import Standing, Survey
-from rhkh_ext.ops.target_scores import Exclusions, Shifts
+from rhkh_ext.ops.target_scores import Shifts
 
 SLOTS_CHUNK = 16  # how many slots share one table of priors
 ABSENT = 0.1  # an entity in no fact has this share of the prior of one that is only new to the role
@@ -60,34 +63,28 @@ class GraphRanker(EvidenceRanker):
             items, columns = expand_ranges(offsets[some], offsets.diff()[some])
             table[entities[items], columns] = (counts[items] + floors[columns]).log()
             rows = torch.nonzero(torch.isin(slots, some))[:, 0]
-            vectors = (slots[rows, None] == some).float()
-            yield rows, Targets(slice(None), self._moved(vectors), self._moved(table), None)
+            vectors, device = (slots[rows, None] == some).float(), self.table.device
+            yield rows, Targets(slice(None), send(vectors, device), send(table, device), None)
 
     def examples(self, queries: Queries, length: int) -> Shortlist:
         """Gives the shortlists of the graph's own queries, which hide their facts."""
-        parts = []
+        parts, known = [], self.indexes.answers
         for rows, targets in self.priors(queries.slots):
-            for block in torch.arange(len(rows)).split(self._chunk_size()):
-                some = queries.pick(rows[block])
-                known = self.indexes.answers.answers(some.keys)
-                chunk = Chunk(rows[block], some, TargetQueries(targets)[block], known)
+            group = Group(rows, TargetQueries(targets))
+            for chunk in chunks_of(group, queries, known, self.table.device, self._chunk_size()):
                 parts.append((chunk.numbers, *self.shortlist(chunk, length)[0]))
         numbers, *columns = map(torch.cat, zip(*parts, strict=True))
         return Shortlist._make(columns).pick(numbers.argsort())
 
-    def _sweep(self, chunk: Chunk, k: int, shifts: Shifts | None, skip: Exclusions) -> Survey:
+    def _shifts(self, queries: Queries, links: Sequence[Links]) -> Shifts:
         """A hidden fact must not count towards its answer's prior."""
-        answers, slots, hides = (
-            chunk.queries.answers,
-            chunk.queries.slots,
-            chunk.queries.hidden >= 0,
-        )
-        if shifts is not None and hides.any():
-            answers = answers.clamp(min=0)
-            counts, floors = self.indexes.roles.count(answers, slots), self._floors[slots]
-            less = ((counts - hides.long()).clamp(min=0) + floors).log() - (counts + floors).log()
-            shifts = _with_shift(shifts, answers, less)
-        return super()._sweep(chunk, k, shifts, skip)
+        shifts, hides = super()._shifts(queries, links), queries.hidden >= 0
+        if not hides.any():
+            return shifts
+        answers, floors = queries.answers.clamp(min=0), self._floors[queries.slots]
+        counts = self.indexes.roles.count(answers, queries.slots)
+        less = ((counts - hides.long()).clamp(min=0) + floors).log() - (counts + floors).log()
+        return _with_shift(shifts, answers, less)
 
 
 def _with_shift(shifts: Shifts, ids: Tensor, values: Tensor) -> Shifts:
@@ -145,15 +142,15 @@ class InductiveRanker(EvidenceRanker):
                 yield Group(numbers, scored)
                 continue
             if len(kept):
-                yield Group(numbers[kept], scored[self._moved(kept)])
+                yield Group(numbers[kept], scored[send(kept, self.table.device)])
             for rows, targets in self._graph_ranker.priors(slots[numbers[handed]]):
-                own = scored[self._moved(handed[rows])]
+                own = scored[send(handed[rows], self.table.device)]
                 yield Group(numbers[handed[rows]], _PriorQueries(targets, own))
 
     def _survey(self, chunk: Chunk, k: int) -> tuple[Survey, Shifts | None]:
         if not isinstance(chunk.scored, _PriorQueries):
             return super()._survey(chunk, k)
         found, shifts = self._graph_ranker._survey(chunk, k)
-        own = self._sweep(chunk._replace(scored=chunk.scored.own), 0, None, chunk.exclude).plain
+        own = chunk._replace(scored=chunk.scored.own, is_hub=False).survey(0).plain
         plain = Standing(*own[:2], *(level.double() for level in own[2:]))
         return Survey.of(found.shifted, plain, found.scores, found.ids), shifts

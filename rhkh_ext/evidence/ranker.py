@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.data.facts import Facts
-from rhkh_ext.evaluation.queries import keeping
-from rhkh_ext.evaluation.ranker import Chunk, Ranker
+from rhkh_ext.evaluation.chunks import Chunk
+from rhkh_ext.evaluation.ranker import Ranker
 from rhkh_ext.evidence.combiner import FOLDS
 from rhkh_ext.evidence.evidence import Evidence
+from rhkh_ext.evidence.links import Links
 from rhkh_ext.evidence.scoring import describe_candidates, sum_links
 from rhkh_ext.evidence.shortlist import Shortlist, inputs_of, penalties_of
 from rhkh_ext.graph.answers import KnownAnswers
 from rhkh_ext.graph.indexes import Indexes
-from rhkh_ext.graph.lists import in_lists
 from rhkh_ext.graph.queries import Queries, key_terms, query_keys
 from rhkh_ext.ops.survey import Standing, Survey
 from rhkh_ext.ops.target_scores import Shifts
@@ -50,14 +50,8 @@ class EvidenceRanker(Ranker):
         """Lists the best candidates by their first scores, other than the graph's own answers."""
         queries, sources, betas = chunk.queries, self.evidence.sources, self.evidence.betas
         links = [source.links(self.indexes, queries) for source in sources]
-        shifts = sum_links(sources, links, betas)
-        offsets, in_graph = self.indexes.answers.answers(queries.keys)
-        if (queries.hidden >= 0).any():
-            hidden = queries.answers.where(queries.hidden >= 0, -1).repeat_interleave(
-                offsets.diff()
-            )
-            offsets, in_graph = keeping(in_graph != hidden, offsets, in_graph)
-        found = self._sweep(chunk, length, shifts, (offsets, in_graph))
+        shifts = self._shifts(queries, links)
+        found = chunk.survey(length, shifts, skip=self.indexes.answers)
         # A table that is shorter than the list must still leave the list's end empty.
         spare = 0, length - found.ids.shape[1]
         scores = torch.nn.functional.pad(found.scores, spare, value=-math.inf)
@@ -68,7 +62,7 @@ class EvidenceRanker(Ranker):
         inputs = inputs_of(self.indexes, queries, scores, described, betas, more)
         penalties = penalties_of(self.indexes, queries, described)
         is_answer = (ids == queries.answers[:, None]) & (ids >= 0)
-        is_rival = (ids >= 0) & ~is_answer & ~in_lists(ids, chunk.exclude)
+        is_rival = (ids >= 0) & ~is_answer & ~chunk.known.contains(queries.keys, ids)
         # The rest's mass is a difference, so it gets a bound that rounding cannot spoil.
         total = found.shifted.log_sum.double()
         listed = (scores.double() - total[:, None]).where(is_rival, -math.inf).exp().sum(1)
@@ -85,8 +79,8 @@ class EvidenceRanker(Ranker):
         sources, combiner = self.evidence.sources, self.evidence.combiner
         if combiner is None:
             links = [source.links(self.indexes, chunk.queries) for source in sources]
-            shifts = sum_links(sources, links, self.evidence.betas)
-            return self._sweep(chunk, k, shifts, chunk.exclude), shifts
+            shifts = self._shifts(chunk.queries, links)
+            return chunk.survey(k, shifts), shifts
         shortlist, found, shifts = self.shortlist(chunk, int(combiner.length))
         scores = combiner(
             shortlist, self._folds(chunk.queries) if k == 0 else -torch.ones_like(chunk.numbers)
@@ -94,6 +88,10 @@ class EvidenceRanker(Ranker):
         final = _final_standing(shortlist, found.shifted, scores)
         plain = Standing(*found.plain[:2], *(x.double() for x in found.plain[2:]))
         return Survey.of(final, plain, scores, found.ids), shifts
+
+    def _shifts(self, queries: Queries, links: Sequence[Links]) -> Shifts:
+        """Gives what the sources add to the model's scores."""
+        return sum_links(self.evidence.sources, links, self.evidence.betas)
 
     def _folds(self, queries: Queries) -> Tensor:
         """Gives the fold of valid that each query's fact is in, or -1."""

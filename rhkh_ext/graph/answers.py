@@ -31,10 +31,11 @@ class KnownAnswers:
         self.keys, self.asked, counts = query_keys(facts, graph).unique(
             return_inverse=True, return_counts=True
         )
-        shuffled = (
-            splitmix64(torch.arange(graph.num_entities if len(facts) else 0)).argsort().argsort()
+        total = graph.num_entities if len(facts) else 1
+        self._shuffled = splitmix64(torch.arange(total)).argsort().argsort()
+        self._pairs, self.places = (self.asked << 32 | self._shuffled[self.entities]).sort(
+            stable=True
         )
-        self.places = (self.asked << 32 | shuffled[self.entities]).argsort(stable=True)
         self.offsets = offsets_from(counts)
 
     @cached_property
@@ -59,6 +60,15 @@ class KnownAnswers:
         counts = self.counts(numbers).clamp(min=0, max=limit)
         items, _ = expand_ranges(self.offsets[numbers], counts)
         return offsets_from(counts), self.entities[self.places[items]]
+
+    def contains(self, keys: Tensor, ids: Tensor) -> Tensor:
+        """Says which of each query's candidates, `(queries, K)`, are among its answers."""
+        numbers, found = self.find(keys), torch.zeros_like(ids, dtype=torch.bool)
+        rows = torch.nonzero(numbers >= 0)[:, 0]
+        wanted = numbers[rows, None] << 32 | self._shuffled[ids[rows]]
+        places = torch.searchsorted(self._pairs, wanted).clamp(max=len(self._pairs) - 1)
+        found[rows] = self._pairs[places] == wanted
+        return found & (ids >= 0)
 
     def chunks(self, keys: Tensor, most: int = 1 << 14) -> Iterator[slice]:
         """Cuts the queries into stretches of at most `most`, whose answers fit in memory."""

@@ -31,21 +31,6 @@ def take_lists(lists: tuple[Tensor, ...], rows: Tensor) -> tuple[Tensor, ...]:
     return offsets_from(lengths), *(column[items] for column in lists[1:])
 
 
-def in_lists(ids: Tensor, lists: tuple[Tensor, Tensor]) -> Tensor:
-    """Says whether each id of the matrix `ids` is in the list of its row."""
-    if ids.shape[1] == 0:
-        return ids.bool()
-    rising, order = ids.sort()
-    rows = torch.arange(len(ids))
-    keys = ((rows[:, None] << 32) + rising).flatten()
-    wanted = (rows << 32).repeat_interleave(lists[0].diff()) + lists[1]
-    places = torch.searchsorted(keys, wanted).clamp(max=len(keys) - 1)
-    found = torch.zeros_like(keys, dtype=torch.bool).index_fill_(
-        0, places[keys[places] == wanted], 1
-    )
-    return torch.empty_like(ids, dtype=torch.bool).scatter_(1, order, found.view(ids.shape))
-
-
 def numbered(values: Tensor) -> tuple[Tensor, Tensor]:
     """Numbers the distinct values in order of appearance, and says where each first appears."""
     distinct, inverse = torch.unique(values, return_inverse=True)

@@ -14,7 +14,6 @@ from rhkh_ext.data import Facts, Vocabulary
 from rhkh_ext.data.facts import Ids
 from rhkh_ext.evaluation import KnownAnswers, Ranker
 from rhkh_ext.graph.indexes import Indexes
-from rhkh_ext.graph.lists import in_lists
 from rhkh_ext.graph.queries import Queries, query_places
 from rhkh_ext.ops.target_scores import Exclusions
 
@@ -114,10 +113,7 @@ class Answerer:
             include_known=bool(self.include_known),
             places=places,
         )
-        is_known = torch.zeros_like(ids, dtype=torch.bool)
-        if self.include_known:
-            for rows in self.known.chunks(asked.keys):
-                is_known[rows] = in_lists(ids[rows], self.known.answers(asked.keys[rows]))
+        is_known = self.known.contains(asked.keys, ids)
 
         # The sole answer goes to the front, with a score that keeps the row in order.
         has_sole = sole[:, None] >= 0

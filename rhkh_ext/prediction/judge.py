@@ -17,7 +17,7 @@ from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.data.hashing import Hashes, fact_hashes
 from rhkh_ext.evaluation import KnownAnswers, Ranker
 from rhkh_ext.graph.indexes import Indexes
-from rhkh_ext.graph.lists import in_lists, sums_by
+from rhkh_ext.graph.lists import sums_by
 from rhkh_ext.graph.queries import Queries
 from rhkh_ext.prediction.answers import ONE_ANSWER_SHARE
 
@@ -110,14 +110,14 @@ class Judge:
 
     def _with_known(self, asked: Queries, ids: Tensor, chances: Tensor) -> tuple[Tensor, Tensor]:
         """Favours the known answers, as far as the role seldom gives a query a second answer."""
-        offsets, answers = lists = self.known.answers(asked.keys, SHORTLIST)
+        offsets, answers = self.known.answers(asked.keys, SHORTLIST)
         counts, sizes = offsets.diff(), self.indexes.roles.sizes[asked.slots].double()
         first = torch.nn.functional.pad(answers, (0, 1))[offsets[:-1]]
         is_unlisted = (counts > 0) & (ids != first[:, None]).all(1)
         ids[is_unlisted, -1], chances[is_unlisted, -1] = first[is_unlisted], 0
         seconds = sizes - self.indexes.queries_by_slot[0][asked.slots]
         weights = (counts > 0) * REPEATS * sizes / (REPEATS * sizes + seconds + 0.05)
-        bonus = in_lists(ids, lists) * (weights / counts.clamp(min=1))[:, None]
+        bonus = self.known.contains(asked.keys, ids) * (weights / counts.clamp(min=1))[:, None]
         chances, order = (chances * (1 - weights[:, None]) + bonus).sort(
             descending=True, stable=True
         )
