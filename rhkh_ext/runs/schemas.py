@@ -37,12 +37,12 @@ def check_metrics(metrics: Any) -> None:
         if result is None:  # the split is empty, or the run was saved unfinished
             continue
         _check(result, {**_FIGURES, **_ABOUT, **_COUNTS, **dict.fromkeys(_BREAKDOWNS, dict)})
-        if "calibration" in result:  # from version 3
+        if "most_frequent" in result:  # from version 3
             _check(result, {"calibration_error": _NUMBER, "by_column": dict, "by_threshold": dict})
-            _check(result, {"calibration": list})
+            _check(result, {"calibration": list, "most_frequent": _NUMBER})
             _check(result["by_threshold"], {"0.9": dict})
             for part in result["by_column"].values():
-                _check(part, _FIGURES)
+                _check(part, _FIGURES | {"most_frequent": _NUMBER})
             for part in result["calibration"]:
                 _check(part, dict.fromkeys(("probability", "right", "queries"), _NUMBER))
             for part in result["by_threshold"].values():
