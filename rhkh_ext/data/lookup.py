@@ -35,7 +35,7 @@ def read_facts(
     skip_unknown: bool = False,
     **options: Unpack[ReadOptions],
 ) -> Facts:
-    """One fact per row of a file, data frame or list, in order and with any duplicates.
+    """Reads one fact per row of a file, data frame or list, in order and with any duplicates.
 
     `like` is the training data's `Dataset.read_options`: it decides what the names leave open.
     An unknown name is an error, unless `skip_unknown` leaves its row out.
@@ -103,7 +103,7 @@ def read_with_new_entities(
     skip_unknown: bool = False,
     advice: str = "",
 ) -> tuple[Vocabulary, Facts]:
-    """As `read_new_facts`, but only entities may be new. `advice` ends the error for all else."""
+    """Reads facts whose entities may be new. Any other new name is an error, with `advice`."""
     reader = _reader(vocabulary, like, options)
     statements = reader.read_facts(source, "the data")
     vocabulary, skipped = _extended(statements, vocabulary), reader.notes if skip_unknown else None
@@ -123,7 +123,7 @@ def read_queries(
     chunk_size: int = 16_384,
     **options: Unpack[ReadOptions],
 ) -> Iterator[Facts]:
-    """Queries in order, `chunk_size` at a time, each with the id -1 in its open position.
+    """Gives the queries in order, `chunk_size` at a time, with the id -1 in its open position.
 
     That is a `?`, and any empty cells are left out. In a table, a row's only empty cell is open if
     it has no `?`. The whole source is checked before this returns, so a faulty row never leaves
@@ -168,7 +168,7 @@ def read_all_queries(
 def read_names(
     path: str | os.PathLike[str], vocabulary: Vocabulary, encoding: str | None = None
 ) -> list[str]:
-    """A file's names of entities, one to a line, under at most one of the table's column names."""
+    """Reads one entity's name from each line. The first line may be a column's heading."""
     chosen = Options.of({"encoding": encoding, "separator": "tab"})
     rows = load(path, "the names", chosen)
     if isinstance(rows, Rows) and len(rows):
@@ -197,7 +197,7 @@ def _reader(vocabulary: Vocabulary, like: Mapping[str, Any] | None, options: Rea
 
 
 def _entity_ids(rows: Rows, vocabulary: Vocabulary) -> Ids:
-    """The id of each of the rows' names."""
+    """Looks up the id of each of the rows' names."""
     ids = np.full(len(rows.names), _UNKNOWN)
     missing = np.flatnonzero(occurring(rows.cells, len(rows.names)))
     # A spreadsheet puts quotes round some cells even of a tab-separated file.
@@ -247,7 +247,7 @@ def _with_values(statements: Statements, vocabulary: Vocabulary, is_value: Value
 def _look_up(
     statements: Statements, vocabulary: Vocabulary, is_open: Mask | None, skipped: Notes | None
 ) -> tuple[Facts, Ids]:
-    """The facts and their lines, if all are of known names. With `skipped`, those that are."""
+    """Gives the facts and their lines. An unknown name is an error, or a note in `skipped`."""
     (shapes, problems), which = _shapes(statements, vocabulary), statements.forms[1]
     rows = statements.entity_names(vocabulary, shapes)
     entities = _entity_ids(rows, vocabulary)[rows.cells]

@@ -27,13 +27,13 @@ from rhkh_ext.errors import UserError
 
 
 def merge(old: Dataset, new: Dataset) -> tuple[Dataset, Dataset]:
-    """Both data sets in the terms of `merge_vocabularies`, with their facts in the same order."""
+    """Restates both data sets in their merged vocabulary. Their facts keep their order."""
     vocabulary = merge_vocabularies(old.vocabulary, new.vocabulary)
     return restate_dataset(old, vocabulary), restate_dataset(new, vocabulary)
 
 
 def merge_vocabularies(old: Vocabulary, new: Vocabulary) -> Vocabulary:
-    """A vocabulary that covers both. Old entities, relations and roles keep their ids.
+    """Gives a vocabulary that covers both. Old entities, relations and roles keep their ids.
 
     New names come after the old ones, and so do a relation's new columns. Slots therefore move
     when a relation gains a column; `id_maps` says where to.
@@ -89,7 +89,7 @@ def id_maps(source: Vocabulary, target: Vocabulary) -> dict[str, Ids]:
 def restate(
     facts: Facts, source: Vocabulary, target: Vocabulary
 ) -> tuple[Facts, NDArray[np.bool_]]:
-    """Those of the facts or queries that `target` can express, in its ids, and a mask of them."""
+    """Restates facts or queries in the target's ids. The mask marks those that it can express."""
     shapes, which = shapes_of(facts)
     found = [_matching_shape(shape, source, target) for shape in shapes]
     relations = np.array([shape.relation for shape in found], dtype=np.int64)[which]
@@ -102,7 +102,7 @@ def restate(
 
 
 def restate_dataset(data: Dataset, vocabulary: Vocabulary) -> Dataset:
-    """The data in the terms of a vocabulary that covers its own."""
+    """Restates the data in a vocabulary that covers its own."""
     return data.with_facts(lambda f: restate(f, data.vocabulary, vocabulary)[0], vocabulary)
 
 
@@ -133,7 +133,7 @@ def _entity_map(source: Vocabulary, target: Vocabulary) -> Ids:
 def _matching_columns(
     source: Vocabulary, relation: int, target: Vocabulary, match: int
 ) -> list[int]:
-    """For each column of the source's relation, its place in the target's relation, or -1."""
+    """Finds each column of the source's relation in the target's. A missing one gets -1."""
     arity = source.arities[relation]
     if match < 0:
         return [-1] * arity
@@ -150,7 +150,7 @@ def _matching_columns(
 
 
 def _matching_shape(shape: Shape, source: Vocabulary, target: Vocabulary) -> Shape:
-    """The same shape in the target's ids. Its relation is -1 if the target has no such shape."""
+    """Restates a shape in the target's ids. Its relation is -1 if the target lacks it."""
     blank, width = spell_shape(source, shape), len(shape.roles)
     match = target.relation_ids.get(blank.relation, -1)
     nothing = Shape(-1, shape.roles)

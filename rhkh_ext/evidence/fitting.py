@@ -46,6 +46,7 @@ MIN_QUERIES = 1000  # with fewer, the combiner is only linear
 MIN_GRAPH_QUERIES = 100  # with fewer, the graph's combiner is not fitted
 ROLE_COUNT_WEIGHT = 0.5  # without valid facts, this alone demotes the wrong kind of entity
 EXAMPLES, MIN_EPOCHS, MAX_EPOCHS = 30_000, 3, 12  # a network sees about that many queries
+GRAPH_EXAMPLES = 12_000  # the graph's combiner gains nothing from more
 BATCH_SIZE = 128
 OPTIMISER = Settings(learning_rate=0.01, weight_decay=0.05, schedule="one-cycle")
 
@@ -85,7 +86,7 @@ def fit_graph_combiner(
     combiner = Combiner(candidate_width(sources), slots, HIDDEN * (count >= MIN_QUERIES), LENGTH)
     if examples is not None:
         generator = torch.Generator().manual_seed(seed)
-        fit_networks(combiner, examples, torch.arange(count) % FOLDS, generator)
+        fit_networks(combiner, examples, torch.arange(count) % FOLDS, generator, GRAPH_EXAMPLES)
     return combiner
 
 
@@ -187,7 +188,11 @@ def _best_betas(sample: Shortlist, start: Tensor) -> Tensor:
 
 
 def fit_networks(
-    combiner: Combiner, examples: Shortlist, folds: Tensor, generator: torch.Generator
+    combiner: Combiner,
+    examples: Shortlist,
+    folds: Tensor,
+    generator: torch.Generator,
+    seen: int = EXAMPLES,
 ) -> None:
     listed = examples.candidates[:4096][examples.scores[:4096] > -torch.inf]
     for scale, rows in (combiner.candidate_scale, listed), (combiner.query_scale, examples.queries):
@@ -198,7 +203,7 @@ def fit_networks(
         assert isinstance(network, Network)
         network.randomise(generator)
         fitted, held = (torch.nonzero(mask)[:, 0] for mask in (folds != fold, folds == fold))
-        _fit_network(network, examples, fitted, examples.pick(held[:2048]), generator)
+        _fit_network(network, examples, fitted, examples.pick(held[:2048]), generator, seen)
 
 
 def _fit_network(
@@ -207,9 +212,10 @@ def _fit_network(
     rows: Tensor,
     held_out: Shortlist,
     generator: torch.Generator,
+    seen: int,
 ) -> None:
     """Runs Adam on `rows`, and keeps the weights that do best on `held_out`."""
-    epochs = min(max(math.ceil(EXAMPLES / len(rows)), MIN_EPOCHS), MAX_EPOCHS)
+    epochs = min(max(math.ceil(seen / len(rows)), MIN_EPOCHS), MAX_EPOCHS)
     order = torch.cat([rows[torch.randperm(len(rows), generator=generator)] for _ in range(epochs)])
     batches = order.split(min(max(len(rows) // 8, 32), BATCH_SIZE))
     schedule = coefficients(OPTIMISER, torch.arange(1, len(batches) + 1), len(batches))
