@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 import rhkh_ext
-from rhkh_ext import Batch, nn, ops
+from rhkh_ext import Batch, Facts, nn, ops
+from rhkh_ext.evaluation import KnownAnswers
 
 
 class Network(torch.nn.Module):
@@ -42,6 +43,7 @@ def main(source: str = "demo", epochs: int = 10) -> float:
     network = Network(graph, dim=64).to(device)
     optimizer = torch.optim.Adam(network.parameters(), lr=0.01)
     valid = Batch.of(data.valid, graph)
+    exclude = KnownAnswers(Facts.concatenate([data.train, data.valid]), graph).exclude(data.valid)
 
     for epoch in range(1, epochs + 1):
         network.train()
@@ -54,9 +56,9 @@ def main(source: str = "demo", epochs: int = 10) -> float:
 
         network.eval()
         with torch.no_grad():
-            best, worst = ops.rank(*network(valid), valid.answers)  # exclude= would filter
+            best, worst = ops.rank(*network(valid), valid.answers, exclude=exclude)
         mrr = (2 / (best + worst)).mean().item()
-        print(f"epoch {epoch}: unfiltered valid MRR {mrr:.3f}")
+        print(f"epoch {epoch}: filtered valid MRR {mrr:.3f}")
     return mrr
 
 

@@ -27,7 +27,7 @@ class KnownAnswers:
     """
 
     def __init__(self, facts: Facts, graph: Hypergraph) -> None:
-        self.facts, self.entities = facts, torch.tensor(facts.entities)
+        self.facts, self.entities, self._graph = facts, torch.tensor(facts.entities), graph
         self.keys, self.asked, counts = query_keys(facts, graph).unique(
             return_inverse=True, return_counts=True
         )
@@ -60,6 +60,11 @@ class KnownAnswers:
         counts = self.counts(numbers).clamp(min=0, max=limit)
         items, _ = expand_ranges(self.offsets[numbers], counts)
         return offsets_from(counts), self.entities[self.places[items]]
+
+    def exclude(self, facts: Facts) -> Exclusions:
+        """Lists the answers of the query at each position of `facts`, on the graph's device."""
+        offsets, ids = self.answers(query_keys(facts, self._graph))
+        return offsets.to(self._graph.device), ids.to(self._graph.device)
 
     def contains(self, keys: Tensor, ids: Tensor) -> Tensor:
         """Says which of each query's candidates, `(queries, K)`, are among its answers."""
