@@ -156,7 +156,7 @@ def test_dated_quadruples(save):
     data = read_dataset(save(tabbed([h, r, t, day] for r, h, t, day in facts)))
     assert spelt(data.train, data.vocabulary) == facts
     assert data.vocabulary.columns[0] == ["subject", "object", "date"]
-    assert data.vocabulary.slot_ordered() == [False, False, True] * 3
+    assert data.vocabulary.slot_axes() == [-1, -1, 0] * 3
 
 
 def test_columns_by_number(save):

@@ -213,7 +213,7 @@ def test_ordered_columns():
         ["who", "day", "speed"],
         *([f"p{i % 3}", f"1970-01-{i + 1:02}", f"{i}.5"] for i in range(9)),
     ]
-    assert read_dataset(rows, relation="ran").vocabulary.slot_ordered() == [False, True, False]
+    assert read_dataset(rows, relation="ran").vocabulary.slot_axes() == [-1, 0, -1]
     vocabulary = read_dataset(rows, relation="ran", ordered="Speed").vocabulary
     assert vocabulary.ordered == ["day", "speed"]
     values = dict(zip(vocabulary.entities, vocabulary.entity_values(), strict=True))

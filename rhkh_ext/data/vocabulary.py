@@ -97,10 +97,6 @@ class Vocabulary:
         """Each entity's numeric value, or NaN. An ISO date's value is its days since 1970."""
         return np.array([to_number(cell) for cell in self.cells], dtype=np.float64)
 
-    def slot_ordered(self) -> list[bool]:
-        """For each column of each relation, whether near values in it are alike."""
-        return [axis >= 0 for axis in self.slot_axes()[: sum(self.arities)]]
-
     def role_axis(self, relation: int, role: int) -> int:
         """The role's index in `ordered`, or -1."""
         if role >= self.arities[relation]:
