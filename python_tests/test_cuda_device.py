@@ -133,7 +133,7 @@ def test_a_replayed_training_step_equals_the_eager_one(monkeypatch, kind, precis
     works = list(replayed.batches(np.random.default_rng(0)))
     # Two recordings take turns, with new facts, dropout masks and coefficients in every step.
     ids, size = torch.stack([work.ids for work in works[1::2]]), works[0].size + 256
-    works[1::2] = replayed.step.padded_work(ids, size)
+    works[1::2] = replayed.step.padded_work(works[0].facts, ids, size)
     eager.step._widths = replayed.step._widths
     schedule = coefficients(eager.settings, 1 + torch.arange(len(works)), len(works)).to(GPU)
 

@@ -165,7 +165,7 @@ def test_the_penalty_bounds_the_trace_norm_of_the_batchs_scores():
     work, model = first_batch(plain), plain.model
     added = penalised.step.gradients(work)[0] - plain.step.gradients(work)[0]
     batch, table = (
-        plain.step.facts.batch(work.ids, work.size, padded=False),
+        work.facts.batch(work.ids, work.size, padded=False),
         model.encode(plain.graph),
     )
     queries, answers = model.queries(table, batch), table[batch.answers]
@@ -200,7 +200,7 @@ def test_the_log_q_correction_is_the_chance_of_being_in_a_chunk(chunk_size):
     seen, stated, chunks = torch.zeros(256), torch.zeros(256), 0
     for seed in range(8):
         for work in list(run.batches(np.random.default_rng(seed)))[:-1]:
-            batch = run.step.facts.batch(work.ids, work.size, padded=False)
+            batch = work.facts.batch(work.ids, work.size, padded=False)
             candidates, _, (correction, parts) = run.step.subgraph._draw(batch)
             stated[candidates] = (-correction).exp()
             seen += (candidates[parts.members] if parts else candidates).bincount(minlength=256)

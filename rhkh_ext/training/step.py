@@ -30,7 +30,8 @@ Recording = Callable[[Tensor, Tensor], Tensor]
 class Work(NamedTuple):
     """This process's part of a batch."""
 
-    ids: Tensor  # the training facts
+    facts: FactTable  # the epoch's training facts, which may have lost some roles
+    ids: Tensor  # which of them to learn from
     size: int  # how many positions to make room for
     weight: float = 1.0  # its share of the whole batch's loss
     packed: Tensor | None = None  # for a padded step: the tensors of its `Batch`, end to end
@@ -41,7 +42,6 @@ class Step:
         self, model: Model, graph: Hypergraph, optimizer: Optimizer, group: ProcessGroup
     ) -> None:
         self.model, self.graph, self.optimizer, self.group = model, graph, optimizer, group
-        self.facts = FactTable(graph.facts, graph)
         self.device = device = graph.device
         precision = model.settings.precision
         self.bf16 = has_fast_bf16(device) if precision == "auto" else precision == "bf16"
@@ -67,22 +67,22 @@ class Step:
             self._recordings[work.size] = self._record(work, *inputs)
         return self._recordings[work.size](work.packed, coefficients)
 
-    def padded_work(self, ids: Tensor, size: int) -> Iterator[Work]:
+    def padded_work(self, facts: FactTable, ids: Tensor, size: int) -> Iterator[Work]:
         """Yields a step for each row of `ids`.
 
         Cutting a batch takes twenty small operators, so this cuts many batches at once. It packs
         each into one tensor, which one copy hands to the recorded step.
         """
         for some in ids.split(max(PACKED_CHUNK // size, 1)):
-            batches = self.facts.batch(some, size, padded=True)
+            batches = facts.batch(some, size, padded=True)
             packed = torch.cat([field for field in batches if field is not None], 1)
             self._widths[size] = [None if field is None else field.shape[1] for field in batches]
             for own, row in zip(some, packed, strict=True):
-                yield Work(own, size, packed=row)
+                yield Work(facts, own, size, packed=row)
 
     def _batch(self, work: Work) -> Batch:
         if work.packed is None:
-            return self.facts.batch(work.ids, work.size, padded=False)
+            return work.facts.batch(work.ids, work.size, padded=False)
         widths = self._widths[work.size]
         fields = iter(work.packed.split([width for width in widths if width is not None]))
         return Batch._make(width and next(fields) for width in widths)

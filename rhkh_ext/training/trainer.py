@@ -67,6 +67,7 @@ class Trainer:
             order = random.permutation(len(data.valid))
         self.valid_facts = data.valid[order[: settings.valid_facts]]
         self.optimizer = Optimizer(self.model, self.model.rows, settings.entity_momentum > 0)
+        self._table = FactTable(graph.facts, self.graph)
         self.step = Step(self.model, self.graph, self.optimizer, group)
         self.steps_per_epoch = math.ceil(len(data.train) / settings.batch_size)
         self.average = Average(self.model, settings.averaging, self.steps_per_epoch)
@@ -190,16 +191,17 @@ class Trainer:
         batch_size = min(self.settings.batch_size, len(order))
         positions = offsets_of(self.train_facts.arities[order])
         bounds = np.append(np.arange(0, len(order), batch_size), len(order))
+        table = self._table
         if self.settings.role_dropout:
             facts = thinned(self.train_facts, self.graph, self.settings.role_dropout, random)
-            self.step.facts = FactTable(facts, self.graph)
+            table = FactTable(facts, self.graph)
             if not self.step.padded:  # padding makes room for whole facts
                 positions = offsets_of(facts.arities[order])
         if self.step.padded:
             size = math.ceil(np.diff(positions[bounds]).max() / PADDING_MULTIPLE) * PADDING_MULTIPLE
-            order = np.append(order, np.full(-len(order) % batch_size, self.step.facts.padding))
+            order = np.append(order, np.full(-len(order) % batch_size, table.padding))
             ids = torch.from_numpy(order).to(self.device).view(-1, batch_size)
-            yield from self.step.padded_work(ids, size)
+            yield from self.step.padded_work(table, ids, size)
             return
         ids = torch.from_numpy(order).to(self.device)
         terms = np.arange(len(order) + 1) if self.settings.loss in WHOLE_FACT_LOSSES else positions
@@ -208,7 +210,7 @@ class Trainer:
             first, end = start + share.start, start + share.stop
             weight = (terms[end] - terms[first]) / (terms[stop] - terms[start])
             end = max(end, first + 1)  # a process with no share still joins in, at weight 0
-            yield Work(ids[first:end], int(positions[end] - positions[first]), float(weight))
+            yield Work(table, ids[first:end], int(positions[end] - positions[first]), float(weight))
 
     @contextmanager
     def _seeded(self, epoch: int) -> Iterator[np.random.Generator]:
