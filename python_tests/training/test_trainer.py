@@ -25,7 +25,8 @@ from rhkh_ext.training.optimizer import Optimizer, SparseRows, coefficients
 def data_like(**changes):
     data = small_world()
     known = {"train": data.train, "num_entities": 256, "arities": data.arities, "benchmark": None}
-    return SimpleNamespace(valid=data.valid, **known | changes)
+    rest = {name: getattr(data, name) for name in ("valid", "vocabulary", "read_options")}
+    return SimpleNamespace(**rest | known | changes)
 
 
 def first_batch(of):
