@@ -27,7 +27,7 @@ def test_the_python_on_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(
-    "page", ["commands.md", "evidence.md", "growing.md", "runs.md", "tuning.md"]
+    "page", ["commands.md", "evidence.md", "growing.md", "runs.md", "tables.md", "tuning.md"]
 )
 def test_the_commands_on_a_page_run_from_top_to_bottom(page, rhkh):
     lines = list(filter(None, blocks(ROOT / "docs" / page, "sh").splitlines()))
@@ -37,6 +37,8 @@ def test_the_commands_on_a_page_run_from_top_to_bottom(page, rhkh):
         if program == "rhkh":
             outcome = rhkh(*arguments)
             assert outcome.code == 0, f"{line}: {outcome.err}"
+        elif program == "python":
+            runpy.run_path(ROOT / arguments[0], run_name="__main__")
         else:
             subprocess.run(line, shell=True, check=True)
 

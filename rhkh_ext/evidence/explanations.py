@@ -121,23 +121,35 @@ class Explainer:
         texts, facts = self._spelt(reason.facts)
         text = " and ".join(texts) or "the query already holds this entity"
         if len(texts) > 1:
-            text = f"chains such as {text}"
+            text = f"chains such as {self._chain(asked, reason)}"
         if reason.given >= 0:
-            entity, slot = int(asked.entities[reason.given]), int(asked.pair_slots[reason.given])
-            having = self._facts_with(entity, slot)
-            both = np.intersect1d(having, self._facts_with(reason.candidate, int(asked.slots[0])))
-            relation = int(self.indexes.graph.slot_relations[asked.slots[0]])
-            role = self.vocabulary.role_name(relation, int(asked.roles[reason.given]))
-            cell = f"{role}={self.vocabulary.cells[entity]}"
-            text = f"{len(both):,} of the {len(having):,} facts with {cell} have this answer"
-            if not len(having):
-                text = f"no fact has {cell}, so this goes by the facts with any {role}"
+            text = self._tally(asked, reason)
         return Argument(source, reason.term, text, facts)
 
-    def _facts_with(self, entity: int, slot: int) -> Ids:
-        keys, owners = self.indexes.derived(_sorted_positions)
-        start, end = np.searchsorted(keys, [key := slot << 32 | entity, key + 1])
-        return np.unique(owners[start:end])
+    def _chain(self, asked: Queries, reason: Reason) -> str:
+        """Of a long fact, this shows only the entities that can tie the chain together."""
+        chain = self.indexes.graph.facts[np.array(reason.facts)]
+        ids, counts = np.unique(chain.entities, return_counts=True)
+        ties = [*ids[counts > 1], *asked.entities.tolist(), reason.candidate]
+        if not self.vocabulary.qualifiers:
+            chain = chain.keeping(np.isin(chain.entities, ties) | (chain.arities[chain.owners] < 5))
+        return " and ".join(fact.text() for fact in spell(chain, self.vocabulary))
+
+    def _tally(self, asked: Queries, reason: Reason) -> str:
+        """Counts the answers among the facts that have the given entity and the open role."""
+        graph, (keys, owners) = self.indexes.graph, self.indexes.derived(_sorted_positions)
+        entity, slot = int(asked.entities[reason.given]), int(asked.slots[0])
+        key = int(asked.pair_slots[reason.given]) << 32 | entity
+        facts = graph.facts[np.unique(owners[slice(*np.searchsorted(keys, [key, key + 1]))])]
+        is_open = graph.slots_of(facts) == slot
+        marks = is_open & (facts.entities == reason.candidate), is_open
+        right, total = (len(np.unique(facts.owners[mark])) for mark in marks)
+        relation = int(graph.slot_relations[asked.pair_slots[0]])
+        role = self.vocabulary.role_name(relation, int(asked.roles[reason.given]))
+        name = self.vocabulary.cells[entity]
+        if not len(facts):
+            return f"no fact has {role}={name}, so this goes by the facts with any {role}"
+        return f"{right:,} of the {total:,} facts with {role}={name} have this answer"
 
     def _spelt(self, ids: list[int]) -> tuple[list[str], list[Spelt]]:
         named = list(spell(self.indexes.graph.facts[np.array(ids, np.int64)], self.vocabulary))

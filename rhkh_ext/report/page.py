@@ -88,7 +88,7 @@ def _examples(examples: Sequence[Example]) -> Iterator[str]:
             (e.query, e.answer, e.predicted, f"{e.probability:.1%}", f"{e.rank:,}")
             for e in examples
         ]
-        headings = "Query", "Right answer", "Top answer", "Its probability", "Right one's rank"
+        headings = "Query", "Right answer", "Top answer", "Probability", "True rank"
         yield "<h2>Some predictions</h2>" + _plain_table(headings, cells, "examples")
         yield '<p class="note">These held-out queries were drawn at random.</p>'
 
