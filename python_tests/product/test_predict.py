@@ -184,8 +184,10 @@ def test_a_score_weighs_a_fact_against_a_random_replacement(demo, held_out):
         own = dict(demo.predict(relation, query, 1000, include_known=True))
         rivals = [p.score for p in demo.predict(relation, query, 1000, include_known=False)]
         column = [row[1 + place] for row in train]
-        random = 0.75 / len(set(column)) + 0.25 * (column.count(name) + 0.5) / (len(column) + 1)
-        odds.append(random / np.exp(own[name] - np.logaddexp.reduce([own[name], *rivals])))
+        share = (column.count(name) + 0.5) / (len(column) + 1)
+        random = (min(1 / len(set(column)), 10 * share) + share) / 2
+        chance = np.exp(own[name] - np.logaddexp.reduce([own[name], *rivals]))
+        odds.append(random / (chance + share / 2 / (1 + (1000 * share) ** 2)))
         ranks.append(1 + sum(score >= own[name] for score in rivals))
     (row,) = demo.score([[relation, *names]]).to_pylist()
     assert row["score"] == pytest.approx(-np.log1p(np.mean(odds)), abs=1e-4)

@@ -146,6 +146,13 @@ def test_errors_in_training_rows_come_first_with_the_right_suggestion(run, spoil
     assert len(blamed) >= 5 and blamed.suggestion.tolist() == right.state[blamed.row - 1].tolist()
 
 
+def test_rare_values_do_not_crowd_out_the_errors(spoilt):
+    planes = np.random.default_rng(0).zipf(1.4, len(spoilt))
+    table = spoilt.assign(day=[f"plane{i}" for i in planes])
+    worst = rhkh_ext.train(table, relation="r", dim=32, epochs=6).score(table, sort=True)[:10]
+    assert (worst.row <= 10).sum() >= 8
+
+
 def test_a_training_fact_does_not_support_itself(run, spoilt, monkeypatch):
     """The day cannot be predicted, so it ranks better if the fact itself is seen."""
     hidden = run.score(spoilt[10:300]).worst_rank.mean()

@@ -16,6 +16,7 @@ from rhkh_ext.data.facts import Ids
 from rhkh_ext.data.spelling import spell
 from rhkh_ext.evaluation import Ranker
 from rhkh_ext.evidence.overlaps import Overlaps
+from rhkh_ext.evidence.paths import Paths
 from rhkh_ext.evidence.ranker import EvidenceRanker
 from rhkh_ext.evidence.source import Reason, empty_table
 from rhkh_ext.graph.indexes import Indexes
@@ -118,12 +119,18 @@ class Explainer:
         return Explanation(score - model_score, len(ids), facts, model_score, parts, *sides)
 
     def _argument(self, asked: Queries, source: str, reason: Reason) -> Argument:
-        texts, facts = self._spelt(reason.facts)
-        text = " and ".join(texts) or "the query already holds this entity"
-        if len(texts) > 1:
-            text = f"chains such as {self._chain(asked, reason)}"
+        texts, facts = self._spelt(reason.facts[: None if source == Paths.name else self.most])
         if reason.given >= 0:
             text = self._tally(asked, reason)
+        elif source == Paths.name:
+            text = f"chains such as {self._chain(asked, reason)}"
+        elif len(reason.facts) > 1:
+            text = f"{len(reason.facts):,} facts such as {texts[0]}"
+        elif texts:
+            text = texts[0]
+        else:
+            is_given = reason.candidate in asked.entities
+            text = "the query already holds this entity" if is_given else f"its facts' {source}"
         return Argument(source, reason.term, text, facts)
 
     def _chain(self, asked: Queries, reason: Reason) -> str:

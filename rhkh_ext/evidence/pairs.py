@@ -6,7 +6,6 @@ This is logistic regression, which suits tables. csrc/ops/pair_evidence.h define
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -40,54 +39,6 @@ class Pairs(Source):
         places = places.repeat_interleave(len(links.candidates) // len(places))
         columns = (x.tolist() for x in (links.candidates, self.terms(links), places))
         return (Reason(c, term, [], place) for c, term, place in zip(*columns, strict=True))
-
-
-class ForgetfulPairs(Pairs):
-    """Ignores the weight of a pair that only the query's hidden fact has.
-
-    That weight was learnt from the fact itself, so the fact would support itself through it.
-    """
-
-    def links(self, indexes: Indexes, queries: Queries) -> Links:
-        links = super().links(indexes, queries)
-        places, owners = queries.given_places()
-        # Each given position has a run of links, one for each usual answer in turn.
-        givens = queries.ends - queries.begins - 1
-        widths, (offsets, usual) = links.sizes // givens, indexes.derived(usual_answers)
-        items, asker = expand_ranges(offsets[queries.slots], widths * (queries.hidden >= 0))
-        is_own = usual[items] == queries.answers[asker]
-        if not is_own.any():
-            return links
-        ranks = torch.full_like(widths, -1)
-        ranks[asker[is_own]] = (items - offsets[queries.slots[asker]])[is_own]
-        nth = places - queries.begins[owners] - (places > queries.opens[owners]).long()
-        own = (links.starts[owners] + nth * widths[owners] + ranks[owners])[ranks[owners] >= 0]
-        counts = indexes.derived(_pair_counts)
-        is_single = counts[links.items[own, 1].long() & (len(counts) - 1)] <= 1
-        links.items[own[is_single], 1] = self._empty_row
-        return links
-
-    @cached_property
-    def _empty_row(self) -> int:
-        return int(self.tables[0].abs().sum(1).argmin())
-
-
-def _pair_counts(indexes: Indexes) -> Tensor:
-    """A hash table that counts the graph's facts by the exact keys of their own links."""
-    graph = indexes.graph
-    size = 1 << min((4 * graph.max_arity * len(graph.entities)).bit_length(), 25)
-    counts, step = torch.zeros(size, dtype=torch.int32), (1 << 21) // graph.max_arity**2 + 1
-    for start in range(0, len(graph.facts), step):
-        queries = Queries.of(graph.facts[start : start + step], graph)
-        places, owners = queries.given_places()
-        hashes = pair_hashes(queries.pair_slots, queries.entities)
-        keys = ((hashes[places] >> 32) + hashes[owners]) & (size - 1)
-        counts.index_add_(0, keys, torch.ones_like(keys, dtype=torch.int32))
-    return counts
-
-
-def without_memory(sources: list[Source]) -> list[Source]:
-    return [ForgetfulPairs(s.tables, s.options) if isinstance(s, Pairs) else s for s in sources]
 
 
 def usual_answers(indexes: Indexes) -> tuple[Tensor, Tensor]:

@@ -11,14 +11,18 @@ from __future__ import annotations
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from rhkh_ext.data import Dataset, Facts
 from rhkh_ext.data.facts import Ids
-from rhkh_ext.prediction.judge import graph_ids, log_sums_by
+from rhkh_ext.graph.queries import Queries
+from rhkh_ext.prediction.judge import Judge, graph_ids, log_sums_by
 from rhkh_ext.prediction.listing import Listing
 from rhkh_ext.prediction.relations import Relations, best_of
 
-UNIFORM = 0.75  # this share of wrong values ignores how frequent each value is
+UNIFORM = 0.5  # this share of wrong values ignores how frequent each value is
+MAX_LIFT = 10  # but a mistake gives no value more than this many times its share
+RARE, FLOOR = 1e-3, 0.5  # a value with a share below the first gets the second times that share
 
 
 def plausibility(relations: Relations, facts: Facts, rows: Ids, data: Dataset) -> Listing:
@@ -26,8 +30,7 @@ def plausibility(relations: Relations, facts: Facts, rows: Ids, data: Dataset) -
     indexes, owners = judge.indexes, torch.from_numpy(facts.owners)
     near = indexes.graph.with_stand_ins(facts)
     asked, logs, ranks, _ = judge.positions(near, rival_answers=True)
-    distinct = indexes.roles.distinct[asked.slots].double().clamp(min=2)
-    odds = (UNIFORM / distinct + (1 - UNIFORM) * judge.shares(asked)).log() - logs
+    odds = _error_odds(judge, asked, logs)
     relation_logs, likeliest = relations.among_rivals(near)
     total = log_sums_by(owners, odds, len(facts)) - torch.from_numpy(np.log(facts.arities))
     score = torch.nn.functional.logsigmoid(-total) + relation_logs
@@ -48,3 +51,17 @@ def plausibility(relations: Relations, facts: Facts, rows: Ids, data: Dataset) -
         "unseen": np.logical_or.reduceat(is_unseen, starts),
     }
     return Listing(data.vocabulary, facts, values, np.arange(len(facts)))
+
+
+def _error_odds(judge: Judge, asked: Queries, logs: Tensor) -> Tensor:
+    """Gives `log(q / p)` for each cell.
+
+    A ranker gives the rarest values of a column far too little probability, and they would crowd
+    out the real mistakes. So they get a floor, unless they are known only from other roles.
+    """
+    indexes, shares, own = judge.indexes, judge.shares(asked), (asked.hidden >= 0).long()
+    uniform = (1 / indexes.roles.distinct[asked.slots].clamp(min=2)).minimum(MAX_LIFT * shares)
+    suits = indexes.roles.count(asked.answers, asked.slots) > own
+    suits |= indexes.degrees[asked.answers] <= own
+    floors = FLOOR * shares / (1 + (shares / RARE) ** 2) * suits
+    return (UNIFORM * uniform + (1 - UNIFORM) * shares).log() - logs.logaddexp(floors.log())

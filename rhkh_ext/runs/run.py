@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TextIO, Unpack
@@ -25,7 +25,6 @@ from rhkh_ext.evaluation.metrics import THRESHOLDS
 from rhkh_ext.evidence import Evidence, EvidenceRanker
 from rhkh_ext.evidence.explanations import Explainer, Explanation
 from rhkh_ext.evidence.inductive import InductiveRanker
-from rhkh_ext.evidence.pairs import without_memory
 from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.hardware import on_backend
@@ -298,10 +297,7 @@ class Run:
                 self._relation_weights[scorer] = fit_weights(judge, self.data.valid)
             return self._relation_weights[scorer]
 
-        if isinstance(ranker := run.ranker(*scorer), EvidenceRanker):
-            sources = without_memory(ranker.evidence.sources)
-            ranker.evidence = replace(ranker.evidence, sources=sources)
-        return Relations(Judge(ranker, run.indexes, self.known), weights)
+        return Relations(Judge(run.ranker(*scorer), run.indexes, self.known), weights)
 
     def explain(
         self,
