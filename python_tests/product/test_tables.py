@@ -153,11 +153,12 @@ def test_rare_values_do_not_crowd_out_the_errors(spoilt):
     assert (worst.row <= 10).sum() >= 8
 
 
-def test_a_training_fact_does_not_support_itself(run, spoilt, monkeypatch):
-    """The day cannot be predicted, so it ranks better if the fact itself is seen."""
-    hidden = run.score(spoilt[10:300]).worst_rank.mean()
+def test_a_fact_of_the_graph_does_not_support_itself(run, spoilt, monkeypatch):
+    wrong = spoilt[20:21].assign(state="bird7")
+    before, grown = run.score(wrong).score[0], run.add(wrong)
+    assert grown.score(wrong).score[0] == pytest.approx(before, rel=0.05)
     monkeypatch.setattr(judge, "graph_ids", lambda _, facts: np.full(len(facts), -1))
-    assert hidden > 1.03 * run.score(spoilt[10:300]).worst_rank.mean()
+    assert grown.score(wrong).score[0] > 0.5 * before
 
 
 def test_relations_are_ranked_and_filled(screen, rhkh):
