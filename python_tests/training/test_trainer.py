@@ -309,7 +309,7 @@ def test_the_default_loss_follows_the_size_of_the_graph(entities, changes, expec
 
 
 def test_binary_facts_have_their_own_default_which_the_papers_preset_ignores():
-    binary, mixed = data_like(arities=[2, 2]), data_like(arities=[2, 3])
+    binary, mixed = data_like(arities=[2] * 4), data_like(arities=[2, 3] * 2)
     assert choose_settings(RHKH, binary).withhold and not choose_settings(RHKH, mixed).withhold
     assert choose_settings(RHKH, binary, "paper") == choose_settings(RHKH, mixed, "paper")
     assert not choose_settings(RHKH, binary, changes={"withhold": False}).withhold
