@@ -70,10 +70,11 @@ class KnownAnswers:
         """Says which of each query's candidates, `(queries, K)`, are among its answers."""
         numbers, found = self.find(keys), torch.zeros_like(ids, dtype=torch.bool)
         rows = torch.nonzero(numbers >= 0)[:, 0]
-        wanted = numbers[rows, None] << 32 | self._shuffled[ids[rows]]
+        is_indexed = (ids >= 0) & (ids < len(self._shuffled))  # the graph may have grown since
+        wanted = numbers[rows, None] << 32 | self._shuffled[ids.where(is_indexed, 0)[rows]]
         places = torch.searchsorted(self._pairs, wanted).clamp(max=len(self._pairs) - 1)
         found[rows] = self._pairs[places] == wanted
-        return found & (ids >= 0)
+        return found & is_indexed
 
     def chunks(self, keys: Tensor, most: int = 1 << 14) -> Iterator[slice]:
         """Cuts the queries into stretches of at most `most`, whose answers fit in memory."""
