@@ -121,6 +121,7 @@ def _kinds_of(data: Dataset) -> list[str]:
         "binary": is_binary,
         "medium": 2000 < entities <= MAX_SOFTMAX_ENTITIES and not _is_large(data),
         "dense": not is_binary and entities > 2000 and positions > max(64 * entities, 500_000),
+        "qualified": bool(data.vocabulary.qualifiers) and positions > 200_000,
     }
     return [kind for kind, holds in kinds.items() if holds]
 

@@ -22,6 +22,18 @@ DENSE = {
     "norm_penalty": 0.0,
 }
 
+# One relation serves every mix of qualifiers, so the scorer has more to learn than with fixed roles.
+QUALIFIED = {
+    "self_dropout": 0.1,
+    "dropout": 0.1,
+    "activation": "relu",
+    "feature_dropout": 0.0,
+    "label_smoothing": 0.0,
+    "norm_penalty": 0.1,
+    "learning_rate": 0.002,
+    "entity_rate": 6.0,
+}
+
 # The best presets spend time on accuracy, so their steps take no shortcuts.
 UNSAMPLED = {"fanout": 0, "chunk_size": 0}
 
@@ -76,6 +88,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     # Encoding every entity would cost more than the rest of a step.
     "default/medium": {"loss": "sampled", "negatives": 512, "entity_rate": 6.0},
     "default/dense": {**DENSE, "chunk_size": 256},
+    "default/qualified": QUALIFIED,
+    "best/WD50K": {**UNSAMPLED, "epochs": 22, "evidence_effort": 2},
     "best/FB-AUTO": {
         "loss": "softmax",
         "entity_rate": 3.0,
