@@ -89,7 +89,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "default/medium": {"loss": "sampled", "negatives": 512, "entity_rate": 6.0},
     "default/dense": {**DENSE, "chunk_size": 256},
     "default/qualified": QUALIFIED,
-    "best/WD50K": {**UNSAMPLED, "epochs": 22, "evidence_effort": 2},
+    "best/WD50K": {"epochs": 20, "evidence_effort": 2},
     "best/FB-AUTO": {
         "loss": "softmax",
         "entity_rate": 3.0,
