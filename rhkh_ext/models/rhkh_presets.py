@@ -22,7 +22,7 @@ DENSE = {
     "norm_penalty": 0.0,
 }
 
-# One relation serves every mix of qualifiers, so the scorer has more to learn than with fixed roles.
+# One relation serves every mix of qualifiers, so the scorer has more to learn.
 QUALIFIED = {
     "self_dropout": 0.1,
     "dropout": 0.1,
