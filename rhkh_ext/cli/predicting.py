@@ -195,7 +195,7 @@ def discover(
 
 def _uses_evidence(run: "rhkh_ext.Run", scorer: dict[str, Any]) -> bool:
     """Also tells the user, since rows of scores do not show it."""
-    used = run.ranker(**scorer).uses_evidence
+    used = run.whole.ranker(**scorer).uses_evidence
     if used:
         log.info(
             "scores include evidence from the training facts; --no-evidence gives the model's own"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rhkh_ext.evaluation.queries import Group, ScoredQueries, among, ids_at, keeping
+from rhkh_ext.evaluation.queries import Group, ScoredQueries, among, ids_at, without
 from rhkh_ext.evaluation.target import TargetQueries
 from rhkh_ext.graph.answers import IDS_CHUNK, KnownAnswers
 from rhkh_ext.graph.queries import Queries
@@ -46,10 +46,9 @@ class Chunk(NamedTuple):
         queries = self.queries
         exclude = skipped = self.moved(self.known.answers(queries.keys))
         if skip is not None:
-            lists: Any = skip.answers(queries.keys)
+            lists = skip.answers(queries.keys)
             if (queries.hidden >= 0).any():  # a hidden fact's answer is a candidate again
-                hidden = queries.answers.where(queries.hidden >= 0, -1)
-                lists = keeping(lists[1] != hidden.repeat_interleave(lists[0].diff()), *lists)
+                lists = without(lists, queries.answers.where(queries.hidden >= 0, -1))
             skipped = self.moved(lists)
         found = self.scored.survey(
             self.moved(queries.answers), k, exclude, self.moved(shifts), skipped

@@ -50,6 +50,12 @@ def keeping(kept: Tensor, offsets: Tensor, *columns: Tensor) -> tuple[Tensor, ..
     return offsets_from(kept)[offsets], *(column[kept] for column in columns)
 
 
+def without(lists: Exclusions, own: Tensor) -> Exclusions:
+    """Takes each row's `own` id out of its list."""
+    offsets, ids = keeping(lists[1] != own.repeat_interleave(lists[0].diff()), *lists)
+    return offsets, ids
+
+
 def marked(mask: Tensor) -> Exclusions:
     """Lists the places that a mask marks in each row."""
     return offsets_from(mask.sum(1)), torch.nonzero(mask)[:, 1]

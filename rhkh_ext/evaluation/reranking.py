@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.evaluation.full import FullQueries
-from rhkh_ext.evaluation.queries import ids_at, keeping, marked
+from rhkh_ext.evaluation.queries import ids_at, marked, without
 from rhkh_ext.evaluation.target import TargetQueries
 from rhkh_ext.ops.rank import rank_scores
 from rhkh_ext.ops.survey import Standing, Survey
@@ -28,10 +28,7 @@ class RerankedQueries:
         """An answer that misses the shortlist keeps its target rank."""
         target = self._target()
         if exclude is not None:
-            offsets, ids = keeping(
-                exclude[1] != answers.repeat_interleave(exclude[0].diff()), *exclude
-            )
-            exclude = offsets, ids
+            exclude = without(exclude, answers)
         shortlist = target.topk(self.depth, exclude)[1]
         is_answer = shortlist == answers[:, None]
         within = rank_scores(

@@ -376,9 +376,9 @@ class Run:
         candidates: Iterable[str] | None,
         include_known: bool | None,
         max_known: int | None,
-        offered: Vocabulary | None = None,
+        offered: Vocabulary,
     ) -> Callable[[Facts], Answers]:
-        """Only the entities of `offered` can be answers. By default it is the run's vocabulary."""
+        """Only the entities of `offered` can be answers."""
         check_count("top", top)
         if isinstance(candidates, Iterator):
             candidates = list(candidates)
@@ -389,8 +389,8 @@ class Run:
         answerer = Answerer(ranker, self.indexes, known, vocabulary, int(top), include)
 
         def answer(queries: Facts) -> Answers:
-            ids = candidate_ids(offered or vocabulary, candidates, queries)
-            if ids is None and offered and offered is not vocabulary:
+            ids = candidate_ids(offered, candidates, queries)
+            if ids is None and offered is not vocabulary:
                 ids = torch.arange(len(offered.entities))
             with on_backend(self.backend):
                 return answerer(queries, ids, max_known)

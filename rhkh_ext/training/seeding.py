@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import torch
 
-CPU = torch.device("cpu")
+from rhkh_ext.hardware import CPU
 
 # Any model may draw from torch's global generators, so only one thread at a time can own them.
 _generators = threading.RLock()
