@@ -7,7 +7,7 @@ import torch
 from python_tests.ops.oracle import normal, random_exclusions, small_integers
 from python_tests.ops.test_shifts import shifts_of
 from python_tests.ops.test_torch_integration import ALL, DIFFERENTIABLE, case
-from python_tests.training.worlds import trainer
+from python_tests.training.trainers import trainer
 from rhkh_ext import ops
 from rhkh_ext.ops import checks
 from rhkh_ext.ops.binding import launch

@@ -9,7 +9,7 @@ import torch
 from torch import distributed as dist
 
 from python_tests.training.test_distributed import CASES, output_of, torchrun
-from python_tests.training.worlds import NO_DROPOUT, dense, trainer
+from python_tests.training.trainers import NO_DROPOUT, dense, trainer
 from rhkh_ext.distributed import ONE_PROCESS, ProcessGroup, process_group
 from rhkh_ext.hardware import choose_device
 

@@ -10,7 +10,7 @@ import rhkh_ext
 from python_tests.emulator.pretend_gpu import GPU, Fault, pretend_gpu
 from python_tests.models.cases import NAMES, recipe
 from python_tests.product.small import DATA, TINY, named, same_weights
-from python_tests.training.worlds import small_world
+from python_tests.training.trainers import small_data
 from rhkh_ext.data import synthetic
 from rhkh_ext.doctor import diagnose
 from rhkh_ext.errors import UserError
@@ -93,7 +93,7 @@ def test_the_default_sampled_step_records_at_most_120_operators():
 
 
 def test_ranking_waits_for_the_device_at_most_twice_for_each_block():
-    data = small_world()
+    data = small_data()
     with pretend_gpu() as gpu:
         trainer = Trainer(RHKH, data, choose_settings(RHKH, data, changes=TINY), GPU)
         ranker = Ranker(trainer.model, trainer.graph)

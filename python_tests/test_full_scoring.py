@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from python_tests.ops.oracle import activations, random_graph
-from python_tests.training.worlds import PLAIN
+from python_tests.training.trainers import PLAIN
 from rhkh_ext import ops
 from rhkh_ext.data import Facts
 from rhkh_ext.errors import UserError

@@ -9,17 +9,17 @@ from python_tests.data.samples import CAST, PAIRS, PLAYED, RAGGED, delimited, sp
 from rhkh_ext.data import Facts, load_dataset, read_facts, read_queries
 from rhkh_ext.errors import UserError
 
-WORLD = load_dataset(RAGGED)
+DATA = load_dataset(RAGGED)
 FILMS = load_dataset([["actor", "role", "film"], *CAST], relation="played")
 
 
-def queries(source, data=WORLD, **options):
+def queries(source, data=DATA, **options):
     like = json.loads(json.dumps(data.read_options))
     chunks = list(read_queries(source, data.vocabulary, like=like, **options))
     return spelt(Facts.concatenate(chunks), data.vocabulary)
 
 
-def facts(source, data=WORLD, **options):
+def facts(source, data=DATA, **options):
     found = read_facts(source, data.vocabulary, like=data.read_options, **options)
     return spelt(found, data.vocabulary)
 
@@ -74,7 +74,7 @@ def test_a_wide_table_opens_only_the_relations_own_columns(save):
 def test_chunks_keep_order_and_duplicates(chunk_size):
     rows = [[*row[:-1], "?"] for row in RAGGED]
     assert queries(rows, chunk_size=chunk_size) == rows
-    first = next(read_queries(rows, WORLD.vocabulary, chunk_size=chunk_size))
+    first = next(read_queries(rows, DATA.vocabulary, chunk_size=chunk_size))
     assert len(first) == min(chunk_size, len(rows))
 
 
@@ -95,7 +95,7 @@ def test_a_faulty_query_is_refused_before_any_is_given(save, row, problem, line)
     rows = ["born_in\tbob\t?"]
     rows.insert(line - 1, row)
     with pytest.raises(UserError, match=f"facts.txt, line {line}: .*{problem}"):
-        read_queries(save("\n".join(rows)), WORLD.vocabulary)
+        read_queries(save("\n".join(rows)), DATA.vocabulary)
 
 
 @pytest.mark.parametrize("row", ["Zoë,,", "bobb,leed,Upp"])

@@ -29,13 +29,13 @@ AWKWARD = [["r", a, b] for a in NAMES for b in NAMES[:4]]
 QUALIFIED = [["P1+P2+P7+P7", *(f"Q{i * k % 11}" for k in range(1, 6))] for i in range(11)]
 QUALIFIED += [["P1", f"Q{i}", f"Q{j}"] for i in range(11) for j in range(3)]
 LONG = [["long", *(f"e{i * k % 29}" for k in range(1, 15))] for i in range(29)]
-WORLDS = {"ragged": RAGGED, "awkward": AWKWARD, "qualified": QUALIFIED, "long": LONG}
+DATA_SETS = {"ragged": RAGGED, "awkward": AWKWARD, "qualified": QUALIFIED, "long": LONG}
 
 
-@pytest.mark.parametrize("world", WORLDS)
+@pytest.mark.parametrize("name", DATA_SETS)
 @pytest.mark.parametrize("to", [*(f for f in FORMATS if f != "triples"), "parquet"])
-def test_round_trip(tmp_path, world, to):
-    data = load_dataset(WORLDS[world], format="relation-first")
+def test_round_trip(tmp_path, name, to):
+    data = load_dataset(DATA_SETS[name], format="relation-first")
     result = convert(data, tmp_path, to=to)
     assert result["splits"] == {name: len(facts) for name, facts in data.splits.items()}
     again = load_dataset(tmp_path)

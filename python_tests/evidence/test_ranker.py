@@ -6,7 +6,7 @@ import torch
 
 from python_tests.evidence.walks import random_sources
 from python_tests.ops.oracle import random_graph
-from python_tests.training.worlds import PLAIN
+from python_tests.training.trainers import PLAIN
 from rhkh_ext import Hypergraph, Settings, ops
 from rhkh_ext.data import distinct
 from rhkh_ext.evaluation import KnownAnswers, Ranker, chunks

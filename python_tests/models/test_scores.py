@@ -126,13 +126,13 @@ def test_no_facts_give_no_ranks(name):
     ]
 
 
-def test_hype_separates_any_world():
+def test_hype_separates_any_set_of_facts():
     """The construction in the appendix of the HypE paper."""
-    world = random_facts(9, entities=4, arities=[2, 3, 3])
-    true = sorted(set(map(tuple, world.padded().tolist())))
+    known = random_facts(9, entities=4, arities=[2, 3, 3])
+    true = sorted(set(map(tuple, known.padded().tolist())))
     count, width = len(true), 3
     sizes = {"dim": count * width, "filters": 1, "kernel_size": width, "stride": width}
-    model, _ = build("hype", world, entities=4, **sizes)
+    model, _ = build("hype", known, entities=4, **sizes)
     for parameter in model.parameters():
         parameter.zero_()
     for index, (relation, *entities) in enumerate(true):

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from python_tests.product.small import DATA, TINY
-from python_tests.training.worlds import PLAIN
+from python_tests.training.trainers import PLAIN
 from rhkh_ext import Settings
 from rhkh_ext.evaluation import Ranker, evaluate
 from rhkh_ext.models import RHKH

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import rhkh_ext
-from python_tests.training.worlds import NO_DROPOUT, dense, small_world, trainer
+from python_tests.training.trainers import NO_DROPOUT, dense, small_data, trainer
 from rhkh_ext import distributed
 from rhkh_ext.evaluation import Ranker, evaluate
 
@@ -51,7 +51,7 @@ def gradients_and_metrics(group=distributed.ONE_PROCESS):
         run = trainer(group=group, **NO_DROPOUT, **changes)
         loss, gradients = run.step.gradients(next(run.batches(np.random.default_rng(0))))
         results.append((loss, dense(gradients, run.optimizer.parameters)))
-    metrics = evaluate(Ranker(run.model, run.graph), small_world().test, run.known, group=group)
+    metrics = evaluate(Ranker(run.model, run.graph), small_data().test, run.known, group=group)
     return results, metrics | {"seconds": 0}
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from python_tests.ops.oracle import random_graph
-from python_tests.training.worlds import small_world, trainer
+from python_tests.training.trainers import small_data, trainer
 from rhkh_ext import Facts, ops
 from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
@@ -44,7 +44,7 @@ def test_known_answers_are_the_other_completions(hardware, monkeypatch, arities,
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
 def test_metrics_equal_a_plain_filtered_ranking(hardware, backend):
-    data, run = small_world(), trainer(hardware)
+    data, run = small_data(), trainer(hardware)
     facts, model = data.test[:30], run.model.eval()
     everything = rows_of(data.train) + rows_of(data.valid) + rows_of(data.test)
     table = model.encode(run.graph)
@@ -84,7 +84,7 @@ def test_metrics_equal_a_plain_filtered_ranking(hardware, backend):
 )
 def test_constant_scores_rank_by_the_tie_rule(hardware, ties, rank):
     run = trainer(hardware)
-    model, fact = run.model, small_world().test[:1]
+    model, fact = run.model, small_data().test[:1]
     model.roles.data.zero_()
     metrics = evaluate(Ranker(model, run.graph), fact, KnownAnswers(fact, run.graph), ties=ties)
     assert metrics["mean_rank"] == rank
@@ -94,12 +94,12 @@ def test_a_nan_weight_is_an_error(hardware):
     run = trainer(hardware)
     run.model.scorer.filters.data[0, 0, 0] = torch.nan
     with pytest.raises(UserError, match="NaN"):
-        evaluate(Ranker(run.model, run.graph), small_world().test, run.known)
+        evaluate(Ranker(run.model, run.graph), small_data().test, run.known)
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
 def test_a_query_gets_the_same_answer_alone_or_among_others(hardware, backend):
-    facts = small_world().train[:900]
+    facts = small_data().train[:900]
     facts.entities[facts.offsets[1:] - 1] = -1
     with ops.use_backend(backend):
         run = trainer(hardware)
@@ -112,7 +112,7 @@ def test_a_query_gets_the_same_answer_alone_or_among_others(hardware, backend):
 @pytest.mark.parametrize("scoring", ["target", "full"])
 def test_torchs_precision_switches_do_not_reach_a_score(hardware, backend, scoring):
     run = trainer(hardware, dim=64)
-    model, facts = run.model, small_world().test[:2]
+    model, facts = run.model, small_data().test[:2]
     vectors = model.entities.detach()
 
     def scores():

@@ -5,7 +5,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from python_tests.ops.oracle import assert_matches_reference, normal, random_graph
-from python_tests.training.worlds import NO_DROPOUT, dense, trainer
+from python_tests.training.trainers import NO_DROPOUT, dense, trainer
 from rhkh_ext import Hypergraph, ops
 from rhkh_ext.graph import neighbours
 from rhkh_ext.graph.neighbours import exact_blocks, sample_blocks, suits_blocks

@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from python_tests.training.worlds import small_world, trainer
+from python_tests.training.trainers import small_data, trainer
 from rhkh_ext import train
 from rhkh_ext.data import synthetic
 from rhkh_ext.models import MODELS, RHKH
@@ -31,7 +31,7 @@ def test_training_stops_when_the_recent_gain_is_small():
 def test_a_flat_start_short_epochs_or_a_small_valid_do_not_stop_it():
     assert epochs_run([0.5] * 12, min_gain=0.01) == 8
     assert epochs_run(LEVELS_OFF, min_gain=0.01, batch_size=200) == 13
-    few = dataclasses.replace(small_world(), valid=small_world().valid[:3])
+    few = dataclasses.replace(small_data(), valid=small_data().valid[:3])
     assert epochs_run(LEVELS_OFF, min_gain=0.01, data=few) == 13
 
 
@@ -48,7 +48,7 @@ def test_only_default_epochs_stop_early(medium):
         (RHKH, medium, "default", {"schedule": "one-cycle"}),
         (RHKH, medium, "paper", {}),
         (MODELS["hype"], medium, "default", {}),
-        (RHKH, small_world(), "default", {}),
+        (RHKH, small_data(), "default", {}),
     ]:
         assert choose_settings(model, data, preset, changes).min_gain == 0
 
@@ -56,7 +56,7 @@ def test_only_default_epochs_stop_early(medium):
 def test_a_run_that_levelled_off_goes_on_when_given_epochs(tmp_path, monkeypatch):
     monkeypatch.setattr(trainer_module, "RECENT_STEPS", 1)
     quick = {"dim": 4, "batch_size": 2000, "evidence": "off"}
-    run = train(small_world(), out=tmp_path, min_gain=1, epochs=10, **quick)
+    run = train(small_data(), out=tmp_path, min_gain=1, epochs=10, **quick)
     assert len(run.history) == len(train(out=tmp_path, resume=True).history) == 8
     assert len(train(out=tmp_path, resume=True, epochs=10).history) == 10
 

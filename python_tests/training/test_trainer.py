@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from python_tests.training.worlds import NO_DROPOUT, dense, fitted, small_world, trainer
+from python_tests.training.trainers import NO_DROPOUT, dense, fitted, small_data, trainer
 from rhkh_ext import ops
 from rhkh_ext.distributed import ProcessGroup
 from rhkh_ext.errors import UserError
@@ -23,7 +23,7 @@ from rhkh_ext.training.optimizer import Optimizer, SparseRows, coefficients
 
 
 def data_like(**changes):
-    data = small_world()
+    data = small_data()
     known = {"train": data.train, "num_entities": 256, "arities": data.arities, "benchmark": None}
     rest = {name: getattr(data, name) for name in ("valid", "vocabulary", "read_options")}
     return SimpleNamespace(**rest | known | changes)
@@ -55,7 +55,7 @@ def test_a_seed_repeats_a_run_and_leaves_torchs_generator_alone(hardware, thread
 
 
 def test_valid_and_test_facts_do_not_reach_the_weights():
-    data = small_world()
+    data = small_data()
     swapped = dataclasses.replace(data, valid=data.test[:10], test=data.valid[:10])
     assert_same_weights(fitted(), fitted(data=swapped))
 
@@ -237,15 +237,15 @@ def test_the_log_q_correction_counts_one_process_share_of_the_batch():
 def test_a_large_graph_filters_valid_alike_with_fewer_facts(monkeypatch):
     whole = trainer()
     monkeypatch.setattr(trainer_module, "is_large", lambda *_: True)
-    fewer, keys = trainer().known, query_keys(small_world().valid, whole.graph)
+    fewer, keys = trainer().known, query_keys(small_data().valid, whole.graph)
     torch.testing.assert_close(fewer.answers(keys), whole.known.answers(keys))
-    assert len(small_world().valid) < len(fewer.facts) < len(whole.known.facts)
+    assert len(small_data().valid) < len(fewer.facts) < len(whole.known.facts)
 
 
 def test_a_valid_split_that_is_too_small_chooses_no_epoch(monkeypatch):
     curve = iter([0.9, 0.1, 0.1, 0.1])
     monkeypatch.setattr(trainer_module, "mean_reciprocal_rank", lambda *_: next(curve))
-    data = dataclasses.replace(small_world(), valid=small_world().valid[:1])
+    data = dataclasses.replace(small_data(), valid=small_data().valid[:1])
     run = fitted(data=data, epochs=4, patience=1)
     assert (len(run.history), run.best_epoch) == (4, 4)
 
@@ -263,7 +263,7 @@ def test_a_subgraph_step_updates_only_the_rows_it_read(hardware):
     work = first_batch(run)
     run.step(work, coefficients(run.settings, torch.ones(1), 1)[0].to(hardware))
     changed = (run.model.entities != before).any(1)
-    assert changed[small_world().train[work.ids.cpu().numpy()].entities].all()
+    assert changed[small_data().train[work.ids.cpu().numpy()].entities].all()
     assert changed.sum() <= 4 * (work.size + 2)
 
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from python_tests.ops.oracle import normal
-from python_tests.training.worlds import NO_DROPOUT, dense, small_world, trainer
+from python_tests.training.trainers import NO_DROPOUT, dense, small_data, trainer
 from rhkh_ext import Batch, Hypergraph, nn, ops
 from rhkh_ext.graph.neighbours import RemovedFacts
 
@@ -28,9 +28,9 @@ def test_a_layer_hears_only_the_other_facts(hardware, partner):
 @pytest.mark.parametrize("layers", [1, 2])
 @pytest.mark.parametrize("fanout", [0, 10_000])
 def test_a_sampled_step_withholds_as_a_full_one_does(hardware, layers, fanout):
-    """With so many negatives the small world is the whole one."""
+    """With so many negatives every entity is a sampled candidate."""
     shared = {**NO_DROPOUT, "layers": layers, "withhold": True}
-    sampled = {"loss": "sampled", "negatives": 20 * small_world().num_entities, "fanout": fanout}
+    sampled = {"loss": "sampled", "negatives": 20 * small_data().num_entities, "fanout": fanout}
     found = []
     for changes in shared, shared | sampled, shared | {"withhold": False}:
         run = trainer(hardware, **changes)

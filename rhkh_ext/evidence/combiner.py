@@ -12,7 +12,7 @@ from torch.nn.functional import softplus
 
 from rhkh_ext import ops
 from rhkh_ext.evidence.shortlist import QUERY_INPUTS, Shortlist
-from rhkh_ext.graph.queries import CPU
+from rhkh_ext.hardware import CPU
 from rhkh_ext.ops.backend import has_kernels
 
 FOLDS = 2

@@ -28,7 +28,8 @@ from rhkh_ext.evidence.source import Source
 from rhkh_ext.evidence.weights import spread_masses
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.lists import expand_ranges, sums_by
-from rhkh_ext.graph.queries import CPU, Queries, query_places
+from rhkh_ext.graph.queries import Queries, query_places
+from rhkh_ext.hardware import CPU
 from rhkh_ext.models.base import Targets
 from rhkh_ext.ops.backend import send
 from rhkh_ext.ops.survey import Standing, Survey

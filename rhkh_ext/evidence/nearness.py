@@ -24,7 +24,8 @@ from rhkh_ext.graph.lists import (
     running_totals,
     sums_by,
 )
-from rhkh_ext.graph.queries import CPU, Queries, pair_hashes
+from rhkh_ext.graph.queries import Queries, pair_hashes
+from rhkh_ext.hardware import CPU
 from rhkh_ext.ops.backend import has_kernels
 from rhkh_ext.ops.binding import launch
 from rhkh_ext.ops.checks import check_range

@@ -17,7 +17,8 @@ from rhkh_ext.graph.fact_index import FactIndex
 from rhkh_ext.graph.hashing import splitmix64
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.lists import expand_ranges, numbered, running_totals, sums_by
-from rhkh_ext.graph.queries import CPU, Queries, key_terms
+from rhkh_ext.graph.queries import Queries, key_terms
+from rhkh_ext.hardware import CPU
 from rhkh_ext.ops.backend import has_kernels
 
 LIMIT = 2048  # how many positions of training facts one query may read

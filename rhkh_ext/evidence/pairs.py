@@ -14,7 +14,8 @@ from rhkh_ext.evidence.links import LinkList, Links
 from rhkh_ext.evidence.source import Reason, Source
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.lists import expand_ranges, offsets_from, sums_by
-from rhkh_ext.graph.queries import CPU, Queries, pair_hashes
+from rhkh_ext.graph.queries import Queries, pair_hashes
+from rhkh_ext.hardware import CPU
 from rhkh_ext.ops.backend import has_kernels
 
 LIMIT = 2048  # how many links one query may have

@@ -15,7 +15,8 @@ from rhkh_ext.evidence.links import LinkList, Links
 from rhkh_ext.evidence.source import Reason, Source
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.lists import by_priority, expand_ranges, numbered, running_totals, sums_by
-from rhkh_ext.graph.queries import CPU, Queries, pair_hashes
+from rhkh_ext.graph.queries import Queries, pair_hashes
+from rhkh_ext.hardware import CPU
 from rhkh_ext.ops.backend import has_kernels, native
 
 WIDTH = 64  # how many answers queries are compared on, and how many peers vote

@@ -14,8 +14,9 @@ from rhkh_ext.evidence.links import Links
 from rhkh_ext.evidence.source import Source, for_kernel
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.lists import expand_ranges, numbered, offsets_by, sums_by
-from rhkh_ext.graph.queries import CPU, Queries, pair_hashes
+from rhkh_ext.graph.queries import Queries, pair_hashes
 from rhkh_ext.graph.role_counts import MAX_SLOTS
+from rhkh_ext.hardware import CPU
 from rhkh_ext.ops.backend import has_kernels
 from rhkh_ext.ops.binding import launch
 from rhkh_ext.ops.checks import check_range

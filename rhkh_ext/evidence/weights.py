@@ -13,7 +13,8 @@ from rhkh_ext.evidence.links import Links
 from rhkh_ext.evidence.source import Source, for_kernel
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.lists import sums_by
-from rhkh_ext.graph.queries import CPU, Queries
+from rhkh_ext.graph.queries import Queries
+from rhkh_ext.hardware import CPU
 from rhkh_ext.ops.backend import has_kernels
 from rhkh_ext.ops.binding import launch
 

@@ -12,9 +12,9 @@ from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.graph.hashing import splitmix64
 from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.graph.lists import expand_ranges, offsets_from
+from rhkh_ext.hardware import CPU
 from rhkh_ext.ops.checks import as_ids, check_range
 
-CPU = torch.device("cpu")
 _FACTS_CHUNK = 1 << 20
 
 

@@ -29,14 +29,14 @@ NO_DROPOUT = {"dropout": 0, "inner_dropout": 0, "feature_dropout": 0, "input_dro
 
 
 @functools.cache
-def small_world():
+def small_data():
     return synthetic(256, 1500, relations=4)
 
 
 def trainer(device="cpu", data=None, group=ONE_PROCESS, **changes):
     small = {"dim": 24, "filters": 2, "epochs": 2, "batch_size": 200, "precision": "float32"}
     settings = Settings().replace(PLAIN | small | changes)
-    return Trainer(RHKH, data or small_world(), settings, torch.device(device), group)
+    return Trainer(RHKH, data or small_data(), settings, torch.device(device), group)
 
 
 def fitted(device="cpu", **changes):
