@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(rhkh_ext LANGUAGES CXX)
+project(rhkh_ext LANGUAGES NONE)
 
 set(RHKH_CUDA AUTO CACHE STRING "Build the CUDA kernels: AUTO, ON or OFF")
 
@@ -8,9 +8,8 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+include(cmake/toolchain.cmake)
 find_package(pybind11 CONFIG REQUIRED)
-find_package(OpenMP COMPONENTS CXX)
 include(cmake/cuda.cmake)
 
 # Top level, not inside rhkh_ext/, so that it is still found when a checkout shadows the package.
@@ -18,6 +17,7 @@ file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
 pybind11_add_module(_rhkh_native NO_EXTRAS OPT_SIZE ${binding_sources})
 set_target_properties(_rhkh_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(_rhkh_native PRIVATE csrc)
+target_link_libraries(_rhkh_native PRIVATE openmp)
 add_cuda_kernels(_rhkh_native)
 install(TARGETS _rhkh_native DESTINATION .)
 
@@ -28,9 +28,7 @@ function(add_cpu_kernels isa)
   target_include_directories(${isa} PRIVATE csrc)
   target_compile_definitions(${isa} PRIVATE RHKH_ISA=${isa})
   target_compile_options(${isa} PRIVATE -Wall -Wextra -ffp-contract=fast -fno-math-errno ${ARGN})
-  if(OpenMP_CXX_FOUND)
-    target_link_libraries(${isa} PUBLIC OpenMP::OpenMP_CXX)
-  endif()
+  target_link_libraries(${isa} PRIVATE openmp)
   target_link_libraries(_rhkh_native PRIVATE ${isa})
 endfunction()
 

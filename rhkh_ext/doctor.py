@@ -22,13 +22,19 @@ from rhkh_ext.hardware import torch_obstacle
 from rhkh_ext.ops import backend
 from rhkh_ext.ops.backend import gpu_architecture, gpu_obstacle, has_fast_bf16
 
-# Relative to the float64 reference. Rounding stays well below these, and a wrong kernel far above.
+# The largest relative error that passes. Rounding stays well below it, and a wrong kernel is far
+# above it.
 TOLERANCES = {"float32": 1e-4, "bf16": 3e-2}
-_WIDTH, _ROWS, _ENTITIES = 37, 21, 300  # none a multiple of a vector's length
+_WIDTH, _ROWS, _ENTITIES = 37, 21, 300  # not multiples of any SIMD width
 
 Case = tuple[Callable[..., Any], list[tuple[int, ...]]]  # an op's call, and its inputs' shapes
 _NARROWED = ("linear", "softmax_loss")  # the ops whose products autocast turns to bf16
 _NEED_SM80 = ("nconve_scores", "rank", "softmax_loss", "survey", "topk")
+_NO_OPENMP = (
+    "The CPU kernels were built without OpenMP, so each runs on one thread. On Linux, install GCC, "
+    "which has the library libgomp, and run `pip install --force-reinstall --no-deps .` in the "
+    "checkout."
+)
 
 
 def diagnose() -> dict[str, Any]:
@@ -40,6 +46,8 @@ def diagnose() -> dict[str, Any]:
         for check in _check_all(device, selected)
     ]
     advice = list(dict.fromkeys(filter(None, obstacles.values())))
+    if not backend.native.openmp_compiled:
+        advice.append(_NO_OPENMP)
     if not all(check["ok"] for check in checks):
         advice.append("A kernel failed. Reinstall; until then, pass `backend='torch'`.")
     return {
@@ -49,6 +57,7 @@ def diagnose() -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "cpu_isa": ops.active_isa(),
         "cpu_bf16": has_fast_bf16(torch.device("cpu")),
+        "openmp_compiled": backend.native.openmp_compiled,
         "cuda_compiled": backend.CUDA_COMPILED,
         "cuda_available": bool(gpus),
         "torch_cuda": torch.version.cuda,
@@ -106,7 +115,7 @@ def _check(name: str, case: Case, device: torch.device, precision: str) -> dict[
 
 
 def _outputs(case: Case, device: torch.device, dtype: torch.dtype, bf16: bool) -> list[Tensor]:
-    """The op's results and, if it has any, its gradients."""
+    """Gives the op's results and, if it is differentiable, its gradients."""
     function, shapes = case
     random = torch.Generator().manual_seed(0)
 

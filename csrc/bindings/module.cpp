@@ -34,6 +34,11 @@ PYBIND11_MODULE(_rhkh_native, module) {
 #else
   module.attr("cuda_compiled") = false;
 #endif
+#ifdef RHKH_WITH_OPENMP
+  module.attr("openmp_compiled") = true;
+#else
+  module.attr("openmp_compiled") = false;
+#endif
   module.attr("max_direct_width") = kMaxDirectWidth;
   module.def("available_isas", &available_isas);
   module.def("active_isa", [] { return available_isas()[static_cast<size_t>(active_isa)]; });

@@ -65,7 +65,7 @@ class alignas(64) Walker {
     Vec peaks{};
     for (int32_t i = 0; i < size; i += kLanes) {
       const Vec logits = load(logits_ + i, size - i);
-      peaks = (load(masses_ + i, size - i) > 0) & (logits > peaks) ? logits : peaks;
+      peaks = ((load(masses_ + i, size - i) > 0) & (logits > peaks)) ? logits : peaks;
     }
     float peak = 0;
     for (int lane = 0; lane < kLanes; ++lane) peak = peaks[lane] > peak ? peaks[lane] : peak;

@@ -2,22 +2,33 @@
 // scheduled.
 #pragma once
 
-#ifdef _OPENMP
-#include <omp.h>
-#endif
-
 #include "cpu/simd.h"
+
+// The kernels share torch's threads, which belong to GCC's OpenMP runtime. They call its ABI
+// directly, because Clang compiles `#pragma omp` for LLVM's runtime, which has threads of its own.
+extern "C" {
+void GOMP_parallel(void (*work)(void*), void* data, unsigned threads, unsigned flags);
+int omp_get_thread_num();
+}
 
 namespace rhkh::RHKH_ISA {
 
 // Calls body(task, worker) for each task; worker < threads picks the caller's private scratch.
 template <class Body>
 void parallel_for(int64_t tasks, [[maybe_unused]] int threads, const Body& body) {
-#ifdef _OPENMP
+#ifdef RHKH_WITH_OPENMP
   if (tasks > 1 && threads > 1) {
-#pragma omp parallel for schedule(dynamic) num_threads(threads)
-    for (int64_t task = 0; task < tasks; ++task) body(task, omp_get_thread_num());
-    return;
+    struct alignas(64) {  // on a cache line of its own, since every thread writes to it
+      int64_t value = 0;
+    } next;
+    auto work = [&, tasks] {
+      const int worker = omp_get_thread_num();
+      for (int64_t task; (task = __atomic_fetch_add(&next.value, 1, __ATOMIC_RELAXED)) < tasks;) {
+        body(task, worker);
+      }
+    };
+    const auto start = [](void* data) { (*static_cast<decltype(work)*>(data))(); };
+    return GOMP_parallel(start, &work, threads, 0);
   }
 #endif
   for (int64_t task = 0; task < tasks; ++task) body(task, 0);

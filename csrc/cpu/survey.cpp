@@ -100,7 +100,8 @@ class Tiles {
 }  // namespace
 
 void run(Tag, const Survey& op, const Launch& launch) {
-  const auto& [excluded, shifted, shifts] = op.adjustments;
+  const auto &excluded = op.adjustments.excluded, &shifted = op.adjustments.shifted;
+  const float* shifts = op.adjustments.shifts;
   const ScoreStream stream(op.scores, {}, launch);
   const int64_t tiles = divide_up(op.scores.candidates, kChunk) * Tiles::kVectors;
   const Tiles::Scratch scratch[] = {{launch, stream, excluded, tiles},

@@ -206,6 +206,13 @@ def test_doctor_checks_every_instruction_set(rhkh):
     }
 
 
+def test_doctor_says_when_the_kernels_have_no_openmp(rhkh, monkeypatch):
+    monkeypatch.setattr(ops.backend.native, "openmp_compiled", False)
+    outcome = rhkh("doctor")
+    assert outcome.code == 0
+    assert "built without OpenMP" in outcome.out
+
+
 def test_doctor_notices_a_wrong_kernel(rhkh, monkeypatch):
     honest = ops.linear
     monkeypatch.setattr(

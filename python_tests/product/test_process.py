@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from rhkh_ext.ops.backend import native
+
 HOST = """
 import os, rhkh_ext
 
@@ -21,6 +23,20 @@ blocks = [b"x" * 50_000_000 for _ in range(4)]
 assert resident() - before > 150e6
 del blocks
 assert resident() - before < 20e6
+"""
+THREADS = """
+import os, torch
+from rhkh_ext import ops
+
+torch.set_num_threads(3)
+rows = torch.rand(4096, 64).exp()  # large enough to start torch's threads
+before = len(os.listdir("/proc/self/task"))
+ops.fourier(rows)
+assert len(os.listdir("/proc/self/task")) == before, "the kernels started threads of their own"
+torch.set_num_threads(8)
+before = len(os.listdir("/proc/self/task"))
+ops.fourier(rows)
+assert len(os.listdir("/proc/self/task")) > before, "the kernels ran on one thread"
 """
 
 
@@ -40,3 +56,8 @@ def test_the_command_stops_openmp_from_spinning_unless_the_user_chose(tmp_path, 
         text=True,
     )
     assert f"GOMP_SPINCOUNT = '{spins}'" in outcome.stderr
+
+
+@pytest.mark.skipif(not native.openmp_compiled, reason="the kernels were built without OpenMP")
+def test_the_kernels_run_on_the_threads_of_torch():
+    subprocess.run([sys.executable, "-c", THREADS], check=True)

@@ -24,6 +24,7 @@ def _print_findings(found: dict[str, Any]) -> None:
         ("Python", found["python"]),
         ("torch", found["torch"]),
         ("CPU", f"{found['cpu_isa']}, {found['threads']} thread(s)"),
+        ("OpenMP", "built" if found["openmp_compiled"] else "not built"),
         ("CUDA kernels", "built" if found["cuda_compiled"] else "not built"),
         ("GPUs", ", ".join(found["gpus"]) or "none"),
     ]
