@@ -44,6 +44,8 @@ def train(data: str, seed: int, options: list[str]) -> dict[str, Any]:
         "test MRR": test["mrr"],
         "model alone": alone["mrr"],
         **{key: test[key] for key in ("hits@1", "hits@10", "queries")},
+        "steps s": metrics["train_seconds"],
+        "evidence s": metrics["evidence"].get("seconds", 0.0),
         "command s": seconds,
         "CPU s": usage.ru_utime + usage.ru_stime,
         "peak GB": usage.ru_maxrss * 1024 / 1e9,

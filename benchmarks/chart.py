@@ -1,8 +1,8 @@
-"""Draws how many times quicker we are than each rival, from the results of a whole run."""
+"""Draws the docs' charts: the speed-ups over each rival, and accuracy against training time."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,12 +46,40 @@ def draw(results: Mapping[str, Any], path: Path) -> None:
     axes.margins(x=0.1, y=0.01)
     axes.set_yticks(range(len(rows)), [label for label, _ in rows], fontsize=9)
     axes.invert_yaxis()
-    axes.spines[["top", "right"]].set_visible(False)
-    machine = ", ".join(f"{key}: {value}" for key, value in results["machine"].items())
-    figure.supxlabel(machine, fontsize=8)
     if rows:
         figure.legend(
             title="Times quicker than", loc="outside upper center", ncols=3, frameon=False
         )
+    _save(figure, results["machine"], path)
+
+
+def draw_curves(
+    sides: Mapping[str, Sequence[Mapping[str, Any]]], machine: Mapping[str, Any], path: Path
+) -> None:
+    """Draws two lines for each side, from its rows of `accuracy.train` with their "epochs"."""
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    axes = figure.subplots()
+    for (side, rows), colour in zip(sides.items(), (COLOURS[BEST], COLOURS[PYKEEN]), strict=False):
+        combined = [(row["steps s"] + row["evidence s"], row["test MRR"]) for row in rows]
+        alone = [(row["steps s"], row["model alone"]) for row in rows]
+        for label, points, style in ("with evidence", combined, "o-"), ("alone", alone, "s--"):
+            name = f"{side}, {label}" if len(sides) > 1 else label
+            axes.plot(*zip(*points, strict=True), style, color=colour, ms=4, label=name)
+            for row, point in zip(rows, points, strict=True):
+                offset = (-4, 5) if label != "alone" else (4, -10)
+                text = {"color": colour, "fontsize": 8, "ha": "center"}
+                axes.annotate(row["epochs"], point, offset, textcoords="offset points", **text)
+    axes.margins(y=0.08)
+    axes.set_xlim(left=0)
+    axes.set_xlabel("Seconds of training steps, and of fitting evidence. Labels are epochs.")
+    axes.set_ylabel(f"Filtered test MRR on {rows[0]['data']}")
+    axes.grid(axis="y", alpha=0.3)
+    axes.legend(loc="lower right", frameon=False)
+    _save(figure, machine, path)
+
+
+def _save(figure: Figure, machine: Mapping[str, Any], path: Path) -> None:
+    figure.axes[0].spines[["top", "right"]].set_visible(False)
+    figure.supxlabel(", ".join(f"{key}: {value}" for key, value in machine.items()), fontsize=8)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "rhkh"}):
         figure.savefig(path, metadata={"Date": None, "Creator": None})

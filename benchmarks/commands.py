@@ -24,6 +24,7 @@ from benchmarks import accuracy, interfaces
 from benchmarks.timing import command_line, report
 
 Row = dict[str, Any]
+OURS = f"{Path(rhkh_ext.__file__).parents[1]}{os.pathsep}{Path(_rhkh_native.__file__).parent}"
 WHERE = "import rhkh_ext, _rhkh_native; print(rhkh_ext.__file__, _rhkh_native.__file__, sep='\\n')"
 # Prints the mean seconds of a step of `train`. It uses only what every release has.
 LARGE_STEPS = """
@@ -46,16 +47,15 @@ rhkh_ext.train(data, on_step=on_step, batch_size=2048, device=sys.argv[2])
 class Side:
     """One commit's code, and the folder that its commands run in."""
 
-    def __init__(self, paths: list[Path], folder: Path, device: str) -> None:
-        self.paths, self.folder, self.device = [p.resolve() for p in paths], folder, device
+    def __init__(self, pythonpath: str, folder: Path, device: str) -> None:
+        self.paths = [Path(path).resolve() for path in pythonpath.split(os.pathsep)]
+        self.folder, self.device = folder, device
         folder.mkdir()
         with self.active():
             found = self._output(WHERE).splitlines()
         for file in map(Path, found):
             if not any(file.resolve().is_relative_to(path) for path in self.paths):
-                sys.exit(
-                    f"{file} would be used, which is not in {os.pathsep.join(map(str, paths))}"
-                )
+                sys.exit(f"{file} would be used, which is not in {pythonpath}")
 
     @contextlib.contextmanager
     def active(self, **environment: str) -> Iterator[None]:
@@ -118,10 +118,7 @@ def main() -> None:
     parser.add_argument("--queries", type=int, default=100_000)
     parser.add_argument("--entities", type=int, default=1_000_000, help="0 skips the large graph")
     arguments = parser.parse_args()
-    paths = {
-        "baseline": [Path(path) for path in arguments.baseline.split(os.pathsep)],
-        "ours": [Path(rhkh_ext.__file__).parents[1], Path(_rhkh_native.__file__).parent],
-    }
+    paths = {"baseline": arguments.baseline, "ours": OURS}
     with tempfile.TemporaryDirectory() as scratch:
         sides = [
             Side(own, Path(scratch, name), str(arguments.device)) for name, own in paths.items()
