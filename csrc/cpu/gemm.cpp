@@ -3,16 +3,36 @@
 namespace rhkh::RHKH_ISA {
 namespace {
 
-template <bool kBf16>
+enum class Words { kFloat32, kBfloat16, kInt16 };
+
+RHKH_INLINE Vec multiply_add_integers(Vec sum, Vec a, Vec b) {
+#if defined(__AVX512VNNI__)
+  // GCC 12 spills the sums if this is written as its intrinsic.
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+#elif defined(__AVX512F__)
+  return (Vec)((Bits)sum + (Bits)_mm512_madd_epi16((__m512i)a, (__m512i)b));
+#elif defined(__AVX2__)
+  return (Vec)((Bits)sum + (Bits)_mm256_madd_epi16((__m256i)a, (__m256i)b));
+#elif defined(__SSE2__)
+  return (Vec)((Bits)sum + (Bits)_mm_madd_epi16((__m128i)a, (__m128i)b));
+#else
+  const Ints lows = ((Ints)((Bits)a << 16) >> 16) * ((Ints)((Bits)b << 16) >> 16);
+  return (Vec)((Bits)sum + (Bits)lows + (Bits)(((Ints)a >> 16) * ((Ints)b >> 16)));
+#endif
+}
+
+template <Words kWords>
 RHKH_INLINE Vec multiply_add(Vec sum, Vec a, Vec b) {
+  if constexpr (kWords == Words::kInt16) return multiply_add_integers(sum, a, b);
 #ifdef __AVX512BF16__
-  if constexpr (kBf16) return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+  if constexpr (kWords == Words::kBfloat16) return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
 #endif
   return sum + a * b;
 }
 
 // Computes kRows rows by kVectors vectors of the output, in registers.
-template <bool kBf16, int kRows, int kVectors>
+template <Words kWords, int kRows, int kVectors>
 RHKH_INLINE void tile(const Left& left, const Right& right, const Output& out, int64_t row,
                       int64_t col) {
   const Word* a = left.data + row * left.row_stride;
@@ -35,10 +55,10 @@ RHKH_INLINE void tile(const Left& left, const Right& right, const Output& out, i
     for (int v = 0; v < kVectors; ++v) columns[v] = load(b + v * kLanes);
     RHKH_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      const Vec factor = splat(a[r * left.row_stride]);
+      const Vec factor = (Vec)(__builtin_bit_cast(uint32_t, a[r * left.row_stride]) + Bits{});
       RHKH_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = multiply_add<kBf16>(sums[r][v], factor, columns[v]);
+        sums[r][v] = multiply_add<kWords>(sums[r][v], factor, columns[v]);
       }
     }
   }
@@ -56,20 +76,20 @@ RHKH_INLINE void tile(const Left& left, const Right& right, const Output& out, i
 
 // A panel of columns stays in L1 while all the rows pass over it. The operands are copies, so the
 // compiler knows that no store changes them.
-template <bool kBf16, int kVectors>
+template <Words kWords, int kVectors>
 void panel(const Left left, const Right right, const Output out, int64_t col, int64_t vectors,
            Prefetcher (&ahead)[2]) {
   if constexpr (kVectors > 1) {
     if (vectors < kVectors)
-      return panel<kBf16, kVectors - 1>(left, right, out, col, vectors, ahead);
+      return panel<kWords, kVectors - 1>(left, right, out, col, vectors, ahead);
   }
   int64_t row = 0;
   for (; row + kTileRows <= left.rows; row += kTileRows) {
     for (Prefetcher& prefetcher : ahead) prefetcher.fetch_share();
-    tile<kBf16, kTileRows, kVectors>(left, right, out, row, col);
+    tile<kWords, kTileRows, kVectors>(left, right, out, row, col);
   }
-  for (; row + 2 <= left.rows; row += 2) tile<kBf16, 2, kVectors>(left, right, out, row, col);
-  if (row < left.rows) tile<kBf16, 1, kVectors>(left, right, out, row, col);
+  for (; row + 2 <= left.rows; row += 2) tile<kWords, 2, kVectors>(left, right, out, row, col);
+  if (row < left.rows) tile<kWords, 1, kVectors>(left, right, out, row, col);
 }
 
 // Loads kLanes elements of a row from `col`, with zeros past the matrix's edge.
@@ -190,13 +210,19 @@ void multiply(const Left& left, const Right& right, const Output& out, Upcoming 
   for (int64_t col = 0; vectors > 0;) {
     const int64_t width = divide_up(vectors, divide_up(vectors, kTileVectors));
     if (uses_bf16(right.precision)) {
-      panel<true, kTileVectors>(left, right, out, col, width, ahead);
+      panel<Words::kBfloat16, kTileVectors>(left, right, out, col, width, ahead);
     } else {
-      panel<false, kTileVectors>(left, right, out, col, width, ahead);
+      panel<Words::kFloat32, kTileVectors>(left, right, out, col, width, ahead);
     }
     col += width * kLanes;
     vectors -= width;
   }
+}
+
+void multiply_integers(const Left& left, const Word* right, const Output& out, Upcoming next) {
+  const Right columns{right, kPanel, kPanel, Precision::kFloat32};
+  Prefetcher ahead[2] = {{next, greater(1, left.rows / kTileRows)}, {{}, 1}};
+  panel<Words::kInt16, kTileVectors>(left, columns, out, 0, kTileVectors, ahead);
 }
 
 }  // namespace rhkh::RHKH_ISA

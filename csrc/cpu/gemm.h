@@ -1,7 +1,7 @@
 // The matrix product under every dense kernel, on one thread and on blocks that fit the cache.
 //
-// Operands are made of 32-bit words: a float, or two bf16 that are neighbours along the sum. With
-// that, one tile and one set of layouts serve both precisions.
+// Operands are made of 32-bit words: a float, two bf16 that are neighbours along the sum, or two
+// 16-bit integers. With that, one tile and one set of layouts serve every precision.
 #pragma once
 
 #include "cpu/simd.h"
@@ -12,6 +12,7 @@ using Word = float;
 
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = kLanes == 16 ? 4 : 2;  // as many as fit in the registers
+constexpr int64_t kPanel = kTileVectors * kLanes;
 
 // Without a bf16 instruction, rounding would lose accuracy and gain no speed.
 RHKH_INLINE bool uses_bf16([[maybe_unused]] Precision precision) {
@@ -111,6 +112,10 @@ RHKH_INLINE Upcoming upcoming(const Matrix& m) {
 // out = left right + addend. Every element is summed in the same order, wherever it lies.
 void multiply(const Left& left, const Right& right, const Output& out, Upcoming first = {},
               Upcoming second = {});
+
+// The same for words that are pairs of 16-bit integers. `right` is (words, kPanel), and
+// the output holds the bits of 32-bit integers.
+void multiply_integers(const Left& left, const Word* right, const Output& out, Upcoming next);
 
 #ifdef __AVX512BF16__
 // Rounds 32 floats to bf16, and keeps their order.

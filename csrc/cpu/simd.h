@@ -3,7 +3,7 @@
 // a baseline caller the AVX-512 copy of a function.
 #pragma once
 
-#ifdef __AVX2__
+#ifdef __SSE2__
 #include <immintrin.h>
 #endif
 
@@ -108,6 +108,12 @@ RHKH_INLINE float sum_lanes(Vec x) {
   return x[0];
 }
 
+RHKH_INLINE int32_t sum_lanes(Ints x) {
+  int32_t sum = 0;
+  for (int lane = 0; lane < kLanes; ++lane) sum += x[lane];
+  return sum;
+}
+
 RHKH_INLINE bool any(Ints mask) {
 #if defined(__AVX512F__)
   return _mm512_movepi32_mask((__m512i)mask);
@@ -117,6 +123,20 @@ RHKH_INLINE bool any(Ints mask) {
   return mask[0] | mask[1] | mask[2] | mask[3];
 #endif
 }
+
+// Gives a bit for each lane in which a > b.
+RHKH_INLINE uint32_t lanes_above(Vec a, Vec b) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps((__m256)(a > b));
+#else
+  const Ints bits = (a > b) & Ints{1, 2, 4, 8};
+  return bits[0] | bits[1] | bits[2] | bits[3];
+#endif
+}
+
+RHKH_INLINE Vec larger(Vec a, Vec b) { return a > b ? a : b; }
 
 // Transposes a square by interleaving its two halves log2(kLanes) times.
 RHKH_INLINE void transpose(Vec (&square)[kLanes]) {

@@ -5,10 +5,28 @@
 // computed twice. It stores kQueryBlock values a candidate, however many queries there are.
 #include "ops/softmax_loss.h"
 
-#include "cpu/target_scores.h"
+#include "cpu/gemm.h"
+#include "cpu/parallel.h"
 
 namespace rhkh::RHKH_ISA {
 namespace {
+
+constexpr int64_t kQueryBlock = 256;
+constexpr int64_t kChunk = 192;  // candidates
+
+// Gives a size that makes the blocks of queries nearly equal.
+int64_t block_size(int64_t count) {
+  return round_up(divide_up(count, divide_up(count, kQueryBlock)), kLanes);
+}
+
+// Scores are laid out with a row for each candidate.
+void add_bias(const float* bias, int64_t rows, int64_t count, float* scores, int64_t stride) {
+  for (int64_t row = 0; row < rows; ++row, scores += stride) {
+    const Vec shift = splat(bias[row]);
+    for (int64_t lane = 0; lane < count; lane += kLanes)
+      store(scores + lane, load(scores + lane) + shift);
+  }
+}
 
 // Two rows of exponentials are stored as two vectors, or as one of bf16 pairs.
 struct RowPair {
@@ -39,7 +57,7 @@ class Kernel {
         threads_(launch.threads),
         bf16_(uses_bf16(op.precision)),
         learns_(op.grad_table != nullptr),
-        block_(block_size(in_.count, 1)),
+        block_(block_size(in_.count)),
         stride_(padded(block_)),
         chunks_(divide_up(in_.candidates, kChunk)),
         parts_(parts_for(chunks_, 1, threads_)),

@@ -1,154 +1,348 @@
+// Each query gets a row of rough scores for one span of the table at a time. A candidate is scored
+// again in float32 only if it might tie with the answer, be the peak, or be among the k best. So
+// all results are those of float32 scores, except that the log-sum-exp also adds up rough ones.
+//
+// `Rank` and `Topk` run this kernel too. They leave out the outputs that they do not want.
 #include "ops/survey.h"
 
 #include "cpu/best_candidates.h"
+#include "cpu/rough_scores.h"
 
 namespace rhkh::RHKH_ISA {
 namespace {
 
-// How the answers of one vector of queries stand among the rivals that have been seen so far.
-struct Standing {
-  Vec target{}, peak = splat(-kInfinity), mass{};  // the mass is the sum of e^(score - peak)
-  Ints above{}, level{};
+constexpr int64_t kSpan = RoughScores::kSpan;
+constexpr int64_t kQueryBlock = 8 * kTileRows;
 
-  void add(const float* scores, int64_t rows, int64_t stride) {
-    Vec top = peak;
-    Ints higher{}, equal{};
-    for (int64_t row = 0; row < rows; ++row) {
-      const Vec score = load(scores + row * stride);
-      higher -= score > target;
-      equal -= score == target;
-      top = score > top ? score : top;
+struct Item {
+  int32_t id;
+  float value;
+};
+
+struct Items {
+  Item *first, *last;
+
+  Item* begin() const { return first; }
+  Item* end() const { return last; }
+  int64_t size() const { return last - first; }
+};
+
+// A copy of each query's list, with its items in the order of their spans.
+class SpanLists {
+ public:
+  SpanLists(const CandidateLists& lists, const float* values, const TargetScores& in,
+            const Launch& launch)
+      : offsets_(lists.offsets),
+        items_(launch.scratch<Item>(lists.total)),
+        cursors_(launch.scratch<int64_t>(in.count)) {
+    if (!offsets_) return;
+    const int64_t spans = divide_up(in.candidates, kSpan);
+    const Slices<int64_t> all_starts(launch, launch.threads, spans + 1);
+    parallel_ranges(in.count, 64, launch.threads, [&](int64_t begin, int64_t end, int worker) {
+      int64_t* starts = all_starts[worker];
+      for (int64_t query = begin; query < end; ++query) {
+        const int64_t first = offsets_[query], last = offsets_[query + 1];
+        for (int64_t span = 0; span <= spans; ++span) starts[span] = 0;
+        for (int64_t i = first; spans > 1 && i < last; ++i) ++starts[lists.ids[i] / kSpan + 1];
+        starts[0] = cursors_[query] = first;
+        for (int64_t span = 0; span < spans; ++span) starts[span + 1] += starts[span];
+        for (int64_t i = first; i < last; ++i) {
+          const int64_t place = spans > 1 ? starts[lists.ids[i] / kSpan]++ : i;
+          items_[place] = {static_cast<int32_t>(lists.ids[i]), values ? values[i] : 0};
+        }
+      }
+    });
+    for (int64_t query = 0; query < in.count; ++query) {
+      longest_ = greater(longest_, offsets_[query + 1] - offsets_[query]);
     }
-    const Vec base = top > -kInfinity ? top : Vec{};
-    Vec sum = mass * exp(peak - base);
-    for (int64_t row = 0; row < rows; ++row) sum += exp(load(scores + row * stride) - base);
-    above += higher;
-    level += equal;
+  }
+
+  int64_t longest() const { return longest_; }
+
+  // Gives a query's items in the next span, which ends at the candidate `end`.
+  Items take(int64_t query, int64_t end) const {
+    if (!offsets_) return {};
+    const int64_t first = cursors_[query], limit = offsets_[query + 1];
+    int64_t last = first < limit && items_[limit - 1].id < end ? limit : first;
+    while (last < limit && items_[last].id < end) ++last;
+    cursors_[query] = last;
+    return {items_ + first, items_ + last};
+  }
+
+ private:
+  const int64_t* offsets_;
+  Item* items_;
+  int64_t* cursors_;
+  int64_t longest_ = 0;
+};
+
+// The largest of some scores, and the sum of e^(score - peak).
+struct Mass {
+  float peak = -kInfinity;
+  double sum = 0;
+
+  void add(const Mass& other) {
+    if (other.peak == -kInfinity) return;
+    const double top = other.peak > peak ? other.peak : peak;
+    sum = sum * __builtin_exp(peak - top) + other.sum * __builtin_exp(other.peak - top);
     peak = top;
-    mass = sum;
   }
 };
 
-// A block's lists, sorted by the tile of scores that each item falls in. A tile is one chunk of
-// candidates for one vector of queries.
-class Tiles {
- public:
-  struct Item {
-    int32_t row, lane;
-    float value;
-  };
+// How an answer stands among the rivals that have been seen so far.
+struct Standing {
+  float target = -kInfinity;
+  int64_t above = 0, level = 0;
+  Mass mass;
+};
 
-  struct Scratch {
-    Scratch(const Launch& launch, const ScoreStream& stream, const CandidateLists& lists,
-            int64_t tiles)
-        : ends(launch, stream.workers(), tiles + 1),
-          items(launch, stream.workers(), stream.most_items(lists) + kQueryBlock) {}
-    Slices<int64_t> ends;
-    Slices<Item> items;
-  };
+// Rough scores that fill whole vectors. Each is -inf, or within `error` of `exact(place)`.
+template <class Exact>
+struct Row {
+  float* scores;
+  int64_t width;
+  float error;
+  Exact exact;
 
-  static constexpr int64_t kVectors = kQueryBlock / kLanes;
-
-  // If `more` is given, it holds one more id for each query's list, or -1.
-  Tiles(const Scratch& scratch, int64_t tiles, const ScoreStream::Block& block,
-        const CandidateLists& lists, const float* values, const int64_t* more = nullptr)
-      : ends_(scratch.ends[block.worker()]), items_(scratch.items[block.worker()]) {
-    const auto each_item = [&](const auto& body) {
-      for (int32_t lane = 0; lane < block.count; ++lane) {
-        const int64_t query = block.first + lane;
-        if (more && more[query] >= 0) body(lane, more[query], 0);
-        if (!lists.offsets) continue;
-        for (int64_t i = lists.offsets[query]; i < lists.offsets[query + 1]; ++i) {
-          body(lane, lists.ids[i], values ? values[i] : 0);
-        }
-      }
-    };
-    for (int64_t tile = 0; tile <= tiles; ++tile) ends_[tile] = 0;
-    each_item([&](int32_t lane, int64_t id, float) { ++ends_[tile_of(lane, id) + 1]; });
-    for (int64_t tile = 0; tile < tiles; ++tile) ends_[tile + 1] += ends_[tile];
-    each_item([&](int32_t lane, int64_t id, float value) {
-      items_[ends_[tile_of(lane, id)]++] = {static_cast<int32_t>(id % kChunk), lane % kLanes,
-                                            value};
-    });
-  }
-
-  static int64_t tile_of(int64_t lane, int64_t id) {
-    return id / kChunk * kVectors + lane / kLanes;
-  }
-
-  Item* begin(int64_t tile) const { return items_ + (tile ? ends_[tile - 1] : 0); }
-  Item* end(int64_t tile) const { return items_ + ends_[tile]; }
-
-  // Calls body() while the tile's listed scores are -inf.
+  // Calls body(place) for each score from `low` to `high`, and counts the scores above `high`.
   template <class Body>
-  void without(int64_t tile, float* scores, int64_t stride, const Body& body) const {
-    for (Item* item = begin(tile); item < end(tile); ++item) {
-      item->value = scores[item->row * stride + item->lane];
-      scores[item->row * stride + item->lane] = -kInfinity;
+  int64_t each_between(float low, float high, const Body& body) const {
+    low = low > -__FLT_MAX__ ? low : -__FLT_MAX__;
+    int64_t above = 0;
+    const float* const row = scores;
+    for (int64_t start = 0, end = width; start < end; start += kLanes) {
+      const Vec score = load(row + start);
+      const uint32_t higher = lanes_above(score, splat(high));
+      above += __builtin_popcount(higher);
+      uint32_t near = ~(higher | lanes_above(splat(low), score)) & ((1u << kLanes) - 1);
+      for (; __builtin_expect(near, 0); near &= near - 1) body(start + __builtin_ctz(near));
     }
-    body();
-    for (Item* item = end(tile); item-- > begin(tile);) {  // backwards, since an id may repeat
-      scores[item->row * stride + item->lane] = item->value;
+    return above;
+  }
+
+  void count_rivals(Standing& standing) const {
+    const float target = standing.target;
+    int64_t above = 0;
+    const int64_t far_above = each_between(target - error, target + error, [&](int64_t place) {
+      const float score = exact(place);
+      above += score > target;
+      standing.level += score == target;
+    });
+    standing.above += far_above + above;
+  }
+
+  // The exponentials leave the memory bus idle, so this fetches `width` scores from `next`.
+  Mass mass(const float* next = nullptr) const {
+    Vec tops = splat(-kInfinity), sums{};
+    for (int64_t i = 0; i < width; i += kLanes) tops = larger(tops, load(scores + i));
+    float top = tops[0], peak = -kInfinity;
+    for (int lane = 1; lane < kLanes; ++lane) top = tops[lane] > top ? tops[lane] : top;
+    if (top == -kInfinity) return {};
+    each_between(top - 2 * error, kInfinity, [&](int64_t place) {
+      scores[place] = exact(place);
+      peak = scores[place] > peak ? scores[place] : peak;
+    });
+    for (int64_t i = 0; i < width; i += kLanes) {
+      if (next) __builtin_prefetch(next + i, 0, 2);
+      sums += exp(load(scores + i) - peak);
+    }
+    return {peak, sum_lanes(sums)};
+  }
+};
+
+class Kernel {
+ public:
+  Kernel(const Survey& op, const Launch& launch)
+      : op_(op),
+        in_(op.scores),
+        rough_(in_, launch),
+        excluded_(op.adjustments.excluded, nullptr, in_, launch),
+        shifted_(op.adjustments.shifted, op.adjustments.shifts, in_, launch),
+        skipped_(op.skipped, nullptr, in_, launch),
+        block_(lesser(kQueryBlock, divide_up(in_.count, launch.threads))),
+        workers_(lesser(launch.threads, divide_up(in_.count, block_))),
+        queries_(launch.scratch<Query>(in_.count)),
+        rows_(launch, workers_, (block_ + 1) * rough_.stride()),
+        shift_rows_(launch, workers_, rough_.stride()),
+        maxima_(launch, workers_, rough_.stride()),
+        linked_(launch, 2 * workers_, round_up(shifted_.longest(), kLanes)),
+        keys_(launch, 2 * workers_, op.k ? rough_.stride() + op.k + 1 : 0) {
+    for (int worker = 0; worker < workers_; ++worker) fill(shift_rows_[worker], rough_.stride(), 0);
+  }
+
+  void run() {
+    for (int64_t first = 0; first < in_.candidates; first += kSpan) {
+      rough_.load_span(first);
+      parallel_ranges(in_.count, block_, workers_, [&](int64_t begin, int64_t end, int worker) {
+        rough_.score(begin, end, rows_[worker]);
+        for (int64_t query = begin; query < end; ++query) {
+          if (first == 0) start(query);
+          visit(query, rows_[worker] + (query - begin) * rough_.stride(), worker);
+          if (rough_.end() == in_.candidates) finish(query);
+        }
+      });
     }
   }
 
  private:
-  int64_t* ends_;
-  Item* items_;
+  struct Query {
+    Standing shifted, plain;
+    bool is_finite = true;
+  };
+
+  int64_t answer_of(int64_t query) const { return op_.answers ? op_.answers[query] : -1; }
+
+  // Until `finish`, a query's row of ids holds the keys of its best candidates.
+  Key* best_of(int64_t query) const { return reinterpret_cast<Key*>(op_.top_ids) + query * op_.k; }
+
+  void start(int64_t query) const {
+    Query& own = queries_[query] = {};
+    for (int64_t i = 0; i < op_.k; ++i) best_of(query)[i] = 0;
+    const int64_t answer = answer_of(query);
+    if (answer < 0) return;
+    own.shifted.target = own.plain.target = exact_score(in_, query, answer);
+    const CandidateLists& lists = op_.adjustments.shifted;
+    if (!lists.offsets) return;
+    for (int64_t i = lists.offsets[query]; i < lists.offsets[query + 1]; ++i) {
+      if (lists.ids[i] == answer) own.shifted.target += op_.adjustments.shifts[i];
+    }
+  }
+
+  // Takes in a query's scores for the current span.
+  void visit(int64_t query, float* row, int worker) const {
+    const int64_t first = rough_.first(), end = rough_.end(), width = rough_.width();
+    Query& own = queries_[query];
+    float error = rough_.error(query);
+    if (error == kInfinity) {
+      error = 0;
+      fill(row, width, -kInfinity);
+      for (int64_t id = first; id < end; ++id) {
+        row[id - first] = exact_score(in_, query, id);
+        own.is_finite &= __builtin_isfinite(row[id - first]);
+      }
+    }
+    if (!own.is_finite) return;
+
+    const Items linked = shifted_.take(query, end);
+    float *plain = linked_[2 * worker], *shifted = linked_[2 * worker + 1];
+    float *shifts = shift_rows_[worker], largest_shift = 0;
+    for (int64_t i = 0; i < linked.size(); ++i) {
+      const auto [id, shift] = linked.first[i];
+      plain[i] = row[id - first];
+      row[id - first] += shifts[id - first] = shift;
+      const float size = __builtin_fabsf(shift);
+      largest_shift = size > largest_shift ? size : largest_shift;
+    }
+    error += largest_shift * 0x1p-21f;
+    const Row all{row, width, error, [&](int64_t place) {
+                    return exact_score(in_, query, first + place) + shifts[place];
+                  }};
+    if (op_.k) find_best(query, all, worker);
+
+    // The shifted candidates move to two short rows, so that both standings share the long one.
+    for (const Item& item : excluded_.take(query, end)) row[item.id - first] = -kInfinity;
+    const int64_t answer = answer_of(query), room = round_up(linked.size(), kLanes);
+    if (answer >= first && answer < end) row[answer - first] = -kInfinity;
+    for (int64_t i = 0; i < linked.size(); ++i) {
+      const int64_t place = linked.first[i].id - first;
+      shifted[i] = row[place];
+      if (row[place] == -kInfinity) plain[i] = -kInfinity;
+      row[place] = -kInfinity;
+      shifts[place] = 0;
+    }
+    for (int64_t i = linked.size(); i < room; ++i) plain[i] = shifted[i] = -kInfinity;
+    const auto unshifted = [&](int64_t i) { return exact_score(in_, query, linked.first[i].id); };
+    const Row plain_links{plain, room, error, unshifted};
+    const Row shifted_links{shifted, room, error,
+                            [&](int64_t i) { return unshifted(i) + linked.first[i].value; }};
+
+    if (answer >= 0) {
+      Standing common{own.plain.target, 0, 0, {}};
+      all.count_rivals(common);
+      own.plain.above += common.above;
+      own.plain.level += common.level;
+      plain_links.count_rivals(own.plain);
+      if (own.shifted.target != common.target) {
+        common = {own.shifted.target, 0, 0, {}};
+        all.count_rivals(common);
+      }
+      own.shifted.above += common.above;
+      own.shifted.level += common.level;
+      shifted_links.count_rivals(own.shifted);
+    }
+    if (op_.levels) {
+      const Mass common = all.mass(row + rough_.stride());
+      own.plain.mass.add(common);
+      own.plain.mass.add(plain_links.mass());
+      own.shifted.mass.add(common);
+      own.shifted.mass.add(shifted_links.mass());
+    }
+  }
+
+  // The candidates that this scores again keep their exact scores in the row.
+  template <class Exact>
+  void find_best(int64_t query, const Row<Exact>& row, int worker) const {
+    const int64_t first = rough_.first(), k = op_.k;
+    const Items skipped = skipped_.take(query, rough_.end());
+    for (Item& item : skipped) {
+      item.value = row.scores[item.id - first];
+      row.scores[item.id - first] = -kInfinity;
+    }
+    Key *best = best_of(query), *keys = keys_[2 * worker];
+    const float here = bar_of_best(row.scores, row.width, k, maxima_[worker]) - row.error;
+    const float earlier = score_of(best[k - 1]), bar = here > earlier ? here : earlier;
+    int64_t count = 0;
+    row.each_between(bar - row.error, kInfinity, [&](int64_t place) {
+      keys[count++] = place;
+      Prefetcher({in_.table + (first + place) * in_.d, in_.d}, 1).fetch_share();
+    });
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t place = keys[i];
+      keys[i] = key_of(row.scores[place] = row.exact(place), first + place);
+    }
+    keep_best(best, k, keys, keys_[2 * worker + 1], count);
+    for (Item* item = skipped.last; item != skipped.first;) {  // backwards, since an id may repeat
+      --item;
+      row.scores[item->id - first] = item->value;
+    }
+  }
+
+  void finish(int64_t query) const {
+    const Query& own = queries_[query];
+    for (int64_t i = query * op_.k; i < (query + 1) * op_.k; ++i) {
+      const Key key = op_.top_ids[i];
+      op_.top_scores[i] = own.is_finite ? score_of(key) : __builtin_nanf("");
+      op_.top_ids[i] = id_of(key);
+    }
+    for (int64_t side = 0; op_.ranks && side < 2; ++side) {
+      const Standing& standing = side ? own.plain : own.shifted;
+      int64_t* ranks = op_.ranks + 2 * (2 * query + side);
+      ranks[0] = !own.is_finite ? kNotFinite : (answer_of(query) >= 0) + standing.above;
+      ranks[1] = !own.is_finite ? kNotFinite : ranks[0] + standing.level;
+      if (!op_.levels) continue;
+      float* levels = op_.levels + 3 * (2 * query + side);
+      levels[0] = standing.target;
+      levels[1] = standing.mass.peak;
+      levels[2] = standing.mass.peak + __builtin_log(standing.mass.sum);
+    }
+  }
+
+  const Survey op_;
+  const TargetScores in_;
+  RoughScores rough_;
+  const SpanLists excluded_, shifted_, skipped_;
+  const int64_t block_;
+  const int workers_;
+  Query* const queries_;
+  // For each worker. A row of shifts is 0 except during a visit.
+  const Slices<> rows_, shift_rows_, maxima_, linked_;
+  const Slices<Key> keys_;
 };
 
 }  // namespace
 
 void run(Tag, const Survey& op, const Launch& launch) {
-  const auto &excluded = op.adjustments.excluded, &shifted = op.adjustments.shifted;
-  const float* shifts = op.adjustments.shifts;
-  const ScoreStream stream(op.scores, {}, launch);
-  const int64_t tiles = divide_up(op.scores.candidates, kChunk) * Tiles::kVectors;
-  const Tiles::Scratch scratch[] = {{launch, stream, excluded, tiles},
-                                    {launch, stream, shifted, tiles},
-                                    {launch, stream, op.skipped, tiles}};
-  stream.each_block([&](ScoreStream::Block& block) {
-    const Tiles no_rivals(scratch[0], tiles, block, excluded, nullptr, op.answers);
-    const Tiles moved(scratch[1], tiles, block, shifted, shifts);
-    const Tiles skipped(scratch[2], tiles, block, op.skipped, nullptr);
-    BestCandidates best(block, op.k, op.top_scores, op.top_ids);
-    Standing with_shifts[Tiles::kVectors], plain[Tiles::kVectors];
-    for (int64_t lane = 0; lane < block.count; ++lane) {
-      const int64_t query = block.first + lane, v = lane / kLanes, i = lane % kLanes;
-      const int64_t answer = greater(op.answers[query], 0);
-      plain[v].target[i] = block.score(answer, v * kLanes)[i];
-      with_shifts[v].target[i] = shifted_score(plain[v].target[i], op.adjustments, query, answer);
-    }
-
-    block.scan([&](int64_t lane, int64_t first, int64_t rows, float* scores, int64_t stride) {
-      const int64_t v = lane / kLanes, tile = Tiles::tile_of(lane, first);
-      if (shifted.offsets) {
-        no_rivals.without(tile, scores, stride, [&] { plain[v].add(scores, rows, stride); });
-      }
-      for (const Tiles::Item* item = moved.begin(tile); item < moved.end(tile); ++item) {
-        scores[item->row * stride + item->lane] += item->value;
-      }
-      no_rivals.without(tile, scores, stride, [&] { with_shifts[v].add(scores, rows, stride); });
-      skipped.without(tile, scores, stride, [&] { best.offer(lane, first, rows, scores, stride); });
-    });
-
-    best.finish();
-    for (int64_t lane = 0; lane < block.count; ++lane) {
-      const int64_t query = block.first + lane, v = lane / kLanes, i = lane % kLanes;
-      for (int64_t side = 0; side < 2; ++side) {
-        const Standing& standing = side && shifted.offsets ? plain[v] : with_shifts[v];
-        int64_t* ranks = op.ranks + 2 * (2 * query + side);
-        float* levels = op.levels + 3 * (2 * query + side);
-        ranks[0] = int64_t{1} + standing.above[i];
-        ranks[1] = ranks[0] + standing.level[i];
-        levels[0] = op.answers[query] < 0 ? -kInfinity : standing.target[i];
-        levels[1] = standing.peak[i];
-        levels[2] = standing.peak[i] + __builtin_logf(standing.mass[i]);
-        if (op.answers[query] < 0) ranks[0] = ranks[1] = 0;
-        if (!block.is_finite(lane)) ranks[0] = ranks[1] = kNotFinite;
-      }
-    }
-  });
+  if (op.scores.count > 0) Kernel(op, launch).run();
 }
 
 }  // namespace rhkh::RHKH_ISA

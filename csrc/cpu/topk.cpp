@@ -1,13 +1,15 @@
-#include "cpu/best_candidates.h"
+#include "ops/topk.h"
+
+#include "ops/survey.h"
 
 namespace rhkh::RHKH_ISA {
 
-void run(Tag, const Topk& op, const Launch& launch) {
-  ScoreStream(op.scores, op.adjustments, launch).each_block([&](ScoreStream::Block& block) {
-    BestCandidates best(block, op.k, op.top_scores, op.top_ids);
-    block.scan([&](auto... tile) { best.offer(tile...); });
-    best.finish();
-  });
+void run(Tag tag, const Topk& op, const Launch& launch) {
+  const auto& [excluded, shifted, shifts] = op.adjustments;
+  const Adjustments kept{{}, shifted, shifts};
+  run(tag,
+      Survey{op.scores, nullptr, kept, excluded, op.k, nullptr, nullptr, op.top_scores, op.top_ids},
+      launch);
 }
 
 }  // namespace rhkh::RHKH_ISA

@@ -10,6 +10,7 @@ namespace rhkh {
 // them is found twice: by the shifted scores, and then by the scores without the shifts. The k best
 // candidates go by the shifted scores, and leave out `skipped` in place of the excluded ones.
 //
+// On the CPU, the log-sum-exp is approximate, as cpu/survey.cpp explains.
 // The rules for ties, padding and scores that are not finite are those of `Rank` and `Topk`.
 struct Survey {
   TargetScores scores;

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from hypothesis import example, given
@@ -12,6 +14,15 @@ def random_shifts(count, candidates, device):
     mask = normal(count, candidates, seed=3, device=device) > 1
     offsets = torch.nn.functional.pad(mask.sum(1).cumsum(0), (1, 0))
     return Shifts(offsets, mask.nonzero()[:, 1], small_integers(int(mask.sum()), device=device))
+
+
+def assert_same(found, expected, log_sum_error=1e-3):
+    """Only the log-sum-exp may add up rough scores."""
+    close = torch.testing.assert_close
+    close(found.levels[..., 2], expected.levels[..., 2], rtol=0, atol=log_sum_error)
+    close(
+        *(part._replace(levels=part.levels[..., :2]) for part in (found, expected)), rtol=0, atol=0
+    )
 
 
 @given(
@@ -36,7 +47,42 @@ def test_matches_reference_ties_included(device, threads, count, candidates, k, 
     with ops.use_backend("torch"):
         expected = ops.survey(queries, table, answers, k, **options)
     threads(2)
-    torch.testing.assert_close(ops.survey(queries, table, answers, k, **options), expected)
+    assert_same(ops.survey(queries, table, answers, k, **options), expected)
+
+
+@pytest.mark.parametrize("isa", ops.available_isas())
+@pytest.mark.parametrize("k", [1, 128, 5000])
+def test_rough_scores_change_no_rank_in_a_table_of_several_spans(isa, k):
+    """Sums of these integers are exact in float32, but 16 bits cannot tell neighbours apart."""
+    count, candidates, random = 7, 70_001, torch.Generator().manual_seed(k)
+    queries = torch.randint(-300, 300, (count, 9), generator=random).float()
+    table = torch.randint(-3, 4, (candidates, 9), generator=random).float() + 2000
+    answers = torch.randint(candidates, (count,), generator=random)
+    exclude, skip = (random_exclusions(count, candidates, "cpu", seed) for seed in range(2))
+    options = {"exclude": exclude, "skip": skip, "shifts": random_shifts(count, candidates, "cpu")}
+    with ops.use_backend("torch"):
+        expected = ops.survey(queries, table, answers, k, **options)
+    with ops.use_isa(isa):
+        found = ops.survey(queries, table, answers, k, **options)
+    assert_same(found, expected, log_sum_error=200)
+
+
+def test_the_log_sum_exp_is_close_and_ignores_the_other_queries(threads):
+    threads(2)
+    queries, table, answers = normal(60, 200) / 4, normal(3000, 200, seed=1), torch.arange(60)
+    found = ops.survey(queries, table, answers, 48)
+    scores = (queries.double() @ table.double().T).fill_diagonal_(-torch.inf)
+    assert (found.plain.log_sum - scores.logsumexp(1)).abs().max() < 2e-4
+    alone = ops.survey(queries[51:52], table, answers[51:52], 48)
+    torch.testing.assert_close(tuple(alone), tuple(x[51:52] for x in found), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e-12, 1e12, 1e25])
+def test_ranks_survive_very_long_and_very_short_rows(size):
+    queries, table = small_integers(5, 8), small_integers(700, 8, seed=1)
+    scale, answers = 2.0 ** round(math.log2(size)), torch.arange(5)
+    expected = ops.rank(queries, table, answers)
+    torch.testing.assert_close(ops.rank(queries * scale, table / scale, answers), expected)
 
 
 def test_agrees_with_rank_topk_and_the_softmax(hardware):
@@ -50,10 +96,12 @@ def test_agrees_with_rank_topk_and_the_softmax(hardware):
     )
     torch.testing.assert_close(found[2:], ops.topk(queries, table, 4, exclude=skip, shifts=shifts))
     whole = ops.survey(queries, table, answers).plain
-    torch.testing.assert_close(
-        whole.log_probability.float(), ops.log_probabilities(queries, table, answers)
+    expected = (
+        ops.log_probabilities(queries, table, answers),
+        (queries @ table.T).softmax(1).amax(1),
     )
-    torch.testing.assert_close(whole.confidence.float(), (queries @ table.T).softmax(1).amax(1))
+    found = whole.log_probability.float(), whole.confidence.float()
+    torch.testing.assert_close(found, expected, rtol=0, atol=2e-4)
 
 
 def test_refuses_a_score_that_is_not_finite_and_an_id_out_of_range(hardware):
