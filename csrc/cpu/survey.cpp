@@ -150,6 +150,9 @@ struct Row {
   }
 };
 
+template <class Exact>
+Row(float*, int64_t, float, Exact) -> Row<Exact>;
+
 class Kernel {
  public:
   Kernel(const Survey& op, const Launch& launch)
