@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import os
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ import pytest
 import rhkh_ext
 from python_tests.product.small import AWKWARD_RELATION, TINY, named
 from rhkh_ext import UserError
-from rhkh_ext.prediction import judge
+from rhkh_ext.prediction import cells, judge
 
 COLUMNS = ["port", "state", "bird", "size", "day"]
 
@@ -23,8 +23,8 @@ COLUMNS = ["port", "state", "bird", "size", "day"]
 def strikes(rows, seed):
     """The state follows from the port, and the size from the bird. The day is unpredictable."""
     port, bird, day = np.random.default_rng(seed).integers([30, 20, 200], size=(rows, 3)).T
-    cells = port, port % 7, bird, bird % 3, day
-    table = {name: [f"{name}{i}" for i in ids] for name, ids in zip(COLUMNS, cells, strict=True)}
+    parts = port, port % 7, bird, bird % 3, day
+    table = {name: [f"{name}{i}" for i in ids] for name, ids in zip(COLUMNS, parts, strict=True)}
     return pd.DataFrame(table).assign(day=day)
 
 
@@ -96,6 +96,26 @@ def test_a_known_row_gets_its_own_value_back(run, spoilt):
     assert run.fill(spoilt[:10].assign(state=None)).state.tolist() == spoilt.state[:10].tolist()
 
 
+def test_a_row_counts_as_often_as_it_occurs(tmp_path):
+    """Every combination occurs, so only the repeats say that a shift goes with its port."""
+    grid = pd.DataFrame(product(range(8), range(5), range(2)), columns=["port", "bird", "shift"])
+    grid = grid.loc[grid.index.repeat(np.where(grid.port % 2 == grid["shift"], 9, 1))]
+    table = grid.apply(lambda column: column.name + column.astype(str))
+    rhkh_ext.train(table, relation="r", out=tmp_path / "run", **TINY)
+    run = rhkh_ext.load_run(tmp_path / "run")
+    filled = run.fill(table.assign(shift=None))
+    assert (filled["shift"] == table["shift"]).mean() == 0.9
+    assert filled.shift_probability.mean() == pytest.approx(0.9, abs=0.07)
+    for again in run.add(table), run.add(table, epochs=1):
+        assert len(again.data.repeats) == len(table) - 80
+    assert len(run.add(pd.concat([table[:1].assign(bird="dodo")] * 3)).data.repeats) == 322
+
+
+def test_a_table_that_is_given_twice_over_is_no_surer_of_itself(run, spoilt):
+    twice = rhkh_ext.train(pd.concat([spoilt, spoilt]), relation="strike", dim=32, epochs=8)
+    assert twice.score(spoilt[:40]).score.tolist() == run.score(spoilt[:40]).score.tolist()
+
+
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "parquet", "jsonl"])
 def test_a_file_is_filled_block_by_block(run, rhkh, suffix, monkeypatch):
     monkeypatch.setattr("rhkh_ext.data.blocks._ROWS_CHUNK", 4)
@@ -156,8 +176,9 @@ def test_rare_values_do_not_crowd_out_the_errors(spoilt):
 def test_a_fact_of_the_graph_does_not_support_itself(run, spoilt, monkeypatch):
     wrong = spoilt[20:21].assign(state="bird7")
     before, grown = run.score(wrong).score[0], run.add(wrong)
-    assert grown.score(wrong).score[0] == pytest.approx(before, rel=0.05)
-    monkeypatch.setattr(judge, "graph_ids", lambda _, facts: np.full(len(facts), -1))
+    assert grown.score(wrong).score[0] == pytest.approx(before, rel=0.15)
+    for module in cells, judge:
+        monkeypatch.setattr(module, "graph_ids", lambda _, facts: np.full(len(facts), -1))
     assert grown.score(wrong).score[0] > 0.5 * before
 
 

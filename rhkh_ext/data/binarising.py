@@ -98,4 +98,5 @@ def _triples(heads: Ids, relations: Ids, tails: Ids) -> Facts:
 
 def _binary(data: Dataset, entities: list[str], names: list[str], parts: list[Facts]) -> Dataset:
     vocabulary = Vocabulary(entities, names, [2] * len(names), [None] * len(names))
+    data = replace(data, repeats=Facts.empty())
     return replace(data, vocabulary=vocabulary, train=parts[0], valid=parts[1], test=parts[2])

@@ -33,6 +33,8 @@ class Dataset:
     # Facts that are given at test time and not trained on: a benchmark's, or those added to a run.
     aux: Facts = field(default_factory=Facts.empty)
     drawn: tuple[str, ...] = ()  # the splits that were held out of train, and not supplied
+    # The further copies of the rows that the user gave more than once. They are not trained on.
+    repeats: Facts = field(default_factory=Facts.empty)
 
     def __repr__(self) -> str:
         counts = " / ".join(f"{len(facts):,}" for facts in self.splits.values())
@@ -64,6 +66,11 @@ class Dataset:
         train, valid, test, aux = map(change, (*self.splits.values(), self.aux))
         vocabulary = vocabulary or self.vocabulary
         return replace(self, vocabulary=vocabulary, train=train, valid=valid, test=test, aux=aux)
+
+    def with_repeats(self, repeats: Facts) -> Dataset:
+        """Adds the copies of facts that have none yet, so that giving a file twice adds nothing."""
+        more = absent_from(self.repeats, repeats)
+        return replace(self, repeats=Facts.concatenate([self.repeats, more]))
 
     def count_overlap(self) -> dict[str, int]:
         """How many facts each pair of splits shares."""

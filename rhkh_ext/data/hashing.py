@@ -66,6 +66,11 @@ def distinct(facts: Facts) -> Facts:
     return facts if is_first.all() else facts[is_first]
 
 
+def repeats_in(facts: Facts) -> Facts:
+    """The facts that `distinct` leaves out."""
+    return facts[first_occurrences(facts) != np.arange(len(facts))]
+
+
 def same_facts(a: Facts, b: Facts) -> bool:
     a, b = a.sorted_pairs(), b.sorted_pairs()
     return (

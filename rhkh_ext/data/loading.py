@@ -16,7 +16,7 @@ from rhkh_ext.data.dataset import SPLITS, Dataset
 from rhkh_ext.data.download import fetch
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.data.generated import DEMO_COLUMNS, demo_rows
-from rhkh_ext.data.hashing import absent_from, distinct, first_occurrences
+from rhkh_ext.data.hashing import absent_from, distinct, first_occurrences, repeats_in
 from rhkh_ext.data.indexing import index, name_relations, note_shared_numbers
 from rhkh_ext.data.names import near_matches, show, show_all
 from rhkh_ext.data.options import Notes, Options, ReadOptions, check_choice
@@ -132,9 +132,10 @@ def read_dataset(source: Any, **options: Unpack[ReadOptions]) -> Dataset:
     splits, duplicates, overlap = _drop_duplicates(parts, facts, notes)
     train, valid, test = (splits.get(split, facts[0][:0]) for split in SPLITS)
     read_options = asdict(parts["train"].options)
-    return Dataset(
+    data = Dataset(
         vocabulary, train, valid, test, notes.lines, read_options, duplicates, overlap, aux
     )
+    return replace(data, repeats=repeats_in(facts[0])) if duplicates["train"] else data
 
 
 def locate(source: Any) -> dict[str, Any] | None:

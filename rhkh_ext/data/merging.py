@@ -103,7 +103,11 @@ def restate(
 
 def restate_dataset(data: Dataset, vocabulary: Vocabulary) -> Dataset:
     """Restates the data in a vocabulary that covers its own."""
-    return data.with_facts(lambda f: restate(f, data.vocabulary, vocabulary)[0], vocabulary)
+
+    def restated(facts: Facts) -> Facts:
+        return restate(facts, data.vocabulary, vocabulary)[0]
+
+    return replace(data.with_facts(restated, vocabulary), repeats=restated(data.repeats))
 
 
 def same_data(stored: Dataset, given: Dataset) -> bool:

@@ -20,8 +20,9 @@ from rhkh_ext.data.blocks import TableBlocks
 from rhkh_ext.data.facts import Ids, offsets_of
 from rhkh_ext.data.rows import TEXT
 from rhkh_ext.data.statements import GAP
+from rhkh_ext.prediction.cells import SHORTLIST, Cells
 from rhkh_ext.prediction.columns import Spelling
-from rhkh_ext.prediction.judge import SHORTLIST, graph_ids
+from rhkh_ext.prediction.judge import graph_ids
 from rhkh_ext.prediction.relations import Relations, best_of, probabilities
 
 log = logging.getLogger("rhkh_ext")
@@ -33,6 +34,7 @@ class Filling:
     is filled first."""
 
     relations: Relations
+    cells: Cells
     source: TableBlocks
     min_probability: float
 
@@ -137,7 +139,7 @@ class Filling:
                 some = np.flatnonzero(gaps[:, column])
                 is_kept = (own[some] >= 0) | (np.arange(len(places)) == column)
                 queries = _facts(relation, own[some].clip(min=-1), roles, is_kept)
-                best = self.relations.judge.likeliest(queries, np.flatnonzero(queries.entities < 0))
+                best = self.cells.likeliest(queries, np.flatnonzero(queries.entities < 0))
                 # Two gaps of one role, as in symmetric columns, get different values.
                 nth = (gaps[some, :column] & (roles[:column] == roles[column])).sum(1)
                 at = np.arange(len(some)), nth.clip(max=SHORTLIST - 1)

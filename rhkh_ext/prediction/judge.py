@@ -1,4 +1,4 @@
-"""Judges whole facts and single cells with one ranker. A fact of the graph never supports itself.
+"""Judges whole facts with one ranker. A fact of the graph never supports itself.
 
 A model's raw scores do not compare across queries, because each query's are free to shift by a
 constant. So every position is opened in turn, and a fact is judged by its entities' probabilities.
@@ -6,7 +6,7 @@ constant. So every position is opened in turn, and a fact is judged by its entit
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +22,6 @@ from rhkh_ext.graph.queries import Queries
 from rhkh_ext.prediction.answers import ONE_ANSWER_SHARE
 
 UNANSWERED = 0.5  # how many answers a query is expected to have, if none is known
-REPEATS = 0.02  # the share of rows that are expected to be copies of a known row
-SHORTLIST = 8  # how many values of a cell are compared
 
 
 class Positions(NamedTuple):
@@ -74,54 +72,6 @@ class Judge:
         return (roles.count(asked.answers, asked.slots) - own + 0.5) / (
             roles.sizes[asked.slots] + 1
         )
-
-    def likeliest(
-        self, facts: Facts, places: Ids, hidden: Ids | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """Gives the best values for the cells `places`, with their probabilities, best first.
-
-        The values are those that the graph has in the cell's role. A row that runs out ends in -1.
-        `places` holds one position of each fact. Unlike a new fact, a row of a table may repeat a
-        known one, so the known answers are ranked with the rest.
-        """
-        asked = Queries.of(facts, self.ranker.graph, hidden, places)
-        ids = torch.full((len(facts), SHORTLIST), -1)
-        chances = torch.zeros(ids.shape, dtype=torch.float64)
-        offsets, entities, counts = self.indexes.roles.by_slot
-        opened = facts.entities.copy()
-        opened[places] = -1
-        for slot in asked.slots.unique().tolist():
-            own = slice(offsets[slot], offsets[slot + 1])
-            rows = torch.nonzero(asked.slots == slot)[:, 0].numpy()
-            size = min(SHORTLIST, len(counts[own]))
-            # A row with no other cell gets the most frequent values.
-            ids[rows, :size] = entities[own][:size]
-            chances[rows, :size] = counts[own][:size].double() / counts[own].sum()
-            if size and len(rows := rows[facts.arities[rows] > 1]):
-                best = self.ranker.topk(
-                    replace(facts, entities=opened)[rows],
-                    size,
-                    candidates=entities[own],
-                    hidden=None if hidden is None else hidden[rows],
-                    afresh=True,
-                )
-                ids[rows, :size], chances[rows, :size] = best.ids, best.probabilities.double()
-        return self._with_known(asked, ids, chances)
-
-    def _with_known(self, asked: Queries, ids: Tensor, chances: Tensor) -> tuple[Tensor, Tensor]:
-        """Favours the known answers, as far as the role seldom gives a query a second answer."""
-        offsets, answers = self.known.answers(asked.keys, SHORTLIST)
-        counts, sizes = offsets.diff(), self.indexes.roles.sizes[asked.slots].double()
-        first = torch.nn.functional.pad(answers, (0, 1))[offsets[:-1]]
-        is_unlisted = (counts > 0) & (ids != first[:, None]).all(1)
-        ids[is_unlisted, -1], chances[is_unlisted, -1] = first[is_unlisted], 0
-        seconds = sizes - self.indexes.queries_by_slot[0][asked.slots]
-        weights = (counts > 0) * REPEATS * sizes / (REPEATS * sizes + seconds + 0.05)
-        bonus = self.known.contains(asked.keys, ids) * (weights / counts.clamp(min=1))[:, None]
-        chances, order = (chances * (1 - weights[:, None]) + bonus).sort(
-            descending=True, stable=True
-        )
-        return ids.gather(1, order), chances
 
 
 def graph_ids(indexes: Indexes, facts: Facts) -> Ids:

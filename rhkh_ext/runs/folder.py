@@ -38,6 +38,7 @@ METRICS, HISTORY, EVIDENCE = "metrics.json", "history.jsonl", "evidence.safetens
 FILES = (MANIFEST, VOCABULARY, FACTS, WEIGHTS, CHECKPOINT, METRICS, HISTORY, EVIDENCE)
 _NEXT, _READY = ".rhkh-next", ".rhkh-ready"
 _PARTS = ("relations", "offsets", "entities")
+_OPTIONAL = ("aux", "repeats")  # these facts are saved only if there are any
 _MAX_READS = 20
 T = TypeVar("T")
 
@@ -133,8 +134,7 @@ class RunFolder:
         arrays, _ = files.read_arrays(self.file(FACTS), manifest["id"])
         with files.reading(self.file(FACTS)):
             parts: Any = {name: _facts_in(arrays, name) for name in SPLITS}
-            if "aux/relations" in arrays:
-                parts["aux"] = _facts_in(arrays, "aux")
+            parts |= {n: _facts_in(arrays, n) for n in _OPTIONAL if f"{n}/relations" in arrays}
         parts["drawn"] = tuple(split for split in SPLITS[1:] if split in about.get("drawn", ()))
         vocabulary, notes = Vocabulary.from_json(names), about["notes"]
         return Dataset(vocabulary, notes=notes, read_options=about["read_options"], **parts)
@@ -215,7 +215,7 @@ class RunFolder:
         # The id ties the tensor files to this run. It is a hash, so that a seed repeats the files.
         identity = json.dumps([manifest["model"], manifest["settings"], data.fingerprint])
         run_id = hashlib.sha256(identity.encode()).hexdigest()[:16]
-        parts = data.splits | ({"aux": data.aux} if len(data.aux) else {})
+        parts = data.splits | {n: getattr(data, n) for n in _OPTIONAL if len(getattr(data, n))}
         facts = {f"{s}/{p}": getattr(f, p) for s, f in parts.items() for p in _PARTS}
         facts |= {f"{s}/roles": f.roles for s, f in parts.items() if f.explicit_roles is not None}
         with writing_to(self.path):

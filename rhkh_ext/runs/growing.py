@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from rhkh_ext.data import Dataset, Facts, ReadOptions, Vocabulary
-from rhkh_ext.data.hashing import absent_from, distinct
+from rhkh_ext.data.hashing import absent_from, distinct, repeats_in
 from rhkh_ext.data.merging import restate_dataset
 from rhkh_ext.data.options import Notes
 from rhkh_ext.graph.hypergraph import Hypergraph
@@ -110,7 +110,7 @@ def with_facts(run: Run, source: Any, options: ReadOptions) -> Run:
     )
     grown = with_entities(run, vocabulary, facts)
     data = replace(grown.data, aux=Facts.concatenate([old.aux, facts]), notes=notes.lines)
-    return with_aux(replace(grown, data=data, path=None))
+    return with_aux(replace(grown, data=data.with_repeats(repeats_in(read)), path=None))
 
 
 def with_learnt_facts(run: Run, source: Any, options: ReadOptions, epochs: int) -> Run:
@@ -123,7 +123,7 @@ def with_learnt_facts(run: Run, source: Any, options: ReadOptions, epochs: int) 
     more = distinct(Facts.concatenate([old.aux, *given.splits.values(), given.aux]))
     splits = old.split_of(more)
     learnt = Facts.concatenate([old.train, more[splits == len(old.splits)]])
-    data = replace(old, train=learnt, aux=more[splits > 0])
+    data = replace(old, train=learnt, aux=more[splits > 0]).with_repeats(given.repeats)
     return train(data, warm_start=run, epochs=epochs, device=run.graph.device, backend=run.backend)
 
 

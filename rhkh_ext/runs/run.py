@@ -39,6 +39,7 @@ from rhkh_ext.prediction import (
     query_with_values,
 )
 from rhkh_ext.prediction.answers import Answers, unseen_names
+from rhkh_ext.prediction.cells import Cells
 from rhkh_ext.prediction.grouping import by_open_column
 from rhkh_ext.prediction.judge import Judge, graph_ids
 from rhkh_ext.prediction.queries import asks_relation, check_probability, joining_facts, listed_ids
@@ -450,7 +451,8 @@ class Run:
         destination = None if out is None else Destination.of(out, to, overwrite)
         names, like = self.data.vocabulary, self.data.read_options
         source = TableBlocks(table, names, like, Options.of(options))
-        results = Filling(self._relations(None, None, evidence), source, min_probability)
+        relations = self._relations(None, None, evidence)
+        results = Filling(relations, Cells(relations.judge, self.data), source, min_probability)
         with on_backend(self.backend):
             if destination:
                 return destination.write(results)

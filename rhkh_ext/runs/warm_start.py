@@ -11,7 +11,7 @@ import numpy as np
 from torch.nn.utils.parametrize import type_before_parametrizations
 
 from rhkh_ext.data import SPLITS, Dataset, Facts, ReadOptions, Vocabulary
-from rhkh_ext.data.hashing import absent_from, distinct, first_occurrences
+from rhkh_ext.data.hashing import absent_from, distinct, first_occurrences, repeats_in
 from rhkh_ext.data.merging import id_maps, merge_vocabularies, restate, restate_dataset
 from rhkh_ext.data.names import column_key
 from rhkh_ext.data.options import Notes, Options
@@ -90,7 +90,7 @@ def with_added_facts(old: Dataset, source: Any, options: ReadOptions, seed: int)
     parts = [data.aux, *(old.splits[split] for split in supplied)]
     parts += [absent_from(old.splits[s], data.splits[s]) for s in drawn if s not in still_drawn]
     aux = absent_from(data.train, distinct(Facts.concatenate(parts)))
-    data = replace(data, aux=aux, drawn=still_drawn)
+    data = replace(data, aux=aux, drawn=still_drawn).with_repeats(given.repeats)
     Notes(data.notes).tell(f"warm start: added {added:,} new fact(s) to the older run's")
     return data
 
@@ -124,9 +124,9 @@ def read_beside(old: Dataset, source: Any, options: ReadOptions) -> Dataset:
     for split, item in sources.items():
         vocabulary, facts = read_new_facts(item, vocabulary, like=old.read_options, **options)
         parts[split] = facts, vocabulary
-    found = {split: distinct(restate(*part, vocabulary)[0]) for split, part in parts.items()}
-    train, valid, test, aux = (found.get(split, Facts.empty()) for split in (*SPLITS, "aux"))
-    return Dataset(vocabulary, train, valid, test, aux=aux)
+    found = {split: restate(*part, vocabulary)[0] for split, part in parts.items()}
+    train, valid, test, aux = (distinct(found.get(s, Facts.empty())) for s in (*SPLITS, "aux"))
+    return Dataset(vocabulary, train, valid, test, aux=aux, repeats=repeats_in(found["train"]))
 
 
 def has_nothing_new(old: Dataset, source: Any, options: ReadOptions) -> bool:
