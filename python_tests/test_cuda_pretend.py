@@ -11,6 +11,7 @@ from python_tests.emulator.pretend_gpu import GPU, Fault, pretend_gpu
 from python_tests.models.cases import NAMES, recipe
 from python_tests.product.small import DATA, TINY, named, same_weights
 from python_tests.training.trainers import small_data
+from rhkh_ext import ops
 from rhkh_ext.data import synthetic
 from rhkh_ext.doctor import diagnose
 from rhkh_ext.errors import UserError
@@ -106,6 +107,30 @@ def test_ranking_waits_for_the_device_at_most_twice_for_each_block():
         many = data.train[np.arange(8000) % len(data.train)]
         blocks, waits = blocks_and_waits(many) - blocks_and_waits(data.test)
     assert 0 < waits <= 2 * blocks
+
+
+@pytest.mark.parametrize("job", ["survey", "topk"])
+def test_ranking_with_evidence_also_waits_at_most_twice_for_each_block(job):
+    with pretend_gpu() as gpu:
+        run = rhkh_ext.train(DATA, **QUICK | {"evidence": "on"})
+        ranker, top = run.ranker(), [3] * (job == "topk")
+
+        def blocks_and_waits(facts):
+            gpu.waits.clear(), gpu.operators.clear()
+            getattr(ranker, job)(facts, *top, run.known)
+            return np.array([gpu.operators.count("rhkh::survey"), len(gpu.waits)])
+
+        blocks_and_waits(DATA.test)  # this builds the indexes
+        many = DATA.test[np.arange(4000) % len(DATA.test)]
+        blocks, waits = blocks_and_waits(many) - blocks_and_waits(DATA.test)
+    assert ranker.uses_evidence
+    assert 0 < waits <= 2 * blocks
+
+
+def test_a_survey_that_comes_to_the_cpu_still_refuses_a_score_that_is_not_finite():
+    with pretend_gpu(), pytest.raises(FloatingPointError):
+        table = torch.full((5, 3), torch.nan, device=GPU)
+        ops.survey(table, table, torch.arange(5, device=GPU), to_cpu=True)
 
 
 def test_evidence_is_fitted_beside_training_and_comes_out_the_same(monkeypatch):

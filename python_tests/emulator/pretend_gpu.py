@@ -8,6 +8,8 @@ on the same tensors.
 
 import enum
 import functools
+import threading
+from concurrent.futures import Executor, Future
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from types import SimpleNamespace
@@ -20,7 +22,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rhkh_ext import hardware
-from rhkh_ext.ops import backend
+from rhkh_ext.ops import backend, threads
 
 aten, Real = torch.ops.aten, Tensor.__base__
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
@@ -84,6 +86,19 @@ class Graph:
                 results = tensors_in(execute(op, args, kwargs))
                 for output, result in zip(outputs, results, strict=True):
                     output.copy_(result)
+
+
+class InlinePool(Executor):
+    """A dispatch mode sees only its own thread, so this runs the workers' jobs there."""
+
+    def __init__(self, _workers):
+        pass
+
+    def submit(self, function, *args):
+        future = Future()
+        with mock.patch.object(threads, "_thread", threading.local()):
+            future.set_result(function(*args))
+        return future
 
 
 def execute(op, args, kwargs):
@@ -292,6 +307,7 @@ def pretend_gpu(architecture=90, memory=80e9):
         patch.setattr(torch.cuda, "graph", gpu.capture)
         patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: bool(gpu._recording))
         patch.setattr(backend, "CUDA_COMPILED", True)
+        patch.setattr(threads, "ThreadPoolExecutor", InlinePool)
         patch.setattr(backend, "_probes", {})
         patch.setattr(backend.native, "compiled_architecture", compiled_architecture, raising=False)
         for cached in hardware.torch_obstacle, hardware.use_cpu_because, backend._warn_of_slow_path:

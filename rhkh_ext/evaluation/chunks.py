@@ -12,7 +12,7 @@ from rhkh_ext.evaluation.queries import Group, ScoredQueries, among, ids_at, wit
 from rhkh_ext.evaluation.target import TargetQueries
 from rhkh_ext.graph.answers import IDS_CHUNK, KnownAnswers
 from rhkh_ext.graph.queries import Queries
-from rhkh_ext.ops.backend import send
+from rhkh_ext.ops.backend import fetch, send
 from rhkh_ext.ops.survey import Survey
 from rhkh_ext.ops.target_scores import Exclusions, Shifts
 
@@ -53,7 +53,7 @@ class Chunk(NamedTuple):
         found = self.scored.survey(
             self.moved(queries.answers), k, exclude, self.moved(shifts), skipped
         )
-        return Survey._make(part.cpu() for part in found)
+        return Survey._make(fetch(found))
 
     def _survey_of_hub(self, k: int, shifts: Shifts | None, skip: KnownAnswers) -> Survey:
         """Listing a hub's answers for every copy would cost more than scoring them. So the answers
@@ -70,7 +70,7 @@ class Chunk(NamedTuple):
         local = torch.searchsorted(ids, answers).where(answers >= 0, -1)
         arguments = map(self.moved, (exclude, among(ids, shifts), skipped))
         found = self.scored.among(self.moved(ids)).survey(self.moved(local), k, *arguments)
-        found = Survey._make(part.cpu() for part in found)
+        found = Survey._make(fetch(found))
         return found._replace(ids=ids_at(found.ids, ids))
 
 

@@ -37,7 +37,8 @@ class ScoredQueries(Protocol):
         exclude: Exclusions | None,
         shifts: Shifts | None,
         skip: Exclusions | None,
-    ) -> Survey: ...
+    ) -> Survey:
+        """The results may be on the CPU already."""
 
 
 class Group(NamedTuple):

@@ -23,11 +23,12 @@ from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.graph.lists import take_lists
 from rhkh_ext.graph.queries import Queries, query_places
 from rhkh_ext.models.base import Model
-from rhkh_ext.ops.backend import full_float32, has_fast_bf16, has_kernels
+from rhkh_ext.ops.backend import fetch, full_float32, has_fast_bf16, has_kernels
 from rhkh_ext.ops.checks import as_ids, check_range
 from rhkh_ext.ops.nconve_scores_bound import RoughScorer
 from rhkh_ext.ops.survey import Survey
 from rhkh_ext.ops.target_scores import Exclusions, Shifts
+from rhkh_ext.ops.threads import overlapped
 from rhkh_ext.settings import WHOLE_FACT_LOSSES
 
 SCORINGS = ("target", "full")
@@ -152,16 +153,22 @@ class Ranker:
         rounded: bool = False,
         afresh: Tensor | bool = False,
     ) -> list[Tensor]:
-        """Calls `function` on every chunk of the queries, and joins the rows that it gives."""
+        """Calls `function` on every chunk of the queries, and joins the rows that it gives.
+
+        With evidence, two calls may run at the same time.
+        """
         places = query_places(facts) if places is None else places
-        pieces, asked = [], Queries.of(facts, self.graph, hidden, places)
+        asked = Queries.of(facts, self.graph, hidden, places)
         asked = asked._replace(keys=asked.keys + afresh)  # no index has the altered keys
         known = known or KnownAnswers(facts[:0], self.graph)
         with self._inference():
             # The model has learnt nothing of a value that train lacks, so it reads a near one.
-            for group in self._groups(self.graph.with_stand_ins(facts), places, rounded):
-                for chunk in chunks_of(group, asked, known, self.table.device, self._chunk_size()):
-                    pieces.append([chunk.numbers, *function(chunk)])
+            groups = self._groups(self.graph.with_stand_ins(facts), places, rounded)
+            device, size = self.table.device, self._chunk_size()
+            chunks = (c for group in groups for c in chunks_of(group, asked, known, device, size))
+            # Evidence takes many small steps in Python, which threads cannot share.
+            each = partial(overlapped, device=device) if self.uses_evidence else map
+            pieces = list(each(lambda chunk: [chunk.numbers, *function(chunk)], chunks))
         numbers, *outputs = (torch.cat(column).cpu() for column in zip(*pieces, strict=True))
         order = numbers.argsort()
         return [output[order] for output in outputs]
@@ -221,7 +228,7 @@ class Ranker:
             chunk.scored[chunk.moved(rows)],
             map(chunk.moved, (exclude, ids, shifts)),
         )
-        scores, found = (part.cpu() for part in scored.topk(k + listed.shape[1], *arguments))
+        scores, found = fetch(scored.topk(k + listed.shape[1], *arguments))
         found, rising = found if ids is None else ids_at(found, ids), listed.sort().values
         is_listed = torch.searchsorted(rising, found, right=True) > torch.searchsorted(
             rising, found

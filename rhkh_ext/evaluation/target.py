@@ -59,7 +59,15 @@ class TargetQueries:
     ) -> Survey:
         _, queries, table, bias = self.targets
         return ops.survey(
-            queries, table, answers, k, bias=bias, exclude=exclude, shifts=shifts, skip=skip
+            queries,
+            table,
+            answers,
+            k,
+            bias=bias,
+            exclude=exclude,
+            shifts=shifts,
+            skip=skip,
+            to_cpu=True,
         )
 
 

@@ -88,7 +88,9 @@ class _AggregateBlock(torch.autograd.Function):
         )
         by_sender = transpose_plan(by_slot, 0, len(ids), keys=places[count:])
         rows = sum_products(grad, roles, [*by_sender], True).index_add_(0, places[:count], grad_own)
-        sparse = torch.sparse_coo_tensor(
-            ids[None], rows, spectra.shape, is_coalesced=True, check_invariants=False
+        # In torch 2.11, `torch.sparse_coo_tensor` warns about invariants whatever it is passed.
+        like = {"dtype": rows.dtype, "device": rows.device, "layout": torch.sparse_coo}
+        sparse = torch.ops.aten.sparse_coo_tensor.indices_size(
+            ids[None], rows, spectra.shape, is_coalesced=True, **like
         )
         return sparse if ctx.is_sparse else sparse.to_dense(), grad_roles, None

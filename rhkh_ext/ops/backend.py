@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, overload
 
@@ -187,6 +187,18 @@ def widen(tensor: Tensor | None) -> Tensor | None:
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """`tensor.to(device)`, except that a copy to a GPU does not wait for the GPU's earlier work."""
     return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+def fetch(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Brings tensors from one device to the CPU. One copy takes them all, so it waits once."""
+    if tensors[0].is_cpu:
+        return list(tensors)
+    parts = [tensor.contiguous().view(-1).view(torch.uint8) for tensor in tensors]
+    copies = torch.cat(parts).cpu().split([len(part) for part in parts])
+    return [
+        copy.clone().view(tensor.dtype).view(tensor.shape)  # the clone is aligned for any dtype
+        for copy, tensor in zip(copies, tensors, strict=True)
+    ]
 
 
 def wants_bf16(tensor: Tensor) -> bool:

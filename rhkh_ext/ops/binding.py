@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
 from rhkh_ext.ops.backend import has_tangent, native
+from rhkh_ext.ops.threads import kernel_threads
 
 _library = torch.library.Library("rhkh", "DEF")
 Operator = Callable[..., Any]  # `torch.ops.rhkh.NAME.default`
@@ -28,7 +29,7 @@ def launch(kernel: str, *arguments: Any, strided: bool = False) -> list[Tensor]:
         kernel,
         first.get_device(),
         stream,
-        torch.get_num_threads(),
+        kernel_threads(),
         lambda size: first.new_empty(size, dtype=torch.uint8),
     )
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from rhkh_ext.ops import target_scores
+from rhkh_ext.ops.backend import fetch
 from rhkh_ext.ops.binding import launch, operator
 from rhkh_ext.ops.checks import as_ids, check_range
 from rhkh_ext.ops.rank import rank_scores
@@ -76,21 +78,29 @@ def survey(
     exclude: Exclusions | None = None,
     shifts: Shifts | None = None,
     skip: Exclusions | None = None,
+    to_cpu: bool = False,
 ) -> Survey:
     """Gives each answer's standing with and without `shifts`, and the `k` best candidates.
 
     The standings leave out `exclude`, and the best candidates leave out `skip`. The other rules are
-    those of `rank` and `topk`.
+    those of `rank` and `topk`. `to_cpu` brings the results to the CPU, and waits for a GPU once.
     """
     op, count = "survey", len(queries)
     queries, table, bias, is_native = target_scores.prepare(op, queries, table, bias)
     answers, k = as_ids(op, "answers", answers, queries.device, count), min(k, len(table))
     adjustments = target_scores.adjustments(op, queries, exclude, shifts)
     skipped = target_scores.adjustments(op, queries, skip, None)[:2]
-    if is_native:
-        return Survey(*_survey(queries, table, bias, answers, k, *adjustments, *skipped))
-    _check(table, answers, (*adjustments, *skipped))
-    return reference(queries, table, answers, k, bias, exclude, shifts, skip)
+    if not is_native:
+        _check(table, answers, (*adjustments, *skipped))
+        found = reference(queries, table, answers, k, bias, exclude, shifts, skip)
+        return Survey._make(fetch(found)) if to_cpu else found
+    run = partial(_survey, queries, table, bias, answers, k, *adjustments, *skipped)
+    if not (to_cpu and queries.is_cuda):
+        return Survey(*run(True))
+    found = Survey._make(fetch(run(False)))
+    if (found.ranks < 0).any():
+        run(True)  # this raises the error that says what is wrong
+    return found
 
 
 def reference(
@@ -144,16 +154,17 @@ def _check(table: Tensor, answers: Tensor, lists: Adjustments) -> None:
 def _run(
     queries: Tensor, table: Tensor, bias: Tensor | None, answers: Tensor, _: int, *rest: Any
 ) -> None:
-    lists, ranks = rest[:-4], rest[-4]
+    lists, checks, outputs = rest[:-5], rest[-5], rest[-4:]
     with target_scores.checking(queries, lambda: _check(table, answers, lists)):
-        launch("survey", queries, table, bias, answers, *rest)
-        target_scores.check_finite("survey", ranks < 0)
+        launch("survey", queries, table, bias, answers, *lists, *outputs)
+        if checks:
+            target_scores.check_finite("survey", outputs[0] < 0)
 
 
 @operator(
     "survey(Tensor queries, Tensor table, Tensor? bias, Tensor answers, SymInt k, "
-    f"{target_scores.ADJUSTMENTS_SCHEMA}, Tensor? skipped_offsets, Tensor? skipped_ids) "
-    "-> (Tensor, Tensor, Tensor, Tensor)",
+    f"{target_scores.ADJUSTMENTS_SCHEMA}, Tensor? skipped_offsets, Tensor? skipped_ids, "
+    "bool checks) -> (Tensor, Tensor, Tensor, Tensor)",
     _run,
 )
 def _survey(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TextIO
@@ -84,14 +85,25 @@ class Destination:
 
 
 def _write_rows(tables: Iterator[pa.Table], file: TextIO, separator: str) -> None:
-    """Arrow formats a million rows several times faster than the csv module."""
-    for index, table in enumerate(tables):
-        if index == 0:
-            RowWriter(file, separator).writerow(table.column_names)
+    """Arrow formats a million rows several times faster than the csv module. It does so in another
+    thread, while this one computes the next table."""
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator)
+
+    def write(table: pa.Table) -> None:
         sink = pa.BufferOutputStream()
-        options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator)
         pyarrow.csv.write_csv(table, sink, options)
         file.write(str(sink.getvalue(), "utf-8"))
+
+    writing = None
+    with ThreadPoolExecutor(1) as pool:
+        for table in tables:
+            if writing:
+                writing.result()
+            else:
+                RowWriter(file, separator).writerow(table.column_names)
+            writing = pool.submit(write, table)
+    if writing:
+        writing.result()
 
 
 def _write_parquet(tables: Iterator[pa.Table], path: Path) -> None:
