@@ -45,37 +45,82 @@ def suggestions(error):
     return [{key: value} for key, value in re.findall(r'`(\w+)="([^"]+)"` reads', str(error))]
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_a_file_is_read_rightly_or_refused_with_an_option_that_reads_it(save, seed):
-    random, read = np.random.default_rng(seed), 0
+def word(number):
+    return "".join("bdgklmnprstv"[digit] + "aeiou"[digit % 5] for digit in map(int, number))
+
+
+# Each naming spells the ids of a relation, a head and a tail. A one-sided graph has only heads.
+NAMINGS = {
+    "integers": (str, str, str),
+    "one kind": ("rel{}".format, "n{}".format, "n{}".format),
+    "two kinds": ("P{}".format, "user{}".format, "item{}".format),
+    "opaque": ("a{}".format, "b{}".format, "c{}".format),
+    "words": (lambda n: word(n) + "x", word, lambda n: word(n) + "s"),
+    "phrases": (lambda n: word(n) + "_in", lambda n: word(n).title(), word),
+    "camel case": (lambda n: "birth" + word(n).title(), word, lambda n: word(n) + "y"),
+}
+
+
+def random_files(seed, naming):
+    """Yields the text of each file, and the facts that it holds."""
+    random = np.random.default_rng([seed, list(NAMINGS).index(naming)])
     heads, relations, first = random.integers(25, 300), random.integers(1, 16), seed % 2
-    few, many = random.integers(2, 6), random.integers(25, 90)  # `few` may be below `relations`.
+    few, many = random.integers(1, 6), random.integers(25, 90)  # `few` may be below `relations`.
     sides = [(None, 0, 0), (many, 0, heads), (many, many, 0), (few, 0, heads), (few, few, 0)]
-    for integers, (tails, *starts) in [*product([False, True], sides), (True, (few, 0, 0))]:
+    for tails, *starts in sides + [(few, 0, 0)] * (naming == "integers"):
         starts = [first + start for start in (0, *starts)]
-        facts = graph(seed, heads, tails, relations, random.integers(60, 400), integers, starts)
+        ids = graph(seed, heads, tails, relations, random.integers(60, 400), True, starts)
+        relation, head, tail = NAMINGS[naming]
+        facts = [[relation(r), head(h), (tail if tails else head)(t)] for r, h, t in ids]
         for order in permutations(range(3)):
-            expected = [[row[0], *(row[place] for place in order if place)] for row in facts]
             rows = [[row[place] for place in order] for row in facts]
             if random.random() < 0.3:
                 rows = [[str(first + i), *row] for i, row in enumerate(rows)]
             if random.random() < 0.3:
                 rows = [[*row, f"{random.random():.4f}"] for row in rows]
-            path = save(delimited(rows, random.choice([*"\t, "])))
-            try:
-                assert rows_of(path) == expected
-                read += 1
-            except UserError as error:
-                assert expected in (rows_of(path, **option) for option in suggestions(error))
-    assert read >= 8
+            expected = [[row[0], *(row[place] for place in order if place)] for row in facts]
+            yield delimited(rows, random.choice([*"\t, "])), expected
 
 
-def test_a_choice_that_rests_on_counts_alone_names_the_other_reading(save):
-    facts = [[r, h, t.replace("n", "place")] for r, h, t in graph(tails=3, relations=12)]
-    path = save(tabbed([h, t, r] for r, h, t in facts))
-    assert f"If {facts[0][0]!r} is the relation, pass `relation_column=3`" in notes_of(path)
-    assert rows_of(path, relation_column=3) == facts
-    assert "fewest" not in notes_of(TRIPLES)
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("naming", NAMINGS)
+def test_a_file_is_read_rightly_or_refused_with_an_option_that_reads_it(save, naming, seed):
+    read = 0
+    for text, expected in random_files(seed, naming):
+        path = save(text)
+        try:
+            assert rows_of(path) == expected
+            read += 1
+        except UserError as error:
+            assert expected in (rows_of(path, **option) for option in suggestions(error))
+    assert read >= 4
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+@pytest.mark.parametrize("relations", [12, 150])
+def test_fewer_places_than_relations(save, order, relations):
+    facts = graph(heads=300, tails=3, relations=relations, size=1_000)
+    path = save(tabbed([[r, h, "place" + t][place] for place in order] for r, h, t in facts))
+    with pytest.raises(UserError, match="cannot tell which cell is the relation"):
+        rows_of(path)
+
+
+@pytest.mark.parametrize(
+    ("relations", "heads", "tails"),
+    [
+        ("born_in lives_in", "ada bob cy di", "oslo lima rome kyiv"),
+        ("likes", "ada bob cy", "tea rice"),
+        ("buy sell", "user1 user2 user3", "Tea Rice Salt"),
+    ],
+)
+def test_names_that_sound_like_relations_settle_a_two_sided_graph(relations, heads, tails):
+    facts = [list(row) for row in product(relations.split(), heads.split(), tails.split())]
+    assert rows_of(facts) == rows_of([[h, r, t] for r, h, t in facts]) == facts
+
+
+def test_one_head_throughout_is_not_taken_for_the_relation():
+    with pytest.raises(UserError, match="cannot tell which cell is the relation"):
+        rows_of([["ada", r, t] for r, t in product(["eat", "sell"], ["tea", "rice", "salt"])])
 
 
 @pytest.mark.parametrize("weight", ["0.{}1", "1.0", '{{"rank": {}}}'])

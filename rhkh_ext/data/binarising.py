@@ -8,10 +8,10 @@ from itertools import combinations
 import numpy as np
 
 from rhkh_ext.data.dataset import Dataset
-from rhkh_ext.data.facts import Facts, Ids, offsets_of
+from rhkh_ext.data.facts import Facts, Ids, offsets_of, per_position
 from rhkh_ext.data.hashing import first_occurrences
 from rhkh_ext.data.options import Notes
-from rhkh_ext.data.spelling import per_position, shapes_of
+from rhkh_ext.data.spelling import shapes_of
 from rhkh_ext.data.vocabulary import Vocabulary
 from rhkh_ext.errors import UserError
 

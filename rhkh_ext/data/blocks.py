@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import csv
 import os
 import re
 from collections.abc import Iterator, Mapping
-from itertools import chain, islice
+from dataclasses import replace
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +20,14 @@ from rhkh_ext.data.headers import relation_column
 from rhkh_ext.data.names import column_key, normalise, show_all, to_name, unique_keys
 from rhkh_ext.data.options import Options
 from rhkh_ext.data.paths import JSON_SUFFIXES, WORKBOOK_SUFFIXES, open_text, suffix_of
-from rhkh_ext.data.qualifiers import numbered_columns
-from rhkh_ext.data.rows import TEXT, Origin, Rows
+from rhkh_ext.data.rows import ROWS_CHUNK, TEXT, Lines, Origin
 from rhkh_ext.data.sources import load, reading
 from rhkh_ext.data.spreadsheets import GUARDED
 from rhkh_ext.data.statements import GAP, Known
+from rhkh_ext.data.tables import too_wide
 from rhkh_ext.data.vocabulary import Vocabulary
 from rhkh_ext.errors import UserError
 
-_ROWS_CHUNK = 1 << 14
 _MAX_TITLES = 30  # rows that may stand above the header
 
 
@@ -43,10 +42,8 @@ class TableBlocks:
         self.vocabulary, self._options, self._source = vocabulary, options, source
         self._known = Known(vocabulary, Options.of(like))
         self._columns = [
-            (names or numbered_columns(arity))[: 2 if vocabulary.takes_qualifiers(r) else arity]
-            for r, (names, arity) in enumerate(
-                zip(vocabulary.columns, vocabulary.arities, strict=True)
-            )
+            vocabulary.headings(relation)[: 2 if vocabulary.takes_qualifiers(relation) else None]
+            for relation in range(len(vocabulary.relations))
         ]
         is_path = isinstance(source, str | os.PathLike)
         self._origin = Origin.of(Path(source)) if is_path else Origin("the table", "row")
@@ -59,8 +56,8 @@ class TableBlocks:
     def __iter__(self) -> Iterator[pa.Table]:
         """There is always a first block, which may be empty."""
         if self._whole is not None:
-            starts = range(0, max(len(self._whole), 1), _ROWS_CHUNK)
-            yield from (self._whole.slice(start, _ROWS_CHUNK) for start in starts)
+            starts = range(0, max(len(self._whole), 1), ROWS_CHUNK)
+            yield from (self._whole.slice(start, ROWS_CHUNK) for start in starts)
             return
         with reading(path := Path(self._source).expanduser(), self._options):
             if self.is_text:
@@ -70,7 +67,7 @@ class TableBlocks:
 
             with pyarrow.parquet.ParquetFile(path) as file:
                 yield file.schema_arrow.empty_table()
-                yield from map(pa.table, file.iter_batches(_ROWS_CHUNK))
+                yield from map(pa.table, file.iter_batches(ROWS_CHUNK))
 
     def places_of(self, relation: int) -> list[list[int]]:
         """Lists where the relation's columns are, or -1. `GAP` lists those of every relation."""
@@ -143,54 +140,34 @@ class TableBlocks:
             f"{self._origin.name} needs a header with at least two of the run's columns: {names}"
         )
 
-    def _is_header(self, cells: list[str]) -> bool:
-        keys = {column_key(name) for names in self._columns for name in names}
-        return sum(column_key(cell) in keys for cell in cells) >= 2
-
     def _text_blocks(self, path: Path) -> Iterator[pa.Table]:
         with open_text(path, "r", self._options.encoding) as file:
             top = list(islice(file, delimited.SAMPLE_LINES)) or [""]
             top[0] = top[0].removeprefix("\ufeff")
             mark = self._options.separator or delimited.find_separator("".join(top))
-            reader = csv.reader(chain(top, file), delimiter=mark, strict=True)
-            try:
-                header = next(filter(self._is_header, islice(reader, _MAX_TITLES)), None)
-                if header is None:
-                    raise self._no_header()
-                rows = (self._padded(row, header, reader.line_num) for row in reader if row)
-                yield _table(header, list(islice(rows, _ROWS_CHUNK)))
-                while block := list(islice(rows, _ROWS_CHUNK)):
-                    yield _table(header, block)
-            except csv.Error as error:
-                self._origin.refuse(
-                    reader.line_num, f"a quoted cell does not end properly ({error})"
-                )
+            yield from self._blocks(delimited.parse_quoted(self._origin, chain(top, file), mark))
 
-    def _padded(self, row: list[str], header: list[str], line: int) -> list[str]:
-        if any(row[len(header) :]):
-            problem = f"{len(row)} cells under a header of {len(header)}"
-            self._origin.refuse(
-                line, f"{problem}. Put quotes round a name that holds the separator"
+    def _blocks(self, lines: Lines) -> Iterator[pa.Table]:
+        """Finds the header below any titles, and packs the rows under it."""
+        keys = {column_key(name) for names in self._columns for name in names}
+        tops = (cells for _, cells in islice(lines, _MAX_TITLES))
+        header = next((top for top in tops if sum(column_key(c) in keys for c in top) >= 2), None)
+        if header is None:
+            raise self._no_header()
+        yield pa.table([pa.array([], TEXT)] * len(header), names=header)
+        while block := list(islice(((n, cells) for n, cells in lines if cells), ROWS_CHUNK)):
+            for line, cells in block:
+                if any(cells[len(header) :]):
+                    self._origin.refuse(line, too_wide(len(cells), len(header)))
+            columns = list(zip_longest(header, *(cells for _, cells in block)))[: len(header)]
+            yield pa.table(
+                [pa.array([c or None for c in own[1:]], TEXT) for own in columns], header
             )
-        return (row + [""] * len(header))[: len(header)]
 
     def _read_whole(self) -> pa.Table:
         if hasattr(self._source, "iloc"):
             return records.from_pandas(self._origin, self._source)
         if hasattr(self._source, "__arrow_c_stream__"):
             return pa.table(self._source)
-        options = Options(
-            format="table", encoding=self._options.encoding, sheet=self._options.sheet
-        )
-        rows = load(self._source, self._origin.name, options)
-        assert isinstance(rows, Rows)
-        lines = map(rows.text, range(len(rows)))
-        header = rows.header or next(filter(self._is_header, islice(lines, _MAX_TITLES)), None)
-        if header is None:
-            raise self._no_header()
-        return _table(header, [self._padded(row, header, n) for n, row in enumerate(lines, 1)])
-
-
-def _table(header: list[str], rows: list[list[str]]) -> pa.Table:
-    columns = (pa.array([row[place] or None for row in rows], TEXT) for place in range(len(header)))
-    return pa.table(list(columns), names=header)
+        rows = load(self._source, self._origin.name, replace(self._options, format="table"))
+        return pa.concat_tables(self._blocks(chain([(0, list(rows.header))], rows)))

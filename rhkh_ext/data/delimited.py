@@ -11,6 +11,7 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import TextIO
 
@@ -20,17 +21,7 @@ import pyarrow.compute as pc
 
 from rhkh_ext.data.limits import MAX_COLUMNS, MAX_LINE_LENGTH
 from rhkh_ext.data.options import SEPARATORS
-from rhkh_ext.data.rows import (
-    TEXT,
-    Chunk,
-    Mask,
-    Origin,
-    Rows,
-    chunks_of,
-    count_per_row,
-    matching,
-    occurring,
-)
+from rhkh_ext.data.rows import TEXT, Chunk, Lines, Mask, Origin, Rows, chunks_of, matching
 from rhkh_ext.data.spreadsheets import GUARDED
 
 BLOCK = 1 << 20  # characters split at a time
@@ -39,20 +30,18 @@ _FEW_LINES = 10
 _QUOTED = r'^"(?:[^"]|"")*"$'
 _QUOTED_CELL = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*+"(?![^\s,;|])')
 
-Block = tuple[int, str, pa.Array]  # first line's number, text, lines
-
 
 def read_delimited(
     origin: Origin, start: str, file: TextIO, separator: str | None, quoted: bool
 ) -> Rows:
     """`start` is the text already read from `file`."""
     separator = separator or find_separator(start)
-    rows = Rows.from_chunks(origin, _split(origin, _blocks(origin, start, file), separator))
+    rows = Rows.from_chunks(origin, _split(origin, start, file, separator))
     if separator == "\t" and _has_quoted_cells(rows, quoted):
         rows = replace(rows.renamed(unquote(rows.names)), quoted=True)
     if separator == "|":  # A Markdown table has a rule below its header.
         is_text = ~matching(rows.names, "^(:?-+:?)?$")[rows.cells]
-        rows = rows.select(count_per_row(is_text, rows.offsets) > 0)
+        rows = rows.select(rows.count(is_text) > 0)
     name = next((f"{word}s" for word, mark in SEPARATORS.items() if mark == separator), None)
     return replace(rows, form=f"separated by {name or repr(separator)}")
 
@@ -84,7 +73,7 @@ def comments(rows: Rows) -> Mask:
     marked = matching(rows.names, "^# ")
     if not marked.any():
         return marked[first]
-    marked &= ~occurring(rows.without_column(0).cells, len(marked))
+    marked[rows.cells[rows.places > 0]] = False
     uncommented = pc.utf8_ltrim(rows.names, "# ")
     was_a_row = pc.is_in(uncommented, rows.names[1:]).to_numpy(zero_copy_only=False)
     at_the_top = np.logical_and.accumulate(marked[first] | (rows.filled == 1))
@@ -104,7 +93,7 @@ def find_separator(text: str) -> str:
 
     def support(mark: str) -> int:
         counts = [min(line.count(mark), 2) for line in lines]
-        is_common = 2 * np.count_nonzero(counts) >= len(counts)
+        is_common = 2 * counts.count(0) <= len(counts)
         is_under_titles = len(counts) <= _FEW_LINES and counts[-1] == 2
         return sum(counts) if is_common or is_under_titles else 0
 
@@ -112,29 +101,17 @@ def find_separator(text: str) -> str:
     return best if support(best) else " "
 
 
-def _blocks(origin: Origin, text: str, file: TextIO) -> Iterator[Block]:
-    number = 1
-    while text:
-        text = (text + file.readline(MAX_LINE_LENGTH + 1)).removesuffix("\n")
-        lines = pc.split_pattern(pa.array([text], TEXT), "\n").flatten()
-        too_long = np.flatnonzero(pc.utf8_length(lines).to_numpy() > MAX_LINE_LENGTH)
-        if len(too_long):
-            origin.refuse(
-                number + too_long[0],
-                f"longer than the limit of {MAX_LINE_LENGTH:,} characters; put one fact on a line",
-            )
-        yield number, text, lines
-        number += len(lines)
-        text = file.read(BLOCK)
-
-
-def _split(origin: Origin, blocks: Iterator[Block], separator: str) -> Iterator[Chunk]:
-    for block in blocks:
-        number, text, lines = block
+def _split(origin: Origin, text: str, file: TextIO, separator: str) -> Iterator[Chunk]:
+    blocks = _blocks(origin, text, file)
+    for number, text, lines in blocks:
         if separator != "\t" and '"' in text:
             # A quoted cell may run over lines and blocks, so the rest goes to the csv module.
-            texts = (text for _, text, _ in chain([block], blocks))
-            yield from chunks_of(origin, _parse_quoted(origin, number, texts, separator))
+            texts: Iterator[str] = chain([text], (block[1] for block in blocks))
+            if separator != " ":  # The csv module refuses blanks after a closing quote.
+                padding = re.compile(rf'"(?<!"")[ \t\xa0]+(?={re.escape(separator)}|$)', re.M)
+                texts = map(partial(padding.sub, '"'), texts)
+            rest = chain.from_iterable(io.StringIO(text + "\n") for text in texts)
+            yield from chunks_of(origin, parse_quoted(origin, rest, separator, number, strip=True))
             return
         if separator == " ":
             rows = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
@@ -143,14 +120,26 @@ def _split(origin: Origin, blocks: Iterator[Block], separator: str) -> Iterator[
         yield rows.flatten(), np.diff(rows.offsets.to_numpy()), number + np.arange(len(lines))
 
 
-def _parse_quoted(
-    origin: Origin, first: int, texts: Iterator[str], separator: str
-) -> Iterator[tuple[int, list[str]]]:
-    if separator != " ":
-        padding = re.compile(rf'"(?<!"")[ \t\xa0]+(?={re.escape(separator)}|$)', re.MULTILINE)
-        texts = (padding.sub('"', text) for text in texts)
-    lines = chain.from_iterable(io.StringIO(text + "\n") for text in texts)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+def _blocks(origin: Origin, text: str, file: TextIO) -> Iterator[tuple[int, str, pa.Array]]:
+    """Yields whole lines at a time: the first one's number, their text, and each line."""
+    number = 1
+    while text:
+        text = (text + file.readline(MAX_LINE_LENGTH + 1)).removesuffix("\n")
+        lines = pc.split_pattern(pa.array([text], TEXT), "\n").flatten()
+        for line in np.flatnonzero(pc.binary_length(lines).to_numpy() > MAX_LINE_LENGTH):
+            if len(lines[line].as_py()) > MAX_LINE_LENGTH:
+                problem = f"longer than the limit of {MAX_LINE_LENGTH:,} characters"
+                origin.refuse(number + int(line), f"{problem}; put one fact on a line")
+        yield number, text, lines
+        number += len(lines)
+        text = file.read(BLOCK)
+
+
+def parse_quoted(
+    origin: Origin, lines: Iterator[str], separator: str, first: int = 1, strip: bool = False
+) -> Lines:
+    """Parses lines with the csv module. `strip` drops the blanks before each cell."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=strip, strict=True)
     number, width = first, MAX_COLUMNS  # of the shortest row so far
     try:
         for row in reader:

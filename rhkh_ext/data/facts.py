@@ -22,6 +22,13 @@ def ranges(starts: Ids, lengths: Ids) -> Ids:
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
 
 
+def per_position(lists: Sequence[Sequence[int]], which: Ids) -> Ids:
+    """Joins `lists[i]` for each `i` in `which`."""
+    sizes = np.array([len(items) for items in lists], dtype=np.int64)
+    flat = np.array([item for items in lists for item in items], dtype=np.int64)
+    return flat[ranges(offsets_of(sizes)[which], sizes[which])]
+
+
 @dataclass(frozen=True, eq=False)
 class Facts:
     """A fact is a relation and a list of (role, entity) pairs.

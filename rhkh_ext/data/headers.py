@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
 from rhkh_ext.data.names import column_key
 from rhkh_ext.data.options import Options
-from rhkh_ext.data.rows import EMPTY, Mask, Rows, count_per_row, occurring
+from rhkh_ext.data.rows import EMPTY, Mask, Rows, occurring
 from rhkh_ext.data.statements import Known
 
 RELATION_HEADERS = {
@@ -31,7 +32,7 @@ _SAMPLE = 50_000
 _SMALL_SAMPLE = 1_000  # enough if the names are known, or those of the first row recur
 
 
-def edge_columns(header: list[str]) -> list[int] | None:
+def edge_columns(header: Sequence[str]) -> list[int] | None:
     """The places of head, relation and tail, if this is the header of a known kind of edge file."""
     keys = [_NEO4J_FIELD.sub(r"\1", column_key(name[:100])) for name in header]
     for words in _EDGE_HEADERS:
@@ -40,7 +41,7 @@ def edge_columns(header: list[str]) -> list[int] | None:
     return None
 
 
-def relation_column(header: list[str], known: Known | None) -> int | None:
+def relation_column(header: Sequence[str], known: Known | None) -> int | None:
     """The column whose heading says that it holds relations."""
     keys, trained = list(map(column_key, header)), known.options if known else Options()
     if trained.relation_column and column_key(trained.relation_column) in keys:
@@ -53,14 +54,15 @@ def relation_column(header: list[str], known: Known | None) -> int | None:
 
 
 def find_start(rows: Rows, options: Options, known: Known | None) -> tuple[int, bool]:
-    """The first row that is not a title, and whether it is a header."""
-    few = rows.select(np.arange(len(rows)) < _SMALL_SAMPLE)
-    is_plain = known or _recurring(few)[: few.widths[0]].any()
-    rows = few if is_plain else rows.select(np.arange(len(rows)) < _SAMPLE)
-    top = [rows.text(row) for row in range(min(_PREAMBLE, len(rows)))]
-    recurs = _recurring(rows)
+    """Finds the first row that is not a title, and says whether it is a header."""
+    few = rows.take(slice(_SMALL_SAMPLE))
+    recurs = _recurring(few)
+    if not known and len(rows) > len(few) and recurs[few.span(0)].sum() == 0:
+        few = rows.take(slice(_SAMPLE))  # A rare name may recur only further down.
+        recurs = _recurring(few)
+    rows, top = few, [cells for _, cells in few.take(slice(_PREAMBLE))]
     # A novel row has no name that is known, or none that another row has in the same column.
-    novel = (count_per_row(recurs, rows.offsets) == 0) & (not known)
+    novel = (rows.count(recurs) == 0) & (not known)
     if known:
         novel[: len(top)] = [not any(map(known.has, cells)) for cells in top]
     filled = rows.filled
@@ -69,8 +71,9 @@ def find_start(rows: Rows, options: Options, known: Known | None) -> tuple[int, 
     start = int(np.argmin(is_title))
 
     for row, cells in enumerate(top):
-        own = recurs[rows.offsets[row] : rows.offsets[row + 1]]
-        if filled[row] > 1 and _has_familiar_headings(cells, own, options, known):
+        if filled[row] > 1 and _has_familiar_headings(
+            cells, recurs[rows.span(row)], options, known
+        ):
             return row, True
         if not (novel[row] or is_title[row]):
             break
@@ -95,7 +98,7 @@ def _has_familiar_headings(
     cells: list[str], recurs: Mask, options: Options, known: Known | None
 ) -> bool:
     """Whether the row names the columns that are expected, or a column of relations."""
-    expected = set(map(column_key, [*options.headings, *(known.headings if known else ())]))
+    expected = {*map(column_key, options.headings), *(known.headings if known else ())}
     others = [cell for cell in cells if column_key(cell) not in expected]
     if "?" in cells:
         return False
@@ -114,7 +117,9 @@ def _stands_out(rows: Rows, row: int, novel: Mask) -> bool:
     if not len(below := novel[row + 1 :]):
         return False
     if len(below) < _ENOUGH:
-        is_apart = not np.isin(rows.codes(row), rows.cells[rows.offsets[row + 1] :]).any()
+        is_apart = not np.isin(
+            rows.cells[rows.span(row)], rows.cells[rows.offsets[row + 1] :]
+        ).any()
         return bool(is_apart and np.ptp(rows.widths[row:]) == 0 and below.mean() < 0.5)
     is_as_wide = np.mean(rows.written[row + 1 :] == rows.written[row]) > 0.5
     return bool(below.mean() < (0.5 if is_as_wide else 0.05))
@@ -122,14 +127,15 @@ def _stands_out(rows: Rows, row: int, novel: Mask) -> bool:
 
 def _recurring(rows: Rows) -> Mask:
     """Marks the cells whose name stands in the same column of a row that differs from theirs."""
-    keys = rows.columns() * len(rows.names) + rows.cells
+    keys = rows.places * len(rows.names) + rows.cells
     is_first = rows.first_copies() == np.arange(len(rows))  # Joined files repeat their header.
-    distinct, counts = np.unique(keys[np.repeat(is_first, rows.widths)], return_counts=True)
-    return np.isin(keys, distinct[counts > 1]) & (rows.cells != EMPTY)
+    index = np.unique(keys, return_inverse=True)[1]
+    counts = np.bincount(index, weights=np.repeat(is_first, rows.widths))
+    return (counts[index] > 1) & (rows.cells != EMPTY)
 
 
 def copies_of(rows: Rows, row: int) -> Mask:
     same = np.flatnonzero(rows.widths == rows.widths[row])
-    for index, code in enumerate(rows.codes(row)):
+    for index, code in enumerate(rows.cells[rows.span(row)]):
         same = same[rows.cells[rows.offsets[same] + index] == code]
     return occurring(same, len(rows))

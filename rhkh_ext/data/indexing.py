@@ -24,26 +24,19 @@ from rhkh_ext.errors import UserError
 
 # These columns are meant to share their entities.
 _ENDS_OF_EDGES = {"head", "tail", "subject", "object", "source", "target", "node1", "node2"}
-
-Relations = dict[str, tuple[int, list[str] | None]]  # each relation's arity and columns
+_PAIR = numbered_columns(2)
 
 
 def index(
-    parts: Sequence[Statements], options: Options, notes: Notes, like: Vocabulary | None = None
+    parts: Sequence[Statements], options: Options, notes: Notes
 ) -> tuple[Vocabulary, list[Facts]]:
-    """The vocabulary of all the parts, and each part's facts.
-
-    `like` decides which columns are symmetric and separate, in place of the options.
-    """
-    whole = like.relation_ids if like else ()
-    vocabulary = _with_column_options(name_relations(parts, options, notes, whole), options)
-    if like:
-        vocabulary = replace(vocabulary, symmetric=like.symmetric, separate=like.separate)
+    """Gives the vocabulary of all the parts, and each part's facts."""
+    vocabulary = _with_column_options(name_relations(parts, options, notes), options)
     shapes = [[_shape(vocabulary, *form) for form in part.forms[0]] for part in parts]
     cells = [part.entity_names(vocabulary, own) for part, own in zip(parts, shapes, strict=True)]
     entities, entity_ids = _number_entities(cells)
-    _warn_of_look_alikes("entity", entities, notes)
-    _warn_of_look_alikes("relation", pa.array(vocabulary.relations, TEXT), notes)
+    warn_of_look_alikes("entity", entities, notes)
+    warn_of_look_alikes("relation", vocabulary.relations, notes)
     vocabulary = replace(vocabulary, entities=entities.to_pylist())
     facts = [p.facts(vocabulary, s, e) for p, s, e in zip(parts, shapes, entity_ids, strict=True)]
     return _with_ordered_columns(vocabulary, entities, facts), facts
@@ -60,9 +53,9 @@ def _shape(vocabulary: Vocabulary, name: str, width: int, columns: list[str] | N
 def name_relations(
     parts: Sequence[Statements], options: Options, notes: Notes, whole: Container[str] = ()
 ) -> Vocabulary:
-    """A vocabulary without entities. A name in `whole` is one relation, even if it holds a `+`."""
-    counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
-    headers: defaultdict[str, dict[int, list[str] | None]] = defaultdict(dict)
+    """Gives a vocabulary without entities. A name in `whole` is not split at its `+` signs."""
+    counts: defaultdict[str, Counter[int]] = defaultdict(Counter)  # by relation and arity
+    headings: dict[tuple[str, int], list[str] | None] = {}
     qualifiers: defaultdict[str, set[str]] = defaultdict(set)
     for part in parts:
         forms, which = part.forms
@@ -72,63 +65,48 @@ def name_relations(
                 qualifiers[predicate].update(own)
                 name, width, columns = predicate, 2, None
             counts[name][width] += count
-            headers[name][width] = headers[name].get(width) or columns
+            headings[name, width] = headings.get((name, width)) or columns
 
     def refuse(name: str, width: int, problem: str) -> NoReturn:
         for part in parts:
             forms, which = part.forms
             if found := [i for i, form in enumerate(forms) if form[:2] == (name, width)]:
-                part.entities.refuse(np.argmax(which == found[0]), problem)
-        raise UserError(problem)
+                part.entities.refuse(np.argmax(which == found[0]), f"{show(name)} has {problem}")
+        raise UserError(f"{show(name)} has {problem}")
 
-    relations: Relations = {}
-    for name, by_width in counts.items():
-        shortest, longest = min(by_width), max(by_width)
-        columns = headers[name][longest]
+    relations: dict[str, tuple[int, list[str] | None]] = {}  # each one's arity and columns
+    for name, arities in counts.items():
+        shortest, longest = min(arities), max(arities)
+        columns, splits = headings[name, longest], options.mixed_arity == "split"
         if shortest < 2:
-            problem = f"{show(name)} has {shortest} entity here, and a fact needs at least two"
             advice = 'Complete or delete the row, or pass `empty_cells="skip"`'
-            refuse(name, shortest, f"{problem}. {advice}")
+            refuse(
+                name, shortest, f"{shortest} entity here, and a fact needs at least two. {advice}"
+            )
         if name in qualifiers and longest > 2:
-            refuse(name, longest, f"{show(name)} has qualifiers elsewhere: name them here too")
-        is_extended = (
-            columns
-            and options.mixed_arity != "split"
-            and all(
-                own and list(map(column_key, own)) == list(map(column_key, columns[:width]))
-                for width, own in headers[name].items()
-            )
-        )
-        if shortest == longest or is_extended:
-            relations[name] = longest, columns
-            continue
-        (usual, count), *_, (odd, _) = by_width.most_common()
-        problem = f"{show(name)} has {odd} entities here but {usual} in {count:,} row(s)"
-        if options.mixed_arity != "split":
-            advice = (
-                'Correct the row, or pass `mixed_arity="split"` to make a relation of each arity'
-            )
-            refuse(name, odd, f"{problem}. {advice}")
-        split = {with_arity(name, n): (n, columns and columns[:n]) for n in sorted(by_width)}
-        if taken := [new for new in split if new in counts]:
-            refuse(name, odd, f"{problem}, and {show(taken[0])} is taken: rename one of them")
-        notes.warn(f"{show(name)} was split by arity into {show_all(list(split))}")
-        relations |= split
-
-    for name, (arity, columns) in relations.items():
-        if name in qualifiers or (
-            qualifiers and arity == 2 and columns in (None, numbered_columns(2))
+            refuse(name, longest, "qualifiers elsewhere: name them here too")
+        if name in qualifiers or (qualifiers and longest == 2 and columns in (None, _PAIR)):
+            columns = [*MAIN_COLUMNS, *sorted(qualifiers.get(name, ()))]
+            relations[name] = len(columns), columns
+        # A later table may add columns after those of an earlier one.
+        elif shortest == longest or (
+            columns and not splits and all(headings[name, n] == columns[:n] for n in arities)
         ):
-            own = sorted(qualifiers.get(name, ()))
-            relations[name] = 2 + len(own), [*MAIN_COLUMNS, *own]
-    names = sorted(relations)
-    return Vocabulary(
-        [],
-        names,
-        [relations[name][0] for name in names],
-        [relations[name][1] for name in names],
-        sorted(set().union(*qualifiers.values())),
-    )
+            relations[name] = longest, columns
+        else:
+            (usual, count), *_, (odd, _) = arities.most_common()
+            problem = f"{odd} entities here but {usual} in {count:,} row(s)"
+            split = {with_arity(name, n): (n, columns and columns[:n]) for n in sorted(arities)}
+            if not splits:
+                advice = 'pass `mixed_arity="split"` to make a relation of each arity'
+                refuse(name, odd, f"{problem}. Correct the row, or {advice}")
+            if taken := [new for new in split if new in counts]:
+                refuse(name, odd, f"{problem}, and {show(taken[0])} is taken: rename one of them")
+            notes.warn(f"{show(name)} was split by arity into {show_all(list(split))}")
+            relations |= split
+    names, shared = sorted(relations), sorted(set().union(*qualifiers.values()))
+    found = [relations[name] for name in names]
+    return Vocabulary([], names, [n for n, _ in found], [own for _, own in found], shared)
 
 
 def _with_column_options(vocabulary: Vocabulary, options: Options) -> Vocabulary:
@@ -174,8 +152,9 @@ def _number_entities(tables: Sequence[Rows]) -> tuple[pa.Array, list[Ids]]:
     return names.take(order), ids
 
 
-def _warn_of_look_alikes(kind: str, names: pa.Array, notes: Notes) -> None:
+def warn_of_look_alikes(kind: str, given: pa.Array | list[str], notes: Notes) -> None:
     """`Paris` and `paris.` are different names, but are seldom meant to be."""
+    names = pa.array(given, TEXT)
     looks = pc.ascii_rtrim(pc.ascii_lower(map_unusual(look, names)), ".")
     if looks.equals(names):
         return

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from itertools import combinations
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -22,7 +21,7 @@ from rhkh_ext.data.names import near_matches, show, show_all
 from rhkh_ext.data.options import Notes, Options, ReadOptions, check_choice
 from rhkh_ext.data.paths import SPLIT_WORDS, find_splits, saved_roles, split_candidates
 from rhkh_ext.data.reader import Reader
-from rhkh_ext.data.rows import occurring
+from rhkh_ext.data.rows import Mask, occurring
 from rhkh_ext.data.splitting import HELD_OUT_SHARE, hold_out, unseen_in_train
 from rhkh_ext.data.statements import Known, Statements
 from rhkh_ext.data.symmetry import with_detected_symmetry
@@ -182,26 +181,23 @@ def _find_path(name: str) -> Path | None:
 def _drop_duplicates(
     parts: dict[str, Statements], facts: list[Facts], notes: Notes
 ) -> tuple[dict[str, Facts], dict[str, int], dict[str, int]]:
-    """Repeats within a split go. A fact that is in two splits is counted, and stays in both."""
+    """Drops the repeats within each split. A fact in two splits is counted, and stays in both."""
     first = first_occurrences(Facts.concatenate(facts) if len(facts) > 1 else facts[0])
-    splits, duplicates, holds, start = {}, {}, {}, 0
-    for (split, part), own in zip(parts.items(), facts, strict=True):
-        rows, earliest = part.entities, first[start : start + len(own)]
-        keep = earliest == np.arange(start, start + len(own))
-        earlier = np.flatnonzero(earliest < start)
-        shared = np.sort(earlier[np.unique(earliest[earlier], return_index=True)[1]])
-        keep[shared] = True
-        splits[split] = own if keep.all() else own[keep]
-        duplicates[split] = len(own) - len(splits[split])
+    ids = np.split(first, np.cumsum([len(own) for own in facts[:-1]], dtype=int))
+    splits, duplicates, overlap, holds = {}, {}, {}, dict[str, Mask]()
+    for (split, part), own, own_ids in zip(parts.items(), facts, ids, strict=True):
+        rows, earliest = part.entities, np.full(len(first), len(own))
+        np.minimum.at(earliest, own_ids, np.arange(len(own)))
+        keep = occurring(earliest, len(own) + 1)[:-1]
+        splits[split], duplicates[split] = own if keep.all() else own[keep], int((~keep).sum())
         if duplicates[split]:
             where = rows.origin.at(rows.lines[~keep])
             notes.warn(f"{where}: {duplicates[split]:,} duplicate fact(s), counted once")
-        holds[split] = occurring(earliest, len(first))
-        in_train = earliest[shared] < len(facts[0])
-        for other, leaked in ("train", shared[in_train]), ("valid", shared[~in_train]):
-            if len(leaked):
-                where = rows.origin.at(rows.lines[leaked])
-                notes.warn(f"{where}: {len(leaked):,} {split} fact(s) are also in {other}")
-        start += len(own)
-    overlap = {f"{a}_{b}": int((holds[a] & holds[b]).sum()) for a, b in combinations(holds, 2)}
+        for other, is_there in holds.items():
+            lines = rows.lines[keep & is_there[own_ids]]
+            overlap[f"{other}_{split}"] = len(lines)
+            if len(lines):
+                where = rows.origin.at(lines)
+                notes.warn(f"{where}: {len(lines):,} {split} fact(s) are also in {other}")
+        holds[split] = earliest < len(own)
     return splits, duplicates, overlap

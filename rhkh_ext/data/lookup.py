@@ -11,15 +11,15 @@ import numpy as np
 import pyarrow.compute as pc
 
 from rhkh_ext.data.delimited import comments, unquote
-from rhkh_ext.data.facts import Facts, Ids
-from rhkh_ext.data.indexing import index
-from rhkh_ext.data.merging import merge_vocabularies, restate
+from rhkh_ext.data.facts import Facts, Ids, per_position
+from rhkh_ext.data.indexing import name_relations, warn_of_look_alikes
+from rhkh_ext.data.merging import merge_vocabularies
 from rhkh_ext.data.names import column_key, unknown
 from rhkh_ext.data.options import Notes, Options, ReadOptions
 from rhkh_ext.data.reader import EMPTY_NAME, Reader
-from rhkh_ext.data.rows import EMPTY, Mask, Rows, count_per_row, occurring
+from rhkh_ext.data.rows import EMPTY, Mask, Rows, occurring
 from rhkh_ext.data.sources import load
-from rhkh_ext.data.spelling import OPEN, Shape, canonical, find_shape, per_position
+from rhkh_ext.data.spelling import OPEN, Shape, canonical, find_shape
 from rhkh_ext.data.statements import GAP, Known, Statements
 from rhkh_ext.data.vocabulary import ValueTest, Vocabulary
 from rhkh_ext.errors import UserError
@@ -58,9 +58,8 @@ def read_numbered_facts(
     reader = _reader(vocabulary, like, options)
     statements = reader.read_facts(source, "the data")
     if is_value and vocabulary.ordered:
-        vocabulary = _with_values(statements, vocabulary, is_value)
-    skipped = reader.notes if skip_unknown else None
-    return vocabulary, *_look_up(statements, vocabulary, None, skipped)
+        vocabulary = _extended(statements, vocabulary, is_value)
+    return vocabulary, *_look_up(statements, vocabulary, reader.notes if skip_unknown else None)
 
 
 def read_new_facts(
@@ -76,23 +75,11 @@ def read_new_facts(
     """
     reader = _reader(vocabulary, like, options)
     statements = reader.read_facts(source, "the data")
-    columns = dict(statements.columns)
-    for name, width, own in statements.forms[0]:
-        # Cells without the known headings stand in the known columns' order.
-        relation = vocabulary.relation_ids.get(name)
-        known = None if relation is None else vocabulary.columns[relation]
-        has_headings = {*map(column_key, own or ())} == {*map(column_key, known or ())}
-        if known and len(known) == width and not has_headings and not vocabulary.qualifiers:
-            columns[name] = known
-    chosen = replace(reader.options, symmetric=None, separate=None, ordered=None)
-    own_vocabulary, (facts,) = index(
-        [replace(statements, columns=columns)], chosen, reader.notes, vocabulary
-    )
-    merged = merge_vocabularies(vocabulary, own_vocabulary)
-    restated, kept = restate(facts, own_vocabulary, merged)
-    if not kept.all():
-        statements.entities.refuse(np.argmin(kept), "this fact does not fit its relation's columns")
-    return merged, restated
+    relations = name_relations([statements], reader.options, reader.notes, vocabulary.relation_ids)
+    merged = _extended(statements, merge_vocabularies(vocabulary, relations))
+    warn_of_look_alikes("entity", merged.entities, reader.notes)
+    warn_of_look_alikes("relation", merged.relations, reader.notes)
+    return merged, _look_up(statements, merged)[0]
 
 
 def read_with_new_entities(
@@ -107,12 +94,7 @@ def read_with_new_entities(
     reader = _reader(vocabulary, like, options)
     statements = reader.read_facts(source, "the data")
     vocabulary, skipped = _extended(statements, vocabulary), reader.notes if skip_unknown else None
-    try:
-        return vocabulary, _look_up(statements, vocabulary, None, skipped)[0]
-    except UserError as error:
-        if not (advice and _shapes(statements, vocabulary)[1]):
-            raise
-        raise UserError(f"{error}{'' if str(error).endswith('?') else '.'} {advice}") from None
+    return vocabulary, _look_up(statements, vocabulary, skipped, advice=advice)[0]
 
 
 def read_queries(
@@ -148,15 +130,13 @@ def read_all_queries(
     rows = statements.entities
     is_open = rows.cells == pc.index(rows.names, "?").as_py()
     if statements.format == "table":
-        is_open |= (rows.cells == EMPTY) & np.repeat(
-            count_per_row(is_open, rows.offsets) == 0, rows.widths
-        )
+        is_open |= (rows.cells == EMPTY) & np.repeat(rows.count(is_open) == 0, rows.widths)
     if reader.options.empty_cells == "keep":
         rows = rows.filled_with(EMPTY_NAME, rows.cells == EMPTY)
     statements = replace(statements, entities=rows.filled_with("", is_open))
     vocabulary = _extended(statements, vocabulary) if new_entities else vocabulary
-    queries, _ = _look_up(statements, vocabulary, is_open, None)
-    counts = count_per_row(is_open, rows.offsets)
+    queries, _ = _look_up(statements, vocabulary, is_open=is_open)
+    counts = rows.count(is_open)
     if len(faulty := np.flatnonzero(counts != 1)):
         problem = f"a query has one open position, not {counts[faulty[0]]}"
         rows.refuse(faulty[0], f"{problem}: put ? where the answer goes")
@@ -169,11 +149,9 @@ def read_names(
     path: str | os.PathLike[str], vocabulary: Vocabulary, encoding: str | None = None
 ) -> list[str]:
     """Reads one entity's name from each line. The first line may be a column's heading."""
-    chosen = Options.of({"encoding": encoding, "separator": "tab"})
-    rows = load(path, "the names", chosen)
-    if isinstance(rows, Rows) and len(rows):
-        rows = rows.select(~comments(rows))
-    if not isinstance(rows, Rows) or not len(rows) or (rows.filled != 1).any():
+    rows = load(path, "the names", Options.of({"encoding": encoding, "separator": "tab"}))
+    rows = rows.select(~comments(rows))
+    if not len(rows) or (rows.filled != 1).any():
         raise UserError(f"{path} must hold one entity's name on each line")
     rows = replace(rows, cells=rows.cells[rows.cells != EMPTY], offsets=np.arange(len(rows) + 1))
     vocabulary = replace(vocabulary, entities=vocabulary.cells)
@@ -221,31 +199,30 @@ def _shapes(statements: Statements, vocabulary: Vocabulary) -> tuple[list[Shape]
     return shapes, problems
 
 
-def _extended(statements: Statements, vocabulary: Vocabulary) -> Vocabulary:
-    """Appends the statements' unknown entities to the vocabulary."""
-    rows = statements.entity_names(vocabulary, _shapes(statements, vocabulary)[0])
-    cells = rows.cells[_entity_ids(rows, vocabulary)[rows.cells] == _UNKNOWN]
-    names = sorted(rows.spell(np.unique(cells)))
-    return replace(vocabulary, entities=vocabulary.entities + names) if names else vocabulary
-
-
-def _with_values(statements: Statements, vocabulary: Vocabulary, is_value: ValueTest) -> Vocabulary:
-    """Appends the unknown entities that are values of an ordered column wherever they occur."""
+def _extended(
+    statements: Statements, vocabulary: Vocabulary, is_value: ValueTest | None = None
+) -> Vocabulary:
+    """Appends the unknown entities. With `is_value`, they must be values of ordered columns."""
     shapes = _shapes(statements, vocabulary)[0]
     rows = statements.entity_names(vocabulary, shapes)
-    axes = [[vocabulary.role_axis(r, role) if r >= 0 else -1 for role in own] for r, own in shapes]
-    cells = np.stack(
-        [rows.cells, statements.entities.cells, per_position(axes, statements.forms[1])]
-    )
-    new = np.unique(cells[:, _entity_ids(rows, vocabulary)[rows.cells] == _UNKNOWN], axis=1)
-    texts = zip(new[2].tolist(), statements.entities.spell(new[1]), strict=True)
-    is_refused = np.array([axis < 0 or not is_value(axis, text) for axis, text in texts], bool)
-    names = sorted(rows.spell(np.setdiff1d(new[0], new[0, is_refused])))
+    is_new = _entity_ids(rows, vocabulary)[rows.cells] == _UNKNOWN
+    new = np.unique(rows.cells[is_new])
+    if is_value:
+        axes = [[-1 if r < 0 else vocabulary.role_axis(r, p) for p in own] for r, own in shapes]
+        cells = rows.cells, statements.entities.cells, per_position(axes, statements.forms[1])
+        codes, plain, axis = np.unique(np.stack(cells)[:, is_new], axis=1)
+        uses = zip(codes, statements.entities.spell(plain), axis.tolist(), strict=True)
+        new = np.setdiff1d(new, [code for code, text, a in uses if a < 0 or not is_value(a, text)])
+    names = sorted(rows.spell(new))
     return replace(vocabulary, entities=vocabulary.entities + names) if names else vocabulary
 
 
 def _look_up(
-    statements: Statements, vocabulary: Vocabulary, is_open: Mask | None, skipped: Notes | None
+    statements: Statements,
+    vocabulary: Vocabulary,
+    skipped: Notes | None = None,
+    is_open: Mask | None = None,
+    advice: str = "",
 ) -> tuple[Facts, Ids]:
     """Gives the facts and their lines. An unknown name is an error, or a note in `skipped`."""
     (shapes, problems), which = _shapes(statements, vocabulary), statements.forms[1]
@@ -255,10 +232,10 @@ def _look_up(
         entities[is_open] = OPEN
     if vocabulary.qualifiers:  # a subject or an object cannot be left out
         is_predicate = np.array([r >= 0 and vocabulary.takes_qualifiers(r) for r, _ in shapes])
-        is_main = np.repeat(is_predicate[which], rows.widths) & (rows.columns() < 2)
+        is_main = np.repeat(is_predicate[which], rows.widths) & (rows.places < 2)
         entities[is_main & (entities == GAP)] = _UNKNOWN
     facts = statements.facts(vocabulary, shapes, entities)
-    faulty = (facts.relations < 0) | (count_per_row(entities == _UNKNOWN, rows.offsets) > 0)
+    faulty = (facts.relations < 0) | (rows.count(entities == _UNKNOWN) > 0)
     if not faulty.any():
         return facts, rows.lines
     if skipped is not None and not faulty.all():
@@ -266,12 +243,14 @@ def _look_up(
         return canonical(facts[~faulty], vocabulary), rows.lines[~faulty]
 
     row = int(np.argmax(faulty))
-    own = entities[rows.offsets[row] : rows.offsets[row + 1]]
     if which[row] in problems:
         problem = problems[which[row]]
-    elif name := rows.text(row)[np.argmax(own == _UNKNOWN)]:
+    elif name := rows.text(row)[np.argmax(entities[rows.span(row)] == _UNKNOWN)]:
         problem = unknown("entity", name, vocabulary.entities)
     else:
         problem = "the subject or the object is empty"
-    others = int(faulty.sum()) - 1
-    rows.refuse(row, problem + (f" ({others:,} more row(s) are at fault)" if others else ""))
+    if others := int(faulty.sum()) - 1:
+        problem += f" ({others:,} more row(s) are at fault)"
+    if advice and problems:
+        problem += f" {advice}" if problem.endswith("?") else f". {advice}"
+    rows.refuse(row, problem)

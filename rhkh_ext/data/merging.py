@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rhkh_ext.data.dataset import Dataset
-from rhkh_ext.data.facts import Facts, Ids, offsets_of
+from rhkh_ext.data.facts import Facts, Ids, offsets_of, per_position
 from rhkh_ext.data.hashing import absent_from
 from rhkh_ext.data.names import column_key, show, unique_keys
 from rhkh_ext.data.qualifiers import unqualified
@@ -18,7 +18,6 @@ from rhkh_ext.data.spelling import (
     canonical,
     column_places,
     find_shape,
-    per_position,
     shapes_of,
     spell_shape,
 )

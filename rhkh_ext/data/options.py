@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, TypedDict
 
@@ -111,22 +111,14 @@ class Options:
         return bool(self.format or self.relation or self.relation_column)
 
     @property
-    def layout(self) -> tuple[object, ...]:
-        return self.format, self.relation, self.relation_column, self.columns
-
-    def with_layout_of(self, other: Options) -> Options:
-        keys = "format", "relation", "relation_column", "columns", "drop_columns"
-        return replace(self, **{key: getattr(other, key) for key in keys})
+    def layout(self) -> dict[str, Any]:
+        keys = "format", "relation", "relation_column", "columns"
+        return {key: getattr(self, key) for key in keys}
 
     @property
     def described(self) -> list[str]:
         """The columns that are symmetric, separate or ordered."""
         return [*(self.symmetric or ()), *(self.separate or ()), *(self.ordered or ())]
-
-    @property
-    def dropped_places(self) -> list[int]:
-        """The columns that `drop_columns` gives by number, counted from 0."""
-        return [int(name) - 1 for name in self.drop_columns or () if name.isdecimal()]
 
     @property
     def headings(self) -> list[str]:

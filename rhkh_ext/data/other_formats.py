@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -14,7 +13,7 @@ import pyarrow as pa
 
 from rhkh_ext.data.names import show, show_all, to_name, unknown
 from rhkh_ext.data.paths import open_text
-from rhkh_ext.data.rows import TEXT, Origin, Rows, occurring
+from rhkh_ext.data.rows import TEXT, Lines, Origin, Rows, occurring
 from rhkh_ext.errors import UserError
 
 N_TRIPLE = re.compile(
@@ -71,7 +70,7 @@ def read_rdf(path: Path, suffix: str) -> Rows:
             origin.refuse(number, "a triple inside a triple cannot be read: write it as qualifiers")
         return term.value
 
-    def rows() -> Iterator[tuple[int, list[str]]]:
+    def rows() -> Lines:
         with open_text(path, "r", "utf-8-sig") as file:
             format = rdf.RdfFormat.from_extension(suffix[1:])
             quads = rdf.parse(file, format, base_iri="file:///", lenient=True)
@@ -88,10 +87,10 @@ def read_rdf(path: Path, suffix: str) -> Rows:
 
 def from_openke(rows: Rows, path: Path, encoding: str) -> Rows:
     """A count, then the ids of head, tail and relation. Files beside it may give their names."""
-    rows = rows.select(np.arange(len(rows)) > 0)
+    rows = rows.take(slice(1, None))
     if len(faulty := np.flatnonzero(rows.widths != 3)):
         rows.refuse(faulty[0], "expected the ids of a head, a tail and a relation")
-    is_relation = rows.columns() == 2
+    is_relation = rows.places == 2
     texts = []
     for kind, cells in ("entity", rows.cells[~is_relation]), ("relation", rows.cells[is_relation]):
         ids = rows.names.to_pylist()
@@ -113,8 +112,7 @@ def from_openke(rows: Rows, path: Path, encoding: str) -> Rows:
 
 def from_sif(rows: Rows) -> Rows:
     """A line is a source, an interaction and any number of targets."""
-    lines = ((int(rows.lines[row]), rows.text(row)) for row in range(len(rows)))
-    lines = ((line, cells) for line, cells in lines if len(cells) > 1)  # A node may stand alone.
+    lines = ((line, cells) for line, cells in rows if len(cells) > 1)  # A node may stand alone.
     edges = ((line, [*cells[:2], to]) for line, cells in lines for to in cells[2:] or [""])
     table = Rows.from_lists(rows.origin, edges)
     return replace(table, header=["source", "interaction", "target"], form=rows.form)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 MAIN_COLUMNS = ["subject", "object"]
@@ -15,12 +14,12 @@ class Signature(NamedTuple):
     order: list[int]  # for each position, which of the values as written goes there
 
 
-@lru_cache(maxsize=1 << 14)
-def qualified(predicate: str, qualifiers: tuple[str, ...]) -> Signature:
-    """`P1` with `P7` and `P2` is spelt `P1+P2+P7`. Equal qualifiers keep their order.
+def qualified(keys: Sequence[str]) -> Signature:
+    """Spells a predicate and its qualifiers: `P1` with `P7` and `P2` is `P1+P2+P7`.
 
-    `r` with `r_0`, `r_1`, ... is just `r`: that is how GRAN writes a plain fact.
+    `r` with `r_0`, `r_1`, ... is just `r`, since that is how GRAN writes a plain fact.
     """
+    predicate, *qualifiers = keys
     numbered = numbered_qualifiers(predicate, len(qualifiers))
     if sorted(qualifiers) == sorted(numbered):
         relation, order = predicate, [qualifiers.index(name) for name in numbered]
@@ -29,6 +28,26 @@ def qualified(predicate: str, qualifiers: tuple[str, ...]) -> Signature:
         relation = "+".join([predicate, *(qualifiers[i] for i in order)])
     columns = [*MAIN_COLUMNS, *(qualifiers[i] for i in order)]
     return Signature(relation, columns, [0, 1, *(2 + i for i in order)])
+
+
+def from_roles(roles: Sequence[str]) -> Signature | None:
+    """Spells the keys of a role-value object. Gives None if a `_h` or `_t` key has no partner."""
+    if heads := sorted(r[:-2] for r in roles if r.endswith("_h") and r[:-2] + "_t" in roles):
+        main = [roles.index(heads[0] + "_h"), roles.index(heads[0] + "_t")]
+        written = main + [i for i in range(len(roles)) if i not in main]
+        relation, columns, order = qualified([heads[0], *(roles[i] for i in written[2:])])
+        return Signature(relation, columns, [written[i] for i in order])
+    if any(role.endswith(("_h", "_t")) for role in roles):
+        return None
+
+    # NaLP numbers the roles of a plain relation: studied0, studied1, ...
+    order = sorted(range(len(roles)), key=lambda i: (len(roles[i]), roles[i]))
+    stem = roles[order[0]][:-1]
+    for start in 0, 1:
+        if stem and all(roles[i] == f"{stem}{n}" for n, i in enumerate(order, start)):
+            return Signature(stem.removesuffix("_") or stem, [roles[i] for i in order], order)
+    order = sorted(range(len(roles)), key=roles.__getitem__)
+    return Signature("+".join(sorted(roles)), sorted(roles), order)
 
 
 def unqualified(

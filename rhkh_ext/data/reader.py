@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from rhkh_ext.data.delimited import comments
+from rhkh_ext.data.headerless import read_headerless
 from rhkh_ext.data.headers import copies_of, find_start
-from rhkh_ext.data.layouts import read_layout
+from rhkh_ext.data.layouts import KEYED_FORMATS, arrange, find_columns
 from rhkh_ext.data.limits import MAX_ARITY, MAX_COLUMNS
 from rhkh_ext.data.names import show, show_all
-from rhkh_ext.data.options import Notes, Options
+from rhkh_ext.data.options import LAST, Notes, Options
 from rhkh_ext.data.rows import EMPTY, Mask, Rows, occurring
 from rhkh_ext.data.sources import load
 from rhkh_ext.data.statements import Known, Statements
-from rhkh_ext.data.tables import read_table
+from rhkh_ext.data.tables import lacks_column, read_table
 from rhkh_ext.errors import UserError
 
 EMPTY_NAME = "(empty)"
@@ -49,22 +50,61 @@ class Reader:
         options = self.options
         if self.known and self.known.options.relation:  # Then JSON objects are rows of a table.
             options = replace(options, format=options.format or "table")
-        content = load(source, label, options, queries, self.quoted)
-        if isinstance(content, Rows):
-            self.quoted |= content.quoted
-            content = self._interpret(content, queries)
-        rows = content.entities
+        rows = _not_empty(load(source, label, options, queries, self.quoted))
+        self.quoted |= rows.quoted
+        if rows.widths.max() > MAX_COLUMNS:
+            rows.refuse(rows.widths.argmax(), f"more than the limit of {MAX_COLUMNS:,} cells")
+        if rows.format:
+            statements = arrange(rows, replace(options, format=rows.format))
+        else:
+            statements = self._read_rows(rows, queries)
+        rows = statements.entities
         if len(long := np.flatnonzero(rows.widths > MAX_ARITY)):
             rows.refuse(long[0], f"{rows.widths[long[0]]:,} entities; the limit is {MAX_ARITY:,}")
-        layout = _LAYOUT_WORDS[content.format]
-        if content.options.format == "table":
-            columns = dict.fromkeys(name for names in content.columns.values() for name in names)
-            layout += f" of {show_all(list(columns))}"
-        elif content.options.relation_column:
-            layout = f"entities, with the relation in column {content.options.relation_column}"
-        words = ", ".join(filter(None, [layout, rows.form]))
-        self.notes.tell(f"{rows.origin.name}: {len(content):,} rows read as {words}")
-        return content
+        self.notes.tell(f"{rows.origin.name}: {len(rows):,} rows read as {_describe(statements)}")
+        return statements
+
+    def _read_rows(self, rows: Rows, queries: bool) -> Statements:
+        options, titles = self.options, None
+        if not rows.header:
+            rows, titles = self._below_titles(rows)
+        if options.format not in (None, "table"):
+            rows = replace(rows, header=())
+        if rows.header and not queries and options.empty_cells == "shorten":
+            is_sparse = (rows.filled == 1) & (rows.written >= len(rows.header))
+            rows = self._skip(rows, is_sparse, "one cell is not a fact")
+
+        is_lone = (rows.filled == 1) & (not (queries and len(rows.header) == 2))
+        facts = _not_empty(rows.select(~is_lone))
+        while not facts.header and not facts.column(0).any():  # a spreadsheet's left margin
+            facts = facts.pick_by_width(lambda width: range(1, width))
+        self._check_columns(facts)
+        read = read_table if facts.header else read_headerless
+        statements = read(facts, options, self.known, self.notes)
+        if is_lone.any() or titles:
+            for lone in filter(None, [titles, rows.select(is_lone)]):
+                self._check_lone_cells(lone, statements)
+            self._skip(rows, is_lone, "one cell is not a fact")
+        return statements
+
+    def _below_titles(self, rows: Rows) -> tuple[Rows, Rows | None]:
+        """Takes off comments, titles and any header. Also gives the titles that may be facts."""
+        if rows.form:
+            rows = self._skip(rows, comments(rows), "a comment")
+        if rows.filled.max() == 1:
+            rows.refuse(
+                0,
+                f"{show_all(rows.text(0))} is a single cell, and a fact needs a relation and "
+                "two entities. If an unusual mark separates the cells, give it as `separator`",
+            )
+        start, has_header = find_start(rows, self.options, self.known)
+        titles = rows.take(np.flatnonzero(rows.filled[:start] == 1))
+        rows = self._skip(rows, np.arange(len(rows)) < start, "a title, not a fact")
+        if not has_header:
+            return rows, titles
+        is_copy, is_below = copies_of(rows, 0)[1:], np.arange(len(rows)) > 0
+        rows = replace(rows.select(is_below), header=rows.text(0))
+        return self._skip(rows, is_copy, "the header again"), None
 
     def _skip(self, rows: Rows, skipped: Mask, what: str) -> Rows:
         if skipped.any():
@@ -72,50 +112,16 @@ class Reader:
             self.notes.warn(f"{rows.origin.at(rows.lines[skipped])}: skipped {example} ({what})")
         return _not_empty(rows.select(~skipped))
 
-    def _interpret(self, rows: Rows, queries: bool) -> Statements:
-        options, header, lone_titles = self.options, _not_empty(rows).header, None
-        if rows.widths.max() > MAX_COLUMNS:
-            rows.refuse(rows.widths.argmax(), f"more than the limit of {MAX_COLUMNS:,} cells")
-        if header is None:
-            if rows.form:
-                rows = self._skip(rows, comments(rows), "a comment")
-            if rows.filled.max() == 1:
-                rows.refuse(
-                    0,
-                    f"{show_all(rows.text(0))} is a single cell, and a fact needs a relation and "
-                    "two entities. If an unusual mark separates the cells, give it as `separator`",
-                )
-            start, has_header = find_start(rows, options, self.known)
-            is_title = np.arange(len(rows)) < start
-            if not has_header:
-                lone_titles = rows.select(is_title & (rows.filled == 1))
-            rows = self._skip(rows, is_title, "a title, not a fact")
-            if has_header:
-                header, is_header = rows.text(0), copies_of(rows, 0)
-                rows = self._skip(
-                    rows.select(np.arange(len(rows)) > 0), is_header[1:], "the header again"
-                )
-        if options.format not in (None, "table"):
-            header = None
-
-        is_lone = (rows.filled == 1) & (not (queries and header and len(header) == 2))
-        if header and not queries and options.empty_cells == "shorten":
-            is_sparse = is_lone & (rows.written >= len(header))
-            rows, is_lone = (
-                self._skip(rows, is_sparse, "one cell is not a fact"),
-                is_lone[~is_sparse],
-            )
-        facts = _not_empty(rows.select(~is_lone))
-        if header:
-            statements = read_table(facts, header, options, self.known, self.notes)
-        else:
-            while not facts.column(0).any():  # a spreadsheet's left margin
-                facts = facts.without_column(0)
-            statements = read_layout(facts, options, self.known, self.notes)
-        for lone in filter(None, [lone_titles, rows.select(is_lone)]):
-            self._check_lone_cells(lone, statements)
-        self._skip(rows, is_lone, "one cell is not a fact")
-        return statements
+    def _check_columns(self, rows: Rows) -> None:
+        """Refuses options that name a column which is not there."""
+        options, width = self.options, len(rows.header) or rows.widths.max()
+        dropped = [name for name in options.drop_columns or () if name != LAST]
+        if self.known and rows.header:  # A later file may lack the columns that train lost.
+            dropped = [name for name in dropped if name.isdecimal()]
+        for name in filter(None, [options.relation_column, *(options.columns or ()), *dropped]):
+            (place,) = find_columns(rows.header, [name])
+            if not (0 <= place < width and (rows.header or name.isdecimal())):
+                raise UserError(lacks_column(rows, name))
 
     def _check_lone_cells(self, lone: Rows, statements: Statements) -> None:
         """Refuses a row of one cell, unless it is a relation's name, a title or a footer."""
@@ -157,17 +163,15 @@ class Reader:
         if choice == "keep":
             self.notes.warn(f"{where}: empty cells read as {show(EMPTY_NAME)}")
             return replace(statements, entities=rows.filled_with(EMPTY_NAME, rows.cells == EMPTY))
-        if choice == "shorten" and statements.format not in ("qualifiers", "role-value", "gran"):
+        if choice == "shorten" and statements.format not in KEYED_FORMATS:
             self.notes.tell(f"{where}: read as shorter facts, without their empty cells")
             skipped = has_gap & (rows.filled < 2)
             self._skip(rows, skipped, "a fact needs two entities")
             return statements.select(~skipped)
 
         row = int(np.argmax(has_gap))
-        relation, position = (
-            statements.relation_names[statements.relations[row]],
-            rows.text(row).index(""),
-        )
+        relation = statements.relation_names[statements.relations[row]]
+        position = rows.text(row).index("")
         columns = statements.columns.get(relation)
         place = f"column {show(columns[position])}" if columns else f"position {position + 1}"
         raise UserError(
@@ -175,6 +179,16 @@ class Reader:
             f'`empty_cells="skip"` to leave such rows out, or `empty_cells="keep"` to read it as '
             f"{show(EMPTY_NAME)}"
         )
+
+
+def _describe(statements: Statements) -> str:
+    layout, options = _LAYOUT_WORDS[statements.format], statements.options
+    if options.format == "table":
+        columns = dict.fromkeys(name for names in statements.columns.values() for name in names)
+        layout += f" of {show_all(list(columns))}"
+    elif options.relation_column:
+        layout = f"entities, with the relation in column {options.relation_column}"
+    return ", ".join(filter(None, [layout, statements.entities.form]))
 
 
 def _not_empty(rows: Rows) -> Rows:

@@ -1,4 +1,4 @@
-"""JSON, Python lists and data frames, into `Rows` or straight into `Statements`."""
+"""Reads JSON, Python lists and data frames into `Rows`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache
 from importlib.util import find_spec
 from itertools import chain
 from typing import Any
@@ -20,20 +19,18 @@ from rhkh_ext.data.headers import RELATION_HEADERS
 from rhkh_ext.data.limits import MAX_ARITY, MAX_COLUMNS
 from rhkh_ext.data.names import column_key, normalise, show, show_all, to_name
 from rhkh_ext.data.options import Options
-from rhkh_ext.data.qualifiers import Signature, qualified
-from rhkh_ext.data.rows import TEXT, Origin, Rows, encode
-from rhkh_ext.data.statements import Statements, group_by, pick_cells
+from rhkh_ext.data.rows import TEXT, Lines, Origin, Rows, encode
 from rhkh_ext.errors import UserError
 
 Numbered = Iterator[tuple[int, Any]]
 
 JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[{\["\]])')
-_GRAN_KEYS = ("relation", "subject", "object")
+_GRAN_KEYS = ("subject", "relation", "object")
 _SPACE = re.compile(r"\s*")
 _SEQUENCES = (list, tuple, np.ndarray)
 
 
-def read_json(origin: Origin, text: str, options: Options) -> Rows | Statements:
+def read_json(origin: Origin, text: str, options: Options) -> Rows:
     """JSON lines, or one array of what would be the lines."""
     values = _json_values(origin, text)
     first = next(values, None)
@@ -60,22 +57,20 @@ def _json_values(origin: Origin, text: str) -> Numbered:
 
 def read_records(
     origin: Origin, records: Numbered, options: Options, queries: bool = False
-) -> Rows | Statements:
+) -> Rows:
     """Lists of names, or mappings; the first record decides which."""
     first = next(records, None)
-    if first is None:
-        return Rows.from_lists(origin, [])
-    records = chain([first], records)
-    if not isinstance(first[1], Mapping):
+    records = chain([first] if first else [], records)
+    if not (first and isinstance(first[1], Mapping)):
         return Rows.from_lists(origin, ((n, _row(origin, n, row, queries)) for n, row in records))
-    keys = [normalise(str(key)) for key in first[1]]
-    format = options.format or _format_of(keys, options)
-    fields = ((n, _fields(origin, n, record)) for n, record in records)
+    format = options.format or _format_of([normalise(str(key)) for key in first[1]], options)
+    objects = ((n, _fields(origin, n, record)) for n, record in records)
     if format == "table":
-        return _table(origin, fields)
+        return _table(origin, objects)
     if format not in ("role-value", "gran"):
         raise UserError(f"{origin.name} holds JSON objects: leave out `format`")
-    return _role_values(origin, fields, replace(options, format=format))
+    rows = ((n, _values_and_keys(origin, n, fields, format)) for n, fields in objects)
+    return replace(Rows.from_lists(origin, rows), format=format)
 
 
 def _format_of(keys: list[str], options: Options) -> str:
@@ -129,7 +124,7 @@ def _table(origin: Origin, records: Numbered) -> Rows:
     """Keys are columns, in order of first appearance. A list fills several."""
     slots: dict[tuple[str, int], int] = {}
 
-    def rows() -> Iterator[tuple[int, list[str]]]:
+    def rows() -> Lines:
         for line, fields in records:
             cells = {
                 slots.setdefault((key, i), len(slots)): name
@@ -147,61 +142,23 @@ def _table(origin: Origin, records: Numbered) -> Rows:
     )
 
 
-def _role_values(origin: Origin, records: Numbered, options: Options) -> Statements:
-    format, columns = options.format, dict[str, list[str]]()
-
-    def rows() -> Iterator[tuple[int, list[str]]]:
-        for line, fields in records:
-            fields.pop("N", None)
-            if format == "gran":
-                if missing := [key for key in _GRAN_KEYS if len(fields.get(key, ())) != 1]:
-                    origin.refuse(line, f"a GRAN fact needs one name under {show_all(missing)}")
-                (predicate,) = fields.pop("relation")
-                fields = {key: fields.pop(key) for key in _GRAN_KEYS[1:]} | fields
-            roles = tuple(key for key, names in fields.items() for _ in names)
-            if not 2 <= len(roles) <= MAX_ARITY:
-                origin.refuse(line, f"a fact has 2 to {MAX_ARITY:,} values, not {len(roles):,}")
-            signature: Signature | None
-            if format == "gran":
-                signature = qualified(normalise(predicate), tuple(map(normalise, roles[2:])))
-            else:
-                signature = _role_signature(roles)
-                if signature is None:
-                    origin.refuse(line, f"of {show_all(roles)}, a _h or _t key lacks its partner")
-            columns[signature.relation] = signature.columns
-            values = [name for names in fields.values() for name in names]
-            yield line, [signature.relation, *(values[i] for i in signature.order)]
-
-    table = Rows.from_lists(origin, rows())
-    names, relations = group_by(table, table.column(0))
-    widths, which = np.unique(table.written, return_inverse=True)  # with any empty last values
-    entities = pick_cells(table, which, [range(1, width) for width in widths])
-    return Statements(options, names, relations, entities, columns)
+def _values_and_keys(
+    origin: Origin, line: int, fields: dict[str, list[str]], format: str
+) -> list[str]:
+    """Lays an object out as a row in which values and keys alternate, as qualifiers do."""
+    fields.pop("N", None)
+    if format == "gran":
+        if missing := [key for key in _GRAN_KEYS if len(fields.get(key, ())) != 1]:
+            origin.refuse(line, f"a GRAN fact needs one name under {show_all(missing)}")
+        main = [fields.pop(key)[0] for key in _GRAN_KEYS]
+        return main + [cell for key, names in fields.items() for n in names for cell in (key, n)]
+    row = [cell for key, names in fields.items() for name in names for cell in (name, key)]
+    if not 2 <= len(row) // 2 <= MAX_ARITY:
+        origin.refuse(line, f"a fact has 2 to {MAX_ARITY:,} values, not {len(row) // 2:,}")
+    return row
 
 
-@lru_cache(maxsize=1 << 14)
-def _role_signature(roles: tuple[str, ...]) -> Signature | None:
-    roles = tuple(map(normalise, roles))
-    heads = sorted(r[:-2] for r in roles if r.endswith("_h") and r[:-2] + "_t" in roles)
-    if heads:
-        main = [roles.index(heads[0] + "_h"), roles.index(heads[0] + "_t")]
-        written = main + [i for i in range(len(roles)) if i not in main]
-        relation, columns, order = qualified(heads[0], tuple(roles[i] for i in written[2:]))
-        return Signature(relation, columns, [written[i] for i in order])
-    if any(role.endswith(("_h", "_t")) for role in roles):
-        return None
-
-    # NaLP numbers the roles of a plain relation: studied0, studied1, ...
-    order = sorted(range(len(roles)), key=lambda i: (len(roles[i]), roles[i]))
-    stem = roles[order[0]][:-1]
-    for start in 0, 1:
-        if stem and all(roles[i] == f"{stem}{n}" for n, i in enumerate(order, start)):
-            return Signature(stem.removesuffix("_") or stem, [roles[i] for i in order], order)
-    order = sorted(range(len(roles)), key=roles.__getitem__)
-    return Signature("+".join(sorted(roles)), sorted(roles), order)
-
-
-def read_frame(origin: Origin, frame: Any, options: Options) -> Rows | Statements:
+def read_frame(origin: Origin, frame: Any, options: Options) -> Rows:
     """A pandas data frame, or any table that Arrow can import."""
     table = from_pandas(origin, frame) if hasattr(frame, "iloc") else pa.table(frame)
     if any(map(_is_from_pandas, table.schema)):
@@ -235,7 +192,7 @@ def read_frame(origin: Origin, frame: Any, options: Options) -> Rows | Statement
     rows = Rows(origin, names, cells, offsets_of(widths), np.arange(height) + 1, widths)
     header = list(map(normalise, table.column_names))
     unnamed = header in ([f"{stem}{i}" for i in range(width)] for stem in ("", "column_", "f"))
-    return replace(rows.renamed(names), header=None if unnamed else header)
+    return replace(rows.renamed(names), header=() if unnamed else header)
 
 
 def _as_names(column: pa.ChunkedArray) -> pa.ChunkedArray:

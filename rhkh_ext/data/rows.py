@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from rhkh_ext.data.facts import Facts, Ids, offsets_of, ranges
+from rhkh_ext.data.facts import Facts, Ids, offsets_of, per_position, ranges
 from rhkh_ext.data.hashing import first_occurrences
 from rhkh_ext.data.names import BLANKS, normalise
 from rhkh_ext.data.paths import SPLIT_WORDS, stem_of
@@ -24,10 +24,11 @@ from rhkh_ext.errors import UserError
 Codes = NDArray[np.int32]
 Mask = NDArray[np.bool_]
 Chunk = tuple[pa.Array, NDArray[np.integer], NDArray[np.integer]]  # cells, widths, line numbers
+Lines = Iterator[tuple[int, list[str]]]  # each row's line number and cells
 
 EMPTY = 0  # the code of an empty cell
 TEXT = pa.large_string()
-_ROWS_CHUNK = 1 << 14
+ROWS_CHUNK = 1 << 14
 _SAMPLE_ROWS = 20_000
 _CELLS_PER_THREAD = 1 << 23
 _MAX_THREADS = 8
@@ -44,9 +45,8 @@ class Origin:
     @classmethod
     def of(cls, path: Path, unit: str = "line") -> Origin:
         stem = stem_of(path)
-        return cls(
-            str(path), unit, path.absolute().parent.name if stem.lower() in SPLIT_WORDS else stem
-        )
+        is_split = stem.lower() in SPLIT_WORDS
+        return cls(str(path), unit, path.absolute().parent.name if is_split else stem)
 
     def at(self, lines: Sequence[int] | NDArray[np.integer]) -> str:
         if len(lines) == 1:
@@ -60,15 +60,16 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Row `i` is `names[cells[offsets[i]:offsets[i + 1]]]`. No row ends in an empty cell."""
+    """Row `i` is `names[cells[offsets[i]:offsets[i + 1]]]`."""
 
     origin: Origin
     names: pa.Array  # distinct and normalised; the first is ""
     cells: Codes
     offsets: Ids
     lines: Ids
-    written: Ids  # how many cells each row had, counting empty ones at its end
-    header: list[str] | None = None  # where the source keeps it apart from the rows
+    written: Ids  # how many cells each row had in the source, counting empty ones at its end
+    header: Sequence[str] = ()
+    format: str | None = None  # "gran" or "role-value", if the rows were such objects
     form: str = ""  # for notes, as in "separated by tabs"
     quoted: bool = False  # whether a tab-separated file had its cells in quotes
 
@@ -77,24 +78,27 @@ class Rows:
         nothing = np.empty(0, dtype=np.int64)
         texts, widths, lines = zip((pa.array([], TEXT), nothing, nothing), *chunks, strict=True)
         names, cells = _encode_in_parallel(texts)
-        del texts  # the largest thing held
+        del texts  # The strings take more memory than anything else here.
         written = np.concatenate(widths)
         rows = cls(origin, names, cells, offsets_of(written), np.concatenate(lines), written)
         return rows.renamed(names)
 
     @classmethod
-    def from_lists(cls, origin: Origin, rows: Iterable[tuple[int, Sequence[str]]]) -> Rows:
+    def from_lists(cls, origin: Origin, rows: Lines) -> Rows:
         return cls.from_chunks(origin, chunks_of(origin, rows))
 
     def renamed(self, names: pa.Array) -> Rows:
-        """With `names` in place of the present ones, normalised, and blank rows dropped."""
+        """Replaces the names and normalises them. Blank rows and empty cells at row ends go."""
         names = map_unusual(normalise, pc.utf8_trim(names, BLANKS))
         names, recode = encode([pa.array([""], TEXT), names])
-        rows = replace(self, names=names, cells=recode[1:][self.cells]).without_trailing_empties()
+        rows = replace(self, names=names, cells=recode[1:].take(self.cells)).trimmed()
         return rows.select(rows.widths > 0)
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    def __iter__(self) -> Lines:
+        return ((int(line), self.text(row)) for row, line in enumerate(self.lines))
 
     @cached_property
     def widths(self) -> Ids:
@@ -103,86 +107,92 @@ class Rows:
     @cached_property
     def filled(self) -> Ids:
         """How many cells of each row are not empty."""
-        return self.widths - count_per_row(self.cells == EMPTY, self.offsets)
+        return self.widths - self.count(self.cells == EMPTY)
 
     @cached_property
     def sample(self) -> Rows:
         """Enough rows to judge a column by. They are drawn at random, since files have patterns."""
         if len(self) <= 2 * _SAMPLE_ROWS:
             return replace(self)
-        return self.select(np.random.default_rng(0).random(len(self)) < _SAMPLE_ROWS / len(self))
+        return self.take(np.random.default_rng(0).choice(len(self), _SAMPLE_ROWS, replace=False))
+
+    @cached_property
+    def places(self) -> Ids:
+        """The column that each cell stands in."""
+        return ranges(np.zeros(len(self), dtype=np.int64), self.widths)
+
+    def count(self, marked: Mask) -> Ids:
+        """Counts the marked cells of each row."""
+        if not marked.any():
+            return np.zeros(len(self), dtype=np.int64)
+        return np.diff(np.searchsorted(np.flatnonzero(marked), self.offsets))
 
     def first_copies(self) -> Ids:
-        """For each row, the first row that has the same cells."""
+        """Finds, for each row, the first row that has the same cells."""
         return first_occurrences(Facts(self.widths, self.offsets, self.cells.astype(np.int64)))
 
-    def codes(self, row: int) -> Codes:
-        return self.cells[self.offsets[row] : self.offsets[row + 1]]
+    def span(self, row: int) -> slice:
+        return slice(self.offsets[row], self.offsets[row + 1])
 
     def text(self, row: int) -> list[str]:
-        return self.spell(self.codes(row))
+        return self.spell(self.cells[self.span(row)])
 
     def spell(self, codes: NDArray[np.integer]) -> list[str]:
         return self.names.take(codes).to_pylist()
 
-    def column(self, index: int) -> Codes:
-        """Each row's cell at `index`, or its last for -1. It is empty where the row is shorter."""
-        cells = self.cells.take(self._places(index), mode="clip")
-        cells[self.widths <= index] = EMPTY
-        return cells
-
-    def _places(self, index: int) -> Ids:
-        return (self.offsets[1:] if index < 0 else self.offsets[:-1]) + index
-
-    def columns(self) -> Ids:
-        """The column that each cell stands in."""
-        return ranges(np.zeros(len(self), dtype=np.int64), self.widths)
+    def column(self, place: int) -> Codes:
+        """Gives each row's cell at `place`, or its last for -1. A shorter row gives `EMPTY`."""
+        starts = self.offsets[1:] if place < 0 else self.offsets[:-1]
+        return self.cells.take(starts + place, mode="clip") * (self.widths > place)
 
     def select(self, keep: Mask) -> Rows:
-        if keep.all():
-            return self
-        cells, offsets = self.cells[np.repeat(keep, self.widths)], offsets_of(self.widths[keep])
-        lines, written = self.lines[keep], self.written[keep]
-        return replace(self, cells=cells, offsets=offsets, lines=lines, written=written)
+        return self if keep.all() else self._keeping(keep, np.repeat(keep, self.widths))
 
-    def without_cells(self, drop: Mask) -> Rows:
-        if not drop.any():
-            return self
-        widths = self.widths - count_per_row(drop, self.offsets)
-        return replace(self, cells=self.cells[~drop], offsets=offsets_of(widths))
+    def take(self, which: Ids | slice) -> Rows:
+        return self._keeping(which, ranges(self.offsets[:-1][which], self.widths[which]))
 
-    def without_trailing_empties(self) -> Rows:
-        empty = np.flatnonzero(self.cells == EMPTY)
-        ends = self.offsets[np.searchsorted(self.offsets, empty, side="right")]
-        # An empty cell is trailing if its row has as many empty cells from there on as cells.
-        is_trailing = np.searchsorted(empty, ends) - np.arange(len(empty)) == ends - empty
-        return self.without_cells(occurring(empty[is_trailing], len(self.cells)))
+    def _keeping(self, rows: Mask | Ids | slice, cells: Mask | Ids) -> Rows:
+        offsets, lines = offsets_of(self.widths[rows]), self.lines[rows]
+        kept = self.cells[cells]
+        return replace(self, cells=kept, offsets=offsets, lines=lines, written=self.written[rows])
+
+    def pick(self, groups: Ids, picks: Sequence[Sequence[int]]) -> Rows:
+        """Keeps the columns that `picks` lists for each row's group, in that order."""
+        widths = np.array([len(pick) for pick in picks], dtype=np.int64)[groups]
+        parts = [self.cells[:0]]
+        for start in range(0, len(self), ROWS_CHUNK):  # Chunks keep the index arrays small.
+            chunk = slice(start, start + ROWS_CHUNK)
+            places = per_position(picks, groups[chunk])
+            places += np.repeat(self.offsets[:-1][chunk], widths[chunk])
+            is_inside = places < np.repeat(self.offsets[1:][chunk], widths[chunk])
+            parts.append(self.cells.take(places, mode="clip") * is_inside)
+        return replace(self, cells=np.concatenate(parts), offsets=offsets_of(widths))
+
+    def pick_by_width(self, pick: Callable[[int], Sequence[int]]) -> Rows:
+        """Keeps the columns that `pick` gives for each row's width."""
+        widths, groups = renumber(self.widths, self.widths.max(initial=0) + 1)
+        return self.pick(groups, list(map(pick, widths.tolist())))
+
+    def trimmed(self) -> Rows:
+        """Drops the empty cells at the end of each row."""
+        if self.cells.all():
+            return self
+        filled = np.flatnonzero(self.cells != EMPTY)
+        starts, ends = self.offsets[:-1], np.r_[0, filled + 1][offsets_of(self.filled)[1:]]
+        widths = np.maximum(ends - starts, 0)
+        return replace(self, cells=self.cells[ranges(starts, widths)], offsets=offsets_of(widths))
 
     def filled_with(self, name: str, where: Mask) -> Rows:
-        """The same rows with `name` in the marked cells."""
+        """Puts `name` in the marked cells."""
         names, codes = encode([self.names, pa.array([name], TEXT)])
         return replace(self, names=names, cells=np.where(where, codes[-1], self.cells))
-
-    def without_column(self, index: int) -> Rows:
-        keep, reaches = np.ones(len(self.cells), dtype=bool), self.widths > index
-        keep[self._places(index)[reaches]] = False
-        offsets, written = self.offsets - offsets_of(reaches), self.written - 1
-        return replace(self, cells=self.cells[keep], offsets=offsets, written=written)
-
-    def keeping_columns(self, places: Sequence[int]) -> Rows:
-        rows = self
-        for place in sorted({*range(self.widths.max())} - {*places}, reverse=True):
-            rows = rows.without_column(place)
-        return rows
 
     def refuse(self, row: int | np.integer, problem: str) -> NoReturn:
         self.origin.refuse(self.lines[row], problem)
 
 
-def chunks_of(origin: Origin, rows: Iterable[tuple[int, Sequence[str]]]) -> Iterator[Chunk]:
-    """Packs numbered rows of Python strings."""
-    rows = iter(rows)
-    while chunk := list(islice(rows, _ROWS_CHUNK)):
+def chunks_of(origin: Origin, rows: Lines) -> Iterator[Chunk]:
+    while chunk := list(islice(rows, ROWS_CHUNK)):
         try:
             cells = pa.array([cell for _, row in chunk for cell in row], TEXT)
         except UnicodeError as error:
@@ -191,7 +201,7 @@ def chunks_of(origin: Origin, rows: Iterable[tuple[int, Sequence[str]]]) -> Iter
 
 
 def encode(texts: Sequence[pa.Array]) -> tuple[pa.Array, Codes]:
-    """The distinct strings in order of first appearance, and each string's index among them."""
+    """Gives the distinct strings in order of first appearance, and each string's index there."""
     chunks = pa.chunked_array(texts, TEXT).dictionary_encode().chunks
     if not chunks:
         return pa.array([], TEXT), np.empty(0, dtype=np.int32)
@@ -199,7 +209,7 @@ def encode(texts: Sequence[pa.Array]) -> tuple[pa.Array, Codes]:
 
 
 def _encode_in_parallel(texts: Sequence[pa.Array]) -> tuple[pa.Array, Codes]:
-    """As `encode`, but each thread has its own names, which `Rows.renamed` then merges.
+    """Runs `encode` on a share of the texts in each thread. `Rows.renamed` then merges the names.
 
     With many names every look-up waits on memory, so a large file is worth sharing out.
     """
@@ -219,14 +229,16 @@ def matching(names: pa.Array, pattern: str) -> Mask:
 
 
 def occurring(codes: NDArray[np.integer], size: int) -> Mask:
-    """Which of the codes below `size` are among `codes`."""
+    """Marks which of the codes below `size` are among `codes`."""
     seen = np.zeros(size, dtype=bool)
     seen[codes] = True
     return seen
 
 
-def count_per_row(marked: Mask, offsets: Ids) -> Ids:
-    return np.diff(np.searchsorted(np.flatnonzero(marked), offsets))
+def renumber(codes: Codes | Ids, size: int) -> tuple[Ids, Ids]:
+    """Gives the distinct codes, all below `size`, and each code's index among them."""
+    seen = occurring(codes, size)
+    return np.flatnonzero(seen), (np.cumsum(seen) - 1).take(codes)
 
 
 def map_unusual(change: Callable[[str], str], names: pa.Array) -> pa.Array:

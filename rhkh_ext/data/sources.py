@@ -19,7 +19,6 @@ from rhkh_ext.data.names import show
 from rhkh_ext.data.options import Options
 from rhkh_ext.data.paths import JSON_SUFFIXES, RDF_SUFFIXES, WORKBOOK_SUFFIXES, open_text, suffix_of
 from rhkh_ext.data.rows import Origin, Rows
-from rhkh_ext.data.statements import Statements
 from rhkh_ext.errors import UserError
 
 _NOTATION = re.compile(r"(?:[%#].*\n|\s)*+([^\s(),;]++)\(([^\t\n]*,[^\t\n]*)\)\.?[ \t]*$", re.M)
@@ -27,11 +26,8 @@ _NOTATION = re.compile(r"(?:[%#].*\n|\s)*+([^\s(),;]++)\(([^\t\n]*,[^\t\n]*)\)\.
 
 def load(
     source: Any, label: str, options: Options, queries: bool = False, quoted: bool = False
-) -> Rows | Statements:
-    """Only JSON objects give `Statements` at once. `label` names a source that has no path.
-
-    `quoted` says that an earlier tab-separated file had quoted cells.
-    """
+) -> Rows:
+    """`label` names a source that has no path. `quoted` is that of an earlier file's `Rows`."""
     if isinstance(source, str | os.PathLike):
         return _load_file(Path(source).expanduser(), options, quoted)
     origin = Origin(label, "row")
@@ -46,7 +42,7 @@ def load(
     )
 
 
-def _load_file(path: Path, options: Options, quoted: bool) -> Rows | Statements:
+def _load_file(path: Path, options: Options, quoted: bool) -> Rows:
     suffix = suffix_of(path)
     if suffix in (".zip", ".tar", ".tgz", ".7z"):
         raise UserError(f"{path} is an archive: unpack it and give the folder")
@@ -85,7 +81,7 @@ def reading(path: Path, options: Options) -> Iterator[None]:
         ) from None
 
 
-def _load_text(path: Path, options: Options, quoted: bool) -> Rows | Statements:
+def _load_text(path: Path, options: Options, quoted: bool) -> Rows:
     origin, suffix = Origin.of(path), suffix_of(path)
     with open_text(path, "r", options.encoding) as file:
         start = file.read(delimited.BLOCK).removeprefix("\ufeff")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rhkh_ext.data.facts import Facts, Ids, offsets_of, ranges
+from rhkh_ext.data.facts import Facts, Ids, offsets_of, per_position
 from rhkh_ext.data.hashing import first_occurrences
 from rhkh_ext.data.names import column_key, show, unique_keys, unknown
 from rhkh_ext.data.qualifiers import MAIN_COLUMNS, numbered_columns, unqualified
@@ -68,8 +68,7 @@ def spell_shape(vocabulary: Vocabulary, shape: Shape) -> NamedFact:
         qualifiers = [known[role] for role in roles[2:]]
         return NamedFact("+".join([name, *qualifiers]), [], [*MAIN_COLUMNS, *qualifiers])
     has_gaps = len(roles) < vocabulary.arities[relation]
-    if has_gaps:
-        columns = columns or numbered_columns(vocabulary.arities[relation])
+    columns = vocabulary.headings(relation) if has_gaps else columns
     named = columns and [columns[place] for place in column_places(vocabulary, shape)]
     return NamedFact(name, [], named, has_gaps)
 
@@ -93,21 +92,11 @@ def shapes_of(facts: Facts) -> tuple[list[Shape], Ids]:
     return shapes, (np.cumsum(is_example) - 1)[first]
 
 
-def per_position(lists: Sequence[Sequence[int]], which: Ids) -> Ids:
-    """Joins `lists[i]` for each `i` in `which`."""
-    sizes = np.array([len(items) for items in lists], dtype=np.int64)
-    flat = np.array([item for items in lists for item in items], dtype=np.int64)
-    return flat[ranges(offsets_of(sizes)[which], sizes[which])]
-
-
 def column_ids(vocabulary: Vocabulary, facts: Facts) -> tuple[list[str], Ids]:
     """The distinct column names, and the index among them of each position's role."""
     ids: dict[str, int] = {}
-    slots = [
-        ids.setdefault(name, len(ids))
-        for names, arity in zip(vocabulary.columns, vocabulary.arities, strict=True)
-        for name in names or numbered_columns(arity)
-    ]
+    headings = map(vocabulary.headings, range(len(vocabulary.relations)))
+    slots = [ids.setdefault(name, len(ids)) for names in headings for name in names]
     starts = np.repeat(offsets_of(vocabulary.arities)[facts.relations], facts.arities)
     return list(ids), np.array(slots)[starts + facts.roles]
 
@@ -156,7 +145,7 @@ def find_shape(
 
 def shape_by_name(vocabulary: Vocabulary, relation: int, columns: Sequence[str]) -> Shape:
     """The roles of cells that come with their column's name. A qualifier may repeat."""
-    own = vocabulary.columns[relation] or numbered_columns(vocabulary.arities[relation])
+    own = vocabulary.headings(relation)
     qualifiers = vocabulary.qualifiers if vocabulary.takes_qualifiers(relation) else []
     keys = unique_keys(own[:2] if qualifiers else own)
     roles = dict(

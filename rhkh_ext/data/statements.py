@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rhkh_ext.data.facts import Facts, Ids, offsets_of
-from rhkh_ext.data.names import show
+from rhkh_ext.data.facts import Facts, Ids, offsets_of, per_position
+from rhkh_ext.data.names import column_key, show
 from rhkh_ext.data.options import Options
 from rhkh_ext.data.qualifiers import unqualified
-from rhkh_ext.data.rows import EMPTY, TEXT, Codes, Mask, Rows, count_per_row, encode, occurring
-from rhkh_ext.data.spelling import Shape, canonical, per_position
+from rhkh_ext.data.rows import EMPTY, TEXT, Mask, Rows, encode, renumber
+from rhkh_ext.data.spelling import Shape, canonical
 from rhkh_ext.data.vocabulary import Vocabulary
 from rhkh_ext.errors import UserError
 
@@ -94,7 +94,7 @@ class Statements:
         if is_fixed and not is_gap.any():
             return Facts(relations, offsets, entities)
         roles = per_position([shape.roles for shape in shapes], which)
-        offsets = offsets_of(self.entities.widths - count_per_row(is_gap, offsets))
+        offsets = offsets_of(self.entities.widths - self.entities.count(is_gap))
         return canonical(Facts(relations, offsets, entities[~is_gap], roles[~is_gap]), vocabulary)
 
 
@@ -116,8 +116,8 @@ class Known:
         return {name: own for name, i in self._ids.items() if (own := self.vocabulary.columns[i])}
 
     @cached_property
-    def headings(self) -> list[str]:
-        return list({name for names in self.columns.values() for name in names})
+    def headings(self) -> set[str]:
+        return {column_key(name) for names in self.columns.values() for name in names}
 
     @cached_property
     def _ids(self) -> dict[str, int]:
@@ -135,36 +135,8 @@ class Known:
         is_entity = any(name in vocabulary.entity_ids for name in names)
         return cell == "?" or is_relation or is_entity or cell in vocabulary.qualifiers
 
-    def fit(self, relation: str, entities: list[str]) -> int:
-        """2 if the relation is known and takes that many entities, and 1 if it is only known."""
+    def fit(self, relation: str, width: int) -> int:
+        """Scores 2 if the relation is known and takes that many entities, 1 if it is only known."""
         if relation not in self.relations:
-            relation, entities = unqualified(relation, len(entities))[0], entities[:2]
-        return (relation in self.relations) + (self.relations.get(relation) == len(entities))
-
-
-def renumber(codes: Codes | Ids, size: int) -> tuple[Ids, Ids]:
-    """The distinct codes, all below `size`, and each code's index among them."""
-    seen = occurring(codes, size)
-    return np.flatnonzero(seen), (np.cumsum(seen) - 1)[codes]
-
-
-def group_by(rows: Rows, codes: Codes) -> tuple[list[str], Ids]:
-    """The distinct names among `codes`, and each code's index among them."""
-    used, index = renumber(codes, len(rows.names))
-    return rows.spell(used), index
-
-
-def pick_cells(rows: Rows, groups: Ids, picks: Sequence[Sequence[int]]) -> Rows:
-    """Each row cut down to the columns that `picks` lists for its group, in that order."""
-    widths = np.array([len(pick) for pick in picks], dtype=np.int64)[groups]
-    offsets = offsets_of(widths)
-    cells = np.empty(offsets[-1], dtype=np.int32)
-    step = 1 << 16  # keeps the index arrays small
-    for start in range(0, len(rows), step):
-        block = slice(start, start + step)
-        columns = per_position(picks, groups[block])
-        starts = np.repeat(rows.offsets[:-1][block], widths[block])
-        picked = rows.cells.take(starts + columns, mode="clip")
-        picked[columns >= np.repeat(rows.widths[block], widths[block])] = EMPTY
-        cells[offsets[start] : offsets[start] + len(picked)] = picked
-    return replace(rows, cells=cells, offsets=offsets)
+            relation, width = unqualified(relation, width)[0], 2
+        return (relation in self.relations) + (self.relations.get(relation) == width)

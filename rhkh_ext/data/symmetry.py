@@ -9,11 +9,10 @@ import numpy as np
 
 from rhkh_ext.data.dataset import Dataset
 from rhkh_ext.data.facts import Facts, Ids, offsets_of
-from rhkh_ext.data.hashing import distinct, first_occurrences, splitmix64
+from rhkh_ext.data.hashing import distinct, first_occurrences
 from rhkh_ext.data.merging import restate_dataset
 from rhkh_ext.data.names import show_all
 from rhkh_ext.data.options import Notes
-from rhkh_ext.data.qualifiers import numbered_columns
 
 _NEARLY_ALL = 0.95
 _MIN_FACTS = 20
@@ -31,21 +30,14 @@ def with_detected_symmetry(data: Dataset) -> Dataset:
     vocabulary, notes = data.vocabulary, Notes(data.notes)
     if vocabulary.qualifiers or data.read_options.get("symmetric") is not None:
         return data
-    pairs = zip(vocabulary.columns, vocabulary.arities, strict=True)
-    columns = [names or numbered_columns(arity) for names, arity in pairs]
+    columns = list(map(vocabulary.headings, range(data.num_relations)))
     symmetric: list[str] = []
-    # A fact and its mirror image have the same sum of ids, so both or neither are sampled.
-    sums = np.add.reduceat(data.train.entities, data.train.offsets[:-1])
-    sample = data.train[splitmix64(sums) % np.uint64(1 + len(sums) // _SAMPLE) == 0]
-    for pair in _swapped_columns(sample, columns):
+    for pair in _swapped_columns(data.train, columns):
         if {*pair} & {*vocabulary.separate} or (symmetric and not {*pair} & {*symmetric}):
-            continue
-        mirrored, total = _count_mirrored(sample, columns, pair)
-        is_likely = (mirrored >= _NEARLY_ALL * total) & (total >= _MIN_FACTS)
-        if not is_likely.any() and 2 * mirrored.sum() < total.sum():
             continue
         mirrored, total = _count_mirrored(data.train, columns, pair)
         is_mirrored = mirrored >= _NEARLY_ALL * total
+        is_table = data.num_relations == 1 and vocabulary.columns[0]
         if is_mirrored.all() and total.sum() >= _MIN_FACTS:
             symmetric += [name for name in pair if name not in symmetric]
         elif len(found := np.flatnonzero(is_mirrored & (total >= _MIN_FACTS))):
@@ -53,11 +45,7 @@ def with_detected_symmetry(data: Dataset) -> Dataset:
                 f"nearly every fact of {show_all([vocabulary.relations[r] for r in found])} has "
                 "its mirror image, which makes the held-out ones easy to predict"
             )
-        elif (
-            data.num_relations == 1
-            and vocabulary.columns[0]
-            and mirrored[0] >= max(_MIN_FACTS, total[0] / 2)
-        ):
+        elif is_table and mirrored[0] >= max(_MIN_FACTS, total[0] / 2):
             notes.warn(
                 f"{mirrored[0] / total[0]:.0%} of the rows have their mirror image. If the order "
                 f'of these columns means nothing, pass `symmetric="{",".join(pair)}"`'
@@ -75,22 +63,29 @@ def with_detected_symmetry(data: Dataset) -> Dataset:
 
 
 def _swapped_columns(facts: Facts, columns: list[list[str]]) -> list[tuple[str, str]]:
-    """The pairs of columns in which facts with the same entities most often differ."""
+    """Finds the pairs of columns in which many of some relation's facts have a mirror image."""
+    # A fact and its mirror image have the same sum of ids, so both or neither are sampled.
+    sums = np.add.reduceat(facts.entities, facts.offsets[:-1])
+    facts = facts[np.flatnonzero(sums % (len(sums) // _SAMPLE | 1) == 0)]
     first = first_occurrences(replace(facts, explicit_roles=np.zeros_like(facts.entities)))
     later = np.flatnonzero(first != np.arange(len(facts)))
     one, other = facts[later], facts[first[later]]
     differs = one.entities != other.entities
     is_swap = np.bincount(one.owners[differs], minlength=len(one)) == 2
-    roles = one.roles[differs & is_swap[one.owners]].reshape(-1, 2).tolist()
-    swaps = zip(one.relations[is_swap].tolist(), roles, strict=True)
-    counts = Counter((columns[relation][a], columns[relation][b]) for relation, (a, b) in swaps)
-    return [pair for pair, _ in counts.most_common(_MAX_PAIRS) if pair[0] != pair[1]]
+    roles = one.roles[differs & is_swap[one.owners]].reshape(-1, 2)
+    swaps = Counter(zip(one.relations[is_swap].tolist(), *roles.T.tolist(), strict=True))
+    sizes, pairs = np.bincount(facts.relations), Counter[tuple[str, str]]()
+    for (relation, a, b), count in swaps.items():
+        # With three symmetric columns, a given pair is swapped in one fact of every six.
+        if 8 * count >= sizes[relation] and columns[relation][a] != columns[relation][b]:
+            pairs[columns[relation][a], columns[relation][b]] += count
+    return [pair for pair, _ in pairs.most_common(_MAX_PAIRS)]
 
 
 def _count_mirrored(
     facts: Facts, columns: list[list[str]], pair: tuple[str, str]
 ) -> tuple[Ids, Ids]:
-    """By relation: the facts whose mirror image exists, and those that differ from theirs."""
+    """Counts by relation the facts whose mirror image exists, and those that differ from theirs."""
     swapped = []
     for names in columns:
         roles = list(range(len(names)))
@@ -100,13 +95,11 @@ def _count_mirrored(
         swapped += roles
     starts = offsets_of([len(names) for names in columns])
     mirrors = np.array(swapped)[starts[facts.relations][facts.owners] + facts.roles]
-    first = first_occurrences(Facts.concatenate([facts, replace(facts, explicit_roles=mirrors)]))
-    first = first[len(facts) :]
+    both = Facts.concatenate([facts, replace(facts, explicit_roles=mirrors)])
+    first = first_occurrences(both)[len(facts) :]
     differs = first != np.arange(len(facts))
-    has_values = (
-        np.count_nonzero(np.bincount(facts.entities[mirrors != facts.roles])) >= _MIN_VALUES
-    )
-    is_mirrored = differs & (first < len(facts)) & has_values
+    values = np.count_nonzero(np.bincount(facts.entities[mirrors != facts.roles]))
+    is_mirrored = differs & (first < len(facts)) & (values >= _MIN_VALUES)
     return (
         np.bincount(facts.relations[is_mirrored], minlength=len(columns)),
         np.bincount(facts.relations[differs], minlength=len(columns)),

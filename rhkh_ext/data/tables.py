@@ -1,4 +1,4 @@
-"""Rows under a header, whose columns name the roles."""
+"""Reads rows under a header, whose columns name the roles."""
 
 from __future__ import annotations
 
@@ -9,212 +9,171 @@ import numpy as np
 
 from rhkh_ext.data.facts import Ids
 from rhkh_ext.data.headers import edge_columns, relation_column
+from rhkh_ext.data.layouts import entity_places, find_columns, relation_place, relations_of
 from rhkh_ext.data.names import column_key, show, show_all, unique_keys, unknown
-from rhkh_ext.data.options import LAST, Notes, Options
+from rhkh_ext.data.options import Notes, Options
 from rhkh_ext.data.qualifiers import MAIN_COLUMNS
-from rhkh_ext.data.rows import EMPTY, Rows
-from rhkh_ext.data.screening import ENOUGH_ROWS, Column, note_left_out, warn_of_telling_columns
-from rhkh_ext.data.statements import Known, Statements, group_by, pick_cells
+from rhkh_ext.data.rows import EMPTY, Rows, occurring
+from rhkh_ext.data.screening import (
+    ENOUGH_ROWS,
+    Column,
+    note_left_out,
+    unfit_columns,
+    warn_of_telling_columns,
+)
+from rhkh_ext.data.statements import Known, Statements
 from rhkh_ext.errors import UserError
 
+Picks = dict[str, list[int]]  # the places of each relation's columns
+
 _RELATION_WORD = re.compile(r"(type|label)(_?id)?$|(^|_)(r|rel|relation|pred|edge)(_|$)")
-_INDEX_HEADERS = {"", "unnamed:_0", "__index_level_0__"}  # what pandas leaves
-ID_HEADERS = {
-    *_INDEX_HEADERS,
-    *("#", "id", "index", "no", "no.", "row", "row_id", "fact_id", "instance"),
-}
 
 
-def read_table(
-    rows: Rows, header: list[str], options: Options, known: Known | None, notes: Notes
-) -> Statements:
+def read_table(rows: Rows, options: Options, known: Known | None, notes: Notes) -> Statements:
+    header, source = rows.header, rows.origin.name
     if len(wide := np.flatnonzero(rows.widths > len(header))):
-        rows.refuse(
-            wide[0],
-            f"{rows.widths[wide[0]]} cells under a header of {len(header)}. Put quotes round a "
-            "name that holds the separator, or name every column",
-        )
-    source, column = rows.origin.name, None
-    if options.relation_column:
-        (column,) = _find(source, [options.relation_column], header)
-    elif not options.relation:
+        rows.refuse(wide[0], too_wide(rows.widths[wide[0]], len(header)))
+    column = relation_place(header, options)
+    if column is None and not options.relation:
         column = relation_column(header, known)
-    offered = [index for index in range(len(header)) if index != column]
-    if options.columns:
-        chosen = _find(source, options.columns, header, column)
-    else:
-        dropped = _dropped(source, header, options, known)
-        offered = chosen = [index for index in offered if index not in dropped]
-        if not known:
-            chosen = _entity_columns(rows, header, offered, column, options, notes)
-
-    if column is None:
-        name = options.relation or _implied_relation(rows, header, chosen, known, notes)
-        names, relations = [name], np.zeros(len(rows), dtype=np.int64)
-        options = replace(options, relation=name)
-    else:
-        names, relations = group_by(rows, rows.column(column))
-    by_name = known and not options.columns and _familiar(header, offered, known)
-    if by_name and known:
-        chosen = by_name if all(name in known.columns for name in names) else chosen
-    elif known and not options.columns:
-        chosen = [i for i in chosen if not _numbers_rows(rows, header, i, column)]
-    if known and (left_out := [header[i] for i in offered if i not in chosen and header[i]]):
-        notes.tell(f"{source}: left out the column(s) {show_all(left_out)}")
+    chosen = entity_places(header, options, column, len(header))
+    if known and not options.columns:
+        dropped = set(map(column_key, known.options.drop_columns or ()))
+        chosen = [place for place in chosen if column_key(header[place]) not in dropped]
+    elif not options.columns:
+        chosen = _entity_columns(rows, chosen, column, options, notes)
+    if column is None and not options.relation:
+        options = replace(options, relation=_implied_relation(rows, chosen, known, notes))
+    names, relations = relations_of(rows, column, options)
 
     # A relation's columns are those that it ever fills.
-    fills = np.zeros((len(names), len(chosen)), dtype=bool)
-    for place, index in enumerate(chosen):
-        fills[relations[rows.column(index) != EMPTY], place] = True
-    picks, columns = [], {}
-    for name, filled in zip(names, fills, strict=True):
-        pick, own = [chosen[place] for place in np.flatnonzero(filled)], []
-        if known and by_name and name in known.columns:
-            own = known.columns[name]
-            if known.vocabulary.qualifiers and own[:2] == MAIN_COLUMNS:
-                own = [*MAIN_COLUMNS, *(n for n in header if n in known.vocabulary.qualifiers)]
-            # A missing column counts as empty, unless an unknown heading may be its misspelling.
-            may_lack = by_name == offered and options.empty_cells == "shorten"
-            wanted = _find(source, own, header, column, may_lack)
-            if absent := [n for n, index in zip(own, wanted, strict=True) if index == len(header)]:
-                notes.tell(f"{source} has no column {show_all(absent)}, which counts as empty")
-            pick = wanted + [index for index in pick if index not in wanted]
-        elif known and len(pick) < (arity := known.relations.get(name, 0)):
-            pick = sorted({*chosen[:arity], *pick}, key=chosen.index)
-        picks.append(pick)
-        columns[name] = own + [header[index] for index in pick[len(own) :]]
-    if not known:
-        if idle := [header[i] for i in np.array(chosen, int)[~fills.any(0)] if header[i]]:
+    fills = {p: occurring(relations[rows.column(p) != EMPTY], len(names)) for p in chosen}
+    picks = {name: [place for place in chosen if fills[place][i]] for i, name in enumerate(names)}
+    if known:
+        picks, columns = _like_train(rows, chosen, picks, options, known, notes)
+    else:
+        columns = {name: [header[place] for place in picks[name]] for name in names}
+        if idle := [header[place] for place in chosen if header[place] and not fills[place].any()]:
             notes.warn(f"{source}: no row has a value in {show_all(idle)}")
-        warn_of_telling_columns(rows, header, chosen, column, notes)
-    if options.empty_cells == "shorten" and options.mixed_arity != "split":
-        _check_short_rows(rows, header, relations, picks)
+        warn_of_telling_columns(rows, chosen, column, notes)
 
-    entities = pick_cells(rows, relations, picks)
+    entities = rows.pick(relations, list(picks.values()))
     if options.mixed_arity == "split":
-        entities = entities.without_trailing_empties()
+        entities = entities.trimmed()
+    elif options.empty_cells == "shorten":
+        _check_short_rows(rows, relations, picks)
     if not options.columns:
-        left_out = [header[i] for i in range(len(header)) if i != column and i not in chosen]
+        used = {column, *chosen}
+        left_out = [name for place, name in enumerate(header) if place not in used]
         options = replace(options, drop_columns=left_out or None)
     return Statements(replace(options, format="table"), names, relations, entities, columns)
 
 
-def _dropped(source: str, header: list[str], options: Options, known: Known | None) -> list[int]:
-    """The columns to leave out. Those that the training file lost may be absent."""
-    names = options.drop_columns or (known and known.options.drop_columns) or []
-    given = [str(len(header)) if name == LAST else name for name in options.drop_columns or ()]
-    keys = set(map(column_key, names))
-    places = _find(source, [name for name in given if name.isdecimal() or not known], header)
-    return places + [index for index, name in enumerate(header) if column_key(name) in keys]
+def too_wide(cells: int, headings: int) -> str:
+    return (
+        f"{cells} cells under a header of {headings}. Put quotes round a name that holds the "
+        "separator, or name every column"
+    )
 
 
-def _check_short_rows(
-    rows: Rows, header: list[str], relations: Ids, picks: list[list[int]]
-) -> None:
+def _check_short_rows(rows: Rows, relations: Ids, picks: Picks) -> None:
     """A row that lacks a separator does not show which of its cells is the missing one."""
-    needed = np.array([1 + max((i for i in pick if i < len(header)), default=0) for pick in picks])
+    width = len(rows.header)
+    needed = np.array([1 + max({*pick} - {width}, default=0) for pick in picks.values()])
     if len(short := np.flatnonzero(rows.written < needed[relations])):
         rows.refuse(
             short[0],
-            f"{rows.written[short[0]]} cells under a header of {len(header)}. Leave an empty cell "
-            'for the missing value, or pass `empty_cells="skip"` or `mixed_arity="split"`',
+            f"{rows.written[short[0]]} cells under a header of {width}. Leave an empty cell for "
+            'the missing value, or pass `empty_cells="skip"` or `mixed_arity="split"`',
         )
 
 
-def _find(
-    source: str,
-    wanted: list[str],
-    header: list[str],
-    taken: int | None = None,
-    may_lack: bool = False,
-) -> list[int]:
-    """The place of each column, given by heading or number. One that is lacking is past the end."""
-    places = [index for index in range(len(header)) if index != taken]
-    index = dict(zip(unique_keys([header[i] for i in places]), places, strict=True))
-    index = {(str(place + 1), 0): place for place in places if not may_lack} | index
-    for name, key in zip(wanted, unique_keys(wanted), strict=True):
-        if key not in index and not may_lack:
-            raise UserError(
-                f"{source} needs a column {show(name)}: {unknown('column', name, header, 20)}"
-            )
-    return [index.get(key, len(header)) for key in unique_keys(wanted)]
-
-
-def _familiar(header: list[str], offered: list[int], known: Known) -> list[int]:
-    """The columns that the training data has too, if there are enough to go by their names."""
-    keys = set(map(column_key, known.headings))
-    found = [index for index in offered if column_key(header[index]) in keys]
-    return found if len(found) >= 2 else []
-
-
 def _entity_columns(
-    rows: Rows,
-    header: list[str],
-    offered: list[int],
-    column: int | None,
-    options: Options,
-    notes: Notes,
+    rows: Rows, offered: list[int], column: int | None, options: Options, notes: Notes
 ) -> list[int]:
     """Leaves out, with a note, the columns that cannot hold names, as long as two remain."""
-    described, reasons = set(map(column_key, options.described)), dict[int, str]()
-    edge = edge_columns(header)
-    for index in reversed(offered):
-        if column_key(header[index]) in described or len(offered) - len(reasons) <= 2:
-            continue
-        if edge and edge[1] == column:
-            reason = None if index in edge else "a property of the edge"
-        elif _numbers_rows(rows, header, index, column):
-            reason = "row numbers"
-        else:
-            reason = Column(rows, index).objection(header[index], has_relations=column is not None)
-        if reason:
-            reasons[index] = reason
-    for index, reason in sorted(reasons.items()):
-        note_left_out(rows, f"the column {show(header[index] or str(index + 1))}", reason, notes)
-    chosen = [index for index in offered if index not in reasons]
-    ends = [index for index in edge[::2] if index in chosen] if edge and edge[1] == column else []
-    return ends + [index for index in chosen if index not in ends]
+    edge = edge_columns(rows.header)
+    if edge and edge[1] == column and {*edge[::2]} <= {*offered}:
+        described = find_columns(rows.header, options.described)
+        offered = [*edge[::2], *(place for place in offered if place not in edge)]
+        reasons = {p: "a property of the edge" for p in offered[2:] if p not in described}
+    else:
+        if column is not None:
+            options = replace(options, relation_column=rows.header[column])
+        reasons = unfit_columns(rows, offered, len(offered) - 2, options)
+    note_left_out(rows, reasons, notes)
+    return [place for place in offered if place not in reasons]
 
 
-def _numbers_rows(rows: Rows, header: list[str], index: int, relations: int | None) -> bool:
-    key = column_key(header[index])
-    if key not in ID_HEADERS or len(header) - (relations is not None) < 3:
-        return False
-    column, cells = Column(rows, index), rows.sample.cells
-    if key == "id" and relations is None:
-        # In `id,manager,team` the ids are entities: they occur in another column too.
-        return column.is_unique and np.isin(cells, column.values).sum() <= len(column.cells)
-    return column.is_unique or (key in _INDEX_HEADERS and column.is_integer)
+def _like_train(
+    rows: Rows, offered: list[int], filled: Picks, options: Options, known: Known, notes: Notes
+) -> tuple[Picks, dict[str, list[str]]]:
+    """Gives each relation's columns in a later file, by place and by name.
+
+    If two headings are the training file's, columns are matched by name, and otherwise by order.
+    """
+    header, source, chosen = rows.header, rows.origin.name, offered
+    familiar = [place for place in offered if column_key(header[place]) in known.headings]
+    by_name = len(familiar) >= (len(offered) if options.columns else 2)
+    if by_name and known.columns.keys() >= filled.keys():
+        chosen = familiar
+    elif not by_name and not options.columns and len(offered) > 2:
+        chosen = [place for place in offered if not Column(rows, place).numbers_rows]
+    if left_out := [header[place] for place in offered if place not in chosen and header[place]]:
+        notes.tell(f"{source}: left out the column(s) {show_all(left_out)}")
+
+    places = dict(zip(unique_keys([header[place] for place in offered]), offered, strict=True))
+    picks, columns = {}, {}
+    for name in filled:
+        own, pick = known.columns.get(name, []) if by_name else [], filled[name]
+        pick = [place for place in pick if place in chosen]
+        if known.vocabulary.qualifiers and own[:2] == MAIN_COLUMNS:
+            own = [*MAIN_COLUMNS, *(n for n in header if n in known.vocabulary.qualifiers)]
+        first = [places.get(key, len(header)) for key in unique_keys(own)]
+        # A missing column counts as empty, unless an unknown heading may be its misspelling.
+        if absent := [n for n, place in zip(own, first, strict=True) if place == len(header)]:
+            if familiar != offered or options.empty_cells != "shorten":
+                raise UserError(lacks_column(rows, absent[0]))
+            notes.tell(f"{source} has no column {show_all(absent)}, which counts as empty")
+        if not own and len(pick) < known.relations.get(name, 0):
+            first = chosen[: known.relations[name]]
+        picks[name] = list(dict.fromkeys(first + pick))
+        columns[name] = own + [header[place] for place in picks[name][len(own) :]]
+    return picks, columns
 
 
-def _implied_relation(
-    rows: Rows, header: list[str], chosen: list[int], known: Known | None, notes: Notes
-) -> str:
-    """The one relation that a table without a column of relations can be about."""
+def lacks_column(rows: Rows, name: str) -> str:
+    source = rows.origin.name
+    if not rows.header:
+        return f"{source} has no header: its columns are 1 to {rows.widths.max()}, not {show(name)}"
+    return f"{source} needs a column {show(name)}: {unknown('column', name, rows.header, 20)}"
+
+
+def _implied_relation(rows: Rows, chosen: list[int], known: Known | None, notes: Notes) -> str:
+    """Names the one relation that a table without a column of relations can be about."""
+    header, origin = rows.header, rows.origin
     if known:
         keys = set(unique_keys(header))
         fitting = [name for name, own in known.columns.items() if {*unique_keys(own)} <= keys]
         if len(fitting) == 1 or len(known.relations) == 1:
             return (fitting or list(known.relations))[0]
-    elif rows.origin.stem and len(rows) >= ENOUGH_ROWS:
+    elif origin.stem and len(rows) >= ENOUGH_ROWS and len(chosen) > 1:
+        columns = [Column(rows, place) for place in range(len(header))]
         # A word above numbers or dates is surely a heading.
-        columns = [Column(rows, index) for index in range(len(header))]
-        has_header = any(
-            c.is_typed and name[:1].isalpha() for c, name in zip(columns, header, strict=True)
-        )
-        counts = [columns[index].count for index in chosen]
+        has_header = any(c.is_typed and header[c.place][:1].isalpha() for c in columns)
+        counts = [columns[place].count for place in chosen]
         may_be_triples = len(counts) in (3, 4) and (
             2 * counts[1] <= min(counts[0], counts[2])
-            or any(_RELATION_WORD.search(column_key(header[index])) for index in chosen)
+            or any(_RELATION_WORD.search(column_key(header[place])) for place in chosen)
         )
-        if has_header and len(counts) > 1 and not may_be_triples:
+        if has_header and not may_be_triples:
             notes.tell(
-                f"{rows.origin.name} has no column called 'relation', so every row is a fact of "
-                f"{show(rows.origin.stem)}. To change that, give `relation` or `relation_column`"
+                f"{origin.name} has no column called 'relation', so every row is a fact of "
+                f"{show(origin.stem)}. To change that, give `relation` or `relation_column`"
             )
-            return rows.origin.stem
+            return origin.stem
     raise UserError(
-        f"{rows.origin.name}: the header {show_all(header)} has no column called 'relation'. Name "
+        f"{origin.name}: the header {show_all(header)} has no column called 'relation'. Name "
         "the relation of every row with `relation=NAME`, or the column that holds it with "
         "`relation_column=NAME`. If that row is a title, delete it; if it is a fact, give `format`"
     )

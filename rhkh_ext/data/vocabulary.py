@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rhkh_ext.data.names import normalise, to_name, to_number, unknown
-from rhkh_ext.data.qualifiers import MAIN_COLUMNS, unqualified
+from rhkh_ext.data.qualifiers import MAIN_COLUMNS, numbered_columns, unqualified
 from rhkh_ext.errors import UserError
 
 _ITEM_TYPES: dict[str, set[type]] = {
@@ -68,6 +68,10 @@ class Vocabulary:
             pairs = zip(self.entities, names, strict=True)
             names = [name[len(prefix) :] if name.startswith(prefix) else c for name, c in pairs]
         return names
+
+    def headings(self, relation: int) -> list[str]:
+        """Gives the names of the relation's columns, or numbered ones if it has none."""
+        return self.columns[relation] or numbered_columns(self.arities[relation])
 
     def prefix(self, column: str | None) -> str:
         """What the names of this column's entities start with. It is empty unless separate."""

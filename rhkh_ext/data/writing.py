@@ -16,9 +16,9 @@ from rhkh_ext.data.facts import Facts
 from rhkh_ext.data.names import column_key, show
 from rhkh_ext.data.paths import open_text, suffix_of
 from rhkh_ext.data.qualifiers import numbered_columns, numbered_qualifiers, unqualified
+from rhkh_ext.data.screening import ID_HEADINGS
 from rhkh_ext.data.spelling import NamedFact, TableLayout, spell
 from rhkh_ext.data.spreadsheets import RowWriter
-from rhkh_ext.data.tables import ID_HEADERS
 from rhkh_ext.data.vocabulary import Vocabulary
 from rhkh_ext.errors import UserError
 
@@ -67,7 +67,7 @@ def write_facts(
 def keeps_column_names(layout: TableLayout) -> bool:
     """Whether a table can have the facts' own header, and be read back with every column."""
     keys = set(map(column_key, layout.header))
-    return layout.is_named and not keys & {*ID_HEADERS, "relation"}
+    return layout.is_named and not keys & {*ID_HEADINGS, "relation"}
 
 
 def _table(facts: Facts, vocabulary: Vocabulary, layout: TableLayout) -> Iterator[list[Any]]:
