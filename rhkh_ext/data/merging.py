@@ -75,12 +75,11 @@ def id_maps(source: Vocabulary, target: Vocabulary) -> dict[str, Ids]:
         places = _matching_columns(source, relation, target, match)
         relations.append(match if max(places) >= 0 else -1)
         slots += [starts[match] + place if place >= 0 else -1 for place in places]
-    qualifiers = {name: index for index, name in enumerate(target.qualifiers)}
     found = {
         "entity": _entity_map(source, target),
         "relation": relations,
         "slot": slots,
-        "qualifier": [qualifiers.get(name, -1) for name in source.qualifiers],
+        "qualifier": [target.qualifier_ids.get(name, -1) for name in source.qualifiers],
     }
     return {kind: np.array(ids, dtype=np.int64) for kind, ids in found.items()}
 

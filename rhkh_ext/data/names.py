@@ -6,7 +6,7 @@ import difflib
 import re
 import sys
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -80,11 +80,11 @@ def column_key(name: str) -> str:
 
 def unique_keys(columns: Sequence[str]) -> list[tuple[str, int]]:
     """Each column's key, with the number of columns before it that have the same key."""
-    seen: Counter[str] = Counter()
+    seen: dict[str, int] = {}
     keys = []
     for key in map(column_key, columns):
+        seen[key] = seen.get(key, -1) + 1
         keys.append((key, seen[key]))
-        seen[key] += 1
     return keys
 
 

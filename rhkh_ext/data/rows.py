@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import NoReturn
 
@@ -98,7 +98,8 @@ class Rows:
         return len(self.lines)
 
     def __iter__(self) -> Lines:
-        return ((int(line), self.text(row)) for row, line in enumerate(self.lines))
+        texts, bounds = self.spell(self.cells), pairwise(self.offsets.tolist())
+        return zip(self.lines.tolist(), (texts[a:b] for a, b in bounds), strict=True)
 
     @cached_property
     def widths(self) -> Ids:

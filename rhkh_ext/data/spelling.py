@@ -119,7 +119,8 @@ def find_shape(
         predicate, qualifiers = unqualified(name, width, columns)
         relation = ids.get(predicate, -1)
         if relation >= 0 and vocabulary.takes_qualifiers(relation):
-            return shape_by_name(vocabulary, relation, [*MAIN_COLUMNS, *qualifiers])
+            roles = (_qualifier_role(vocabulary, relation, name) for name in qualifiers)
+            return Shape(relation, (0, 1, *roles))
         predicate, *qualifiers = name.split("+")
         if vocabulary.qualifiers and predicate in ids and len(qualifiers) + 2 != width:
             raise UserError(f"{show(name)} takes {len(qualifiers) + 2} entities, not {width}")
@@ -144,26 +145,29 @@ def find_shape(
 
 
 def shape_by_name(vocabulary: Vocabulary, relation: int, columns: Sequence[str]) -> Shape:
-    """The roles of cells that come with their column's name. A qualifier may repeat."""
-    own = vocabulary.headings(relation)
-    qualifiers = vocabulary.qualifiers if vocabulary.takes_qualifiers(relation) else []
-    keys = unique_keys(own[:2] if qualifiers else own)
-    roles = dict(
-        zip(keys, (0, 1) if qualifiers else vocabulary.column_roles(relation), strict=True)
-    )
+    """Finds the roles of cells that come with their column's name. A qualifier may repeat."""
+    own, is_predicate = vocabulary.headings(relation), vocabulary.takes_qualifiers(relation)
+    keys = unique_keys(own[:2] if is_predicate else own)
+    roles = dict(zip(keys, vocabulary.column_roles(relation), strict=False))
     found: list[int] = []
     for name, key in zip(columns, unique_keys(columns), strict=True):
-        if name in qualifiers and (len(found) >= 2 or name not in MAIN_COLUMNS):
-            in_columns = name in own[2:]
-            found.append(own.index(name, 2) if in_columns else len(own) + qualifiers.index(name))
-        elif key in roles:
+        is_qualifier = is_predicate and name in vocabulary.qualifier_ids
+        if key in roles and not (is_qualifier and len(found) >= 2):
             found.append(roles[key])
-        elif (key[0], 0) in roles:
+        elif (key[0], 0) in roles and not is_qualifier:
             raise UserError(f"the column {show(name)} is given too often")
+        elif is_predicate:
+            found.append(_qualifier_role(vocabulary, relation, name))
         else:
-            kind = "qualifier" if qualifiers else "column"
-            raise UserError(unknown(kind, name, list(dict.fromkeys([*own, *qualifiers]))))
+            raise UserError(unknown("column", name, own))
     return Shape(relation, tuple(found))
+
+
+def _qualifier_role(vocabulary: Vocabulary, relation: int, name: str) -> int:
+    own = vocabulary.headings(relation)
+    if name not in vocabulary.qualifier_ids:
+        raise UserError(unknown("qualifier", name, [*MAIN_COLUMNS, *vocabulary.qualifiers]))
+    return own.index(name, 2) if name in own[2:] else len(own) + vocabulary.qualifier_ids[name]
 
 
 def canonical(facts: Facts, vocabulary: Vocabulary) -> Facts:

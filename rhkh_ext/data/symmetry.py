@@ -63,23 +63,24 @@ def with_detected_symmetry(data: Dataset) -> Dataset:
 
 
 def _swapped_columns(facts: Facts, columns: list[list[str]]) -> list[tuple[str, str]]:
-    """Finds the pairs of columns in which many of some relation's facts have a mirror image."""
+    """Finds the pairs of columns that mirror images most often swap, unless those are rare."""
     # A fact and its mirror image have the same sum of ids, so both or neither are sampled.
     sums = np.add.reduceat(facts.entities, facts.offsets[:-1])
     facts = facts[np.flatnonzero(sums % (len(sums) // _SAMPLE | 1) == 0)]
     first = first_occurrences(replace(facts, explicit_roles=np.zeros_like(facts.entities)))
     later = np.flatnonzero(first != np.arange(len(facts)))
+    # Where every fact has its mirror image, half of them repeat an earlier fact's entities.
+    sizes = np.bincount(facts.relations)
+    repeats = np.bincount(facts.relations[later], minlength=len(sizes))
+    if 5 * len(later) < len(facts) and (repeats < 0.4 * np.maximum(sizes, _MIN_FACTS)).all():
+        return []
     one, other = facts[later], facts[first[later]]
     differs = one.entities != other.entities
     is_swap = np.bincount(one.owners[differs], minlength=len(one)) == 2
-    roles = one.roles[differs & is_swap[one.owners]].reshape(-1, 2)
-    swaps = Counter(zip(one.relations[is_swap].tolist(), *roles.T.tolist(), strict=True))
-    sizes, pairs = np.bincount(facts.relations), Counter[tuple[str, str]]()
-    for (relation, a, b), count in swaps.items():
-        # With three symmetric columns, a given pair is swapped in one fact of every six.
-        if 8 * count >= sizes[relation] and columns[relation][a] != columns[relation][b]:
-            pairs[columns[relation][a], columns[relation][b]] += count
-    return [pair for pair, _ in pairs.most_common(_MAX_PAIRS)]
+    roles = one.roles[differs & is_swap[one.owners]].reshape(-1, 2).tolist()
+    swaps = zip(one.relations[is_swap].tolist(), roles, strict=True)
+    counts = Counter((columns[relation][a], columns[relation][b]) for relation, (a, b) in swaps)
+    return [pair for pair, _ in counts.most_common(_MAX_PAIRS) if pair[0] != pair[1]]
 
 
 def _count_mirrored(

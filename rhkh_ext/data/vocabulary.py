@@ -61,6 +61,10 @@ class Vocabulary:
         return dict(zip(self.relations, range(len(self.relations)), strict=True))
 
     @cached_property
+    def qualifier_ids(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.qualifiers)}
+
+    @cached_property
     def cells(self) -> list[str]:
         """Each entity as the user's files write it: `1`, not `user=1`."""
         names = self.entities
@@ -132,9 +136,8 @@ class Vocabulary:
 
     def slot_qualifiers(self) -> list[int]:
         """For each column of each relation, its index in `qualifiers`, or -1."""
-        ids = {name: index for index, name in enumerate(self.qualifiers)}
         return [
-            ids.get(columns[place], -1) if columns and place >= 2 else -1
+            self.qualifier_ids.get(columns[place], -1) if columns and place >= 2 else -1
             for arity, columns in zip(self.arities, self.columns, strict=True)
             for place in range(arity)
         ]
