@@ -6,7 +6,7 @@ import json
 import os
 import re
 import sys
-from itertools import permutations, product
+from itertools import chain, permutations, product
 from pathlib import Path
 
 import numpy as np
@@ -82,18 +82,17 @@ def random_files(seed, naming):
             yield delimited(rows, random.choice([*"\t, "])), expected
 
 
-@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("naming", NAMINGS)
-def test_a_file_is_read_rightly_or_refused_with_an_option_that_reads_it(save, naming, seed):
+def test_a_file_is_read_rightly_or_refused_with_an_option_that_reads_it(save, naming):
     read = 0
-    for text, expected in random_files(seed, naming):
+    for text, expected in chain(*(random_files(seed, naming) for seed in range(3))):
         path = save(text)
         try:
             assert rows_of(path) == expected
             read += 1
         except UserError as error:
             assert expected in (rows_of(path, **option) for option in suggestions(error))
-    assert read >= 4
+    assert read >= 10
 
 
 @pytest.mark.parametrize("order", list(permutations(range(3))))

@@ -148,6 +148,10 @@ def test_other_empty_cells_of_a_query_are_left_out(save):
     for entities in ["bob", None, "?"], {"actor": "bob", "film": None}, ["bob", "film=?"]:
         assert same_facts(named_query(data.vocabulary, "played", entities), found[:1])
     assert same_facts(asked(data, save("actor,film\nbob,?\n")), found[:1])
+    wide = read_dataset([[*HEADER, "year"], *([*row, row[0][0]] for row in CAST)], relation="r")
+    assert texts(asked(wide, save("actor,film\nbob,?\n")), wide.vocabulary) == [
+        "r(actor=bob, film=?)"
+    ]
     with pytest.raises(UserError, match="one open position, not 2"):
         named_query(data.vocabulary, "played", {"actor": "bob"})
 

@@ -118,7 +118,7 @@ def test_a_table_that_is_given_twice_over_is_no_surer_of_itself(run, spoilt):
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "parquet", "jsonl"])
 def test_a_file_is_filled_block_by_block(run, rhkh, suffix, monkeypatch):
-    monkeypatch.setattr("rhkh_ext.data.blocks._ROWS_CHUNK", 4)
+    monkeypatch.setattr("rhkh_ext.data.blocks.ROWS_CHUNK", 4)
     rows = [[' a, "b"\n', "007", f"port{i}", f"state{i % 7}"] for i in range(10)]
     header = ["note", "code", "Port", "state"]
     with Path("gaps.csv").open("w", encoding="utf-8-sig", newline="") as file:

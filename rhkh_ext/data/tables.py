@@ -137,7 +137,7 @@ def _like_train(
             notes.tell(f"{source} has no column {show_all(absent)}, which counts as empty")
         if not own and len(pick) < known.relations.get(name, 0):
             first = chosen[: known.relations[name]]
-        picks[name] = list(dict.fromkeys(first + pick))
+        picks[name] = first + [place for place in pick if place not in first]
         columns[name] = own + [header[place] for place in picks[name][len(own) :]]
     return picks, columns
 
