@@ -61,6 +61,7 @@ _READING = {
         "Columns whose names are entities of their own: user 1 is not movie 1.",
     ),
     "ordered": ("A,B,...", "Columns of numbers in which near values are alike."),
+    "missing": ("A,B,...", "Texts that stand for an empty cell, such as NA."),
     "empty_cells": ("|".join(EMPTY_CELLS), "What an empty cell inside a fact does."),
     "mixed_arity": ("|".join(MIXED_ARITY), "What a relation with two arities does."),
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, islice, zip_longest
 from pathlib import Path
@@ -29,6 +29,9 @@ from rhkh_ext.data.vocabulary import Vocabulary
 from rhkh_ext.errors import UserError
 
 _MAX_TITLES = 30  # rows that may stand above the header
+
+# Gets an ordered column's index and some cells, and gives the nearest known value of each, or -1.
+Nearest = Callable[[int, list[str]], Ids]
 
 
 class TableBlocks:
@@ -80,27 +83,39 @@ class TableBlocks:
         if self.relation_place < 0:
             return np.full(len(block), next(iter(self.places)))
         ids = {self.vocabulary.relations[relation]: relation for relation in self.places}
-        return self._look_up(block.column(self.relation_place), ids, "")
+        names, which = self._names(block.column(self.relation_place))
+        return self._look_up(names, ids, "")[which]
 
-    def ids(self, block: pa.Table) -> Ids:
+    def ids(self, block: pa.Table, nearest: Nearest | None = None) -> Ids:
         """Gives each cell's entity, or else `GAP` or `UNKNOWN`. Unused columns get -1."""
-        cells = np.full(block.shape, -1)
-        for place, prefix in self._prefixes.items():
-            cells[:, place] = self._look_up(block.column(place), self.vocabulary.entity_ids, prefix)
+        cells, known = np.full(block.shape, -1), self.vocabulary
+        for place, heading in self._headings.items():
+            names, which = self._names(block.column(place))
+            ids = self._look_up(names, known.entity_ids, known.prefix(heading))
+            if nearest and heading in known.ordered:
+                new = np.flatnonzero(ids == self.UNKNOWN)
+                found = nearest(known.ordered.index(heading), [names[i] for i in new])
+                ids[new[found >= 0]] = found[found >= 0]
+            cells[:, place] = ids[which]
         return cells
 
-    def _look_up(self, column: pa.ChunkedArray, ids: Mapping[str, int], prefix: str) -> Ids:
+    def _look_up(self, names: list[str], ids: Mapping[str, int], prefix: str) -> Ids:
+        gaps = {"", *(self._options.missing or self._known.options.missing or ())}
+        found = [
+            GAP if name in gaps else ids.get(prefix + name, GAP if name == "?" else self.UNKNOWN)
+            for name in names
+        ]
+        return np.array(found, dtype=np.int64)
+
+    def _names(self, column: pa.ChunkedArray) -> tuple[list[str], Ids]:
+        """Gives the column's distinct names, and says which of them each cell has."""
         if pa.types.is_dictionary(column.type) or pa.types.is_null(column.type):
             column = column.cast(getattr(column.type, "value_type", TEXT))
         values = column.unique()
         names = [normalise(to_name(value)) for value in values.to_pylist()]
         if self.is_text:
             names = [re.sub(GUARDED, r"\1", name) for name in names]
-        found = [
-            ids.get(prefix + name, GAP if name == "?" else self.UNKNOWN) if name else GAP
-            for name in names
-        ]
-        return np.array(found, dtype=np.int64)[pc.index_in(column, values).to_numpy()]
+        return names, pc.index_in(column, values).to_numpy()
 
     def _match(self, header: list[str]) -> None:
         """Finds the column of relations, and the place of each relation's columns."""
@@ -127,8 +142,8 @@ class TableBlocks:
                 "give `relation`, or add a column called 'relation', which may be empty"
             )
         self.places = {relation: places[relation] for relation in chosen}
-        self._prefixes = {
-            place: vocabulary.prefix(name)
+        self._headings = {
+            place: name
             for relation in chosen
             for place, name in zip(places[relation], self._columns[relation], strict=True)
             if place >= 0

@@ -19,7 +19,7 @@ SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|", "space":
 EMPTY_CELLS = ("shorten", "skip", "keep", "error")
 MIXED_ARITY = ("error", "split")
 LAST = "-1"  # in `drop_columns`, the last cell of each row
-_COLUMN_LISTS = ("columns", "drop_columns", "symmetric", "separate", "ordered")
+_LISTS = ("columns", "drop_columns", "symmetric", "separate", "ordered", "missing")
 
 Columns = Sequence[str | int] | str | None  # headings or numbers, as a list or joined by commas
 
@@ -38,6 +38,7 @@ class ReadOptions(TypedDict, total=False):
     symmetric: Columns  # columns whose order means nothing, or "none"
     separate: Columns  # columns whose names are entities of their own
     ordered: Columns  # columns of numbers in which near values are alike
+    missing: Sequence[str] | str | None  # texts that stand for an empty cell, such as "NA"
     empty_cells: str | None  # one of EMPTY_CELLS
     mixed_arity: str | None  # one of MIXED_ARITY
 
@@ -57,6 +58,7 @@ class Options:
     symmetric: list[str] | None = None  # an empty list turns detection off
     separate: list[str] | None = None
     ordered: list[str] | None = None
+    missing: list[str] | None = None
     empty_cells: str = "shorten"
     mixed_arity: str = "error"
 
@@ -67,7 +69,7 @@ class Options:
             given["relation_column"] = str(given["relation_column"])
         for key in given:
             check_choice("option", key, list(ReadOptions.__annotations__))
-            if not isinstance(given[key], Iterable if key in _COLUMN_LISTS else str):
+            if not isinstance(given[key], Iterable if key in _LISTS else str):
                 raise UserError(f"`{key}` is {given[key]!r}: it must be text")
         for key in "format", "encoding", "separator":
             if given.get(key) == "auto":
@@ -81,7 +83,7 @@ class Options:
             given["separator"] = SEPARATORS[name]
         if given.get("symmetric") == "none":
             given["symmetric"] = []
-        for key in given.keys() & _COLUMN_LISTS:
+        for key in given.keys() & _LISTS:
             names = given[key].split(",") if isinstance(given[key], str) else given[key]
             given[key] = [normalise(str(name)) for name in names]
         if "relation" in given:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from rhkh_ext.data.delimited import comments
 from rhkh_ext.data.headerless import read_headerless
@@ -15,13 +17,14 @@ from rhkh_ext.data.layouts import KEYED_FORMATS, arrange, find_columns
 from rhkh_ext.data.limits import MAX_ARITY, MAX_COLUMNS
 from rhkh_ext.data.names import show, show_all
 from rhkh_ext.data.options import LAST, Notes, Options
-from rhkh_ext.data.rows import EMPTY, Mask, Rows, occurring
+from rhkh_ext.data.rows import EMPTY, TEXT, Mask, Rows, occurring
 from rhkh_ext.data.sources import load
 from rhkh_ext.data.statements import Known, Statements
 from rhkh_ext.data.tables import lacks_column, read_table
 from rhkh_ext.errors import UserError
 
 EMPTY_NAME = "(empty)"
+_USUAL_MARKS = "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null", "\\N"
 _LAYOUT_WORDS = {
     "relation-first": "the relation first",
     "id-column": "an id, then the relation",
@@ -70,6 +73,7 @@ class Reader:
             rows, titles = self._below_titles(rows)
         if options.format not in (None, "table"):
             rows = replace(rows, header=())
+        rows = self._without_missing(rows)
         if rows.header and not queries and options.empty_cells == "shorten":
             is_sparse = (rows.filled == 1) & (rows.written >= len(rows.header))
             rows = self._skip(rows, is_sparse, "one cell is not a fact")
@@ -122,6 +126,22 @@ class Reader:
             (place,) = find_columns(rows.header, [name])
             if not (0 <= place < width and (rows.header or name.isdecimal())):
                 raise UserError(lacks_column(rows, name))
+
+    def _without_missing(self, rows: Rows) -> Rows:
+        """Empties the cells that the option `missing` names, or else points out likely ones."""
+        if marks := self.options.missing or (self.known and self.known.options.missing):
+            is_mark = pc.is_in(rows.names, pa.array(marks, TEXT))
+            return _not_empty(rows.renamed(pc.if_else(is_mark, "", rows.names)))
+        if rows.header and not self.known:
+            marks = rows.names.filter(
+                pc.is_in(rows.names, pa.array(_USUAL_MARKS, TEXT))
+            ).to_pylist()
+            if marks:
+                self.notes.warn(
+                    f"{rows.origin.name}: {show_all(marks)} is read as a name. If it stands for "
+                    f'an empty cell, pass `missing="{",".join(marks)}"`'
+                )
+        return rows
 
     def _check_lone_cells(self, lone: Rows, statements: Statements) -> None:
         """Refuses a row of one cell, unless it is a relation's name, a title or a footer."""

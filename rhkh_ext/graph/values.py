@@ -42,12 +42,21 @@ class OrderedValues:
     def with_stand_ins(self, facts: Facts, slots: Ids) -> Facts:
         """Where a column never has a value in the graph, puts in that column's nearest value."""
         (places, keys), entities = self._keys(facts, slots), facts.entities.copy()
+        nearest = self._nearest(keys, self.numbers[entities[places]])
+        entities[places[nearest >= 0]] = nearest[nearest >= 0]
+        return replace(facts, entities=entities)
+
+    def nearest(self, axis: int, cells: list[str]) -> Ids:
+        """Gives the axis's nearest value to each cell, or -1 for a cell of another kind."""
+        numbers = np.array([to_number(c) if self.accepts(axis, c) else np.nan for c in cells])
+        return self._nearest(axis << 32 | np.searchsorted(np.sort(self.numbers), numbers), numbers)
+
+    def _nearest(self, keys: Ids, numbers: np.ndarray) -> Ids:
         sides = (np.searchsorted(self.keys, keys) - [[0], [1]]).clip(0, len(self.keys) - 1)
-        gaps = abs(self.numbers[self.entities[sides]] - self.numbers[entities[places]])
+        gaps = abs(self.numbers[self.entities[sides]] - numbers)
         gaps[self.keys[sides] >> 32 != keys >> 32] = np.inf
         nearest = self.entities[np.where(gaps[1] < gaps[0], sides[1], sides[0])]
-        entities[places] = np.where(gaps.min(0) < np.inf, nearest, entities[places])
-        return replace(facts, entities=entities)
+        return np.where(gaps.min(0) < np.inf, nearest, -1)
 
     def _keys(self, facts: Facts, slots: Ids) -> tuple[Ids, Ids]:
         """Gives the positions that have a value in an ordered slot, and the key of each."""

@@ -95,8 +95,10 @@ class Filling:
         source, counts = self.source, Counter[str]()
         cells = pa.array(source.vocabulary.cells, TEXT)
         relations = pa.array(source.vocabulary.relations, TEXT)
+        graph = self.relations.judge.indexes.graph
+        nearest = graph.values.nearest if graph.has_values else None
         for block in source if self.gap_columns else ():
-            ids, chances = self._best(source.relations(block), source.ids(block), counts)
+            ids, chances = self._best(source.relations(block), source.ids(block, nearest), counts)
             is_left = (ids < 0) | (chances < self.min_probability)
             counts.update(filled=int((~is_left).sum()), doubtful=int((is_left & (ids >= 0)).sum()))
             filled = {}
