@@ -116,6 +116,39 @@ def test_a_table_that_is_given_twice_over_is_no_surer_of_itself(run, spoilt):
     assert twice.score(spoilt[:40]).score.tolist() == run.score(spoilt[:40]).score.tolist()
 
 
+@pytest.fixture(scope="module")
+def weighings(tmp_path_factory):
+    """A small table as R writes it. A bird of 4,000 g or more is male, and no mass repeats."""
+    random, path = np.random.default_rng(0), tmp_path_factory.mktemp("birds") / "birds.csv"
+    table = pd.DataFrame({c: random.choice([c + "1", c + "2", c + "3"], 300) for c in "abc"})
+    table["mass"] = random.permutation(np.arange(3100, 4900, 6))
+    table["sex"] = np.where(table.mass < 4000, "female", "male")
+    table.assign(sex=table.sex.where(table.index >= 40)).to_csv(path, index=False, na_rep="NA")
+    return path, table
+
+
+@pytest.mark.parametrize("ordered", [None, "mass"])
+def test_near_numbers_fill_the_cells_that_are_spelt_as_missing(weighings, ordered):
+    path, table = weighings
+    run = rhkh_ext.train(path, missing="NA", ordered=ordered, dim=16, epochs=5)
+    assert "NA" not in run.data.vocabulary.entities
+    assert "paths" not in run.metrics["evidence"]["betas"]
+    filled = run.fill(path).to_pandas()
+    assert (filled.sex == table.sex)[:40].mean() >= 0.9
+    assert filled.sex_probability.notna().sum() == 40
+    if ordered:
+        assert len(run.data.valid) == 30 and run.metrics["evidence"]["calibrated"]
+        assert not any("occurs twice" in note for note in run.data.notes)
+        new = run.fill(table[:4].assign(mass=[1, 3333.3, 4777.7, 9000], sex=None))
+        assert new.sex.tolist() == ["female", "female", "male", "male"]
+        assert new.sex_probability.min() > 0.8
+
+
+def test_a_likely_spelling_of_a_gap_is_pointed_out(weighings, rhkh):
+    assert "pass --missing NA" in rhkh("inspect", weighings[0]).err
+    assert "--missing" not in rhkh("inspect", weighings[0], "--missing", "NA").err
+
+
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "parquet", "jsonl"])
 def test_a_file_is_filled_block_by_block(run, rhkh, suffix, monkeypatch):
     monkeypatch.setattr("rhkh_ext.data.blocks.ROWS_CHUNK", 4)
@@ -171,6 +204,13 @@ def test_rare_values_do_not_crowd_out_the_errors(spoilt):
     table = spoilt.assign(day=[f"plane{i}" for i in planes])
     worst = rhkh_ext.train(table, relation="r", dim=32, epochs=6).score(table, sort=True)[:10]
     assert (worst.row <= 10).sum() >= 8
+
+
+def test_a_typing_error_is_found_in_a_column_that_nothing_predicts(spoilt):
+    table = spoilt[10:].assign(day=np.random.default_rng(0).choice(["Day", "Night"], 1490))
+    table.iloc[7, 4] = "Nihgt"
+    worst = rhkh_ext.train(table, relation="r", dim=32, epochs=4).score(table, sort=True).iloc[0]
+    assert (worst.row, worst.worst_entity) == (8, "Nihgt") and worst.score < -0.7
 
 
 def test_a_fact_of_the_graph_does_not_support_itself(run, spoilt, monkeypatch):
@@ -271,6 +311,7 @@ def test_an_explanation_has_both_sides_and_its_parts_add_up(run, rhkh):
     rows = sum("bird4" in row for row in named(run.whole.graph.facts, run.data.vocabulary))
     assert f"{rows} of the {rows} facts with bird=bird4 have" in " ".join(right.lines())
     assert f"0 of the {rows} facts with bird=bird4 have" in " ".join(wrong.lines())
+    assert {argument.source for reason in reasons for argument in reason.opposing} == {"pairs"}
     assert wrong.opposing[0].adds < 0 < right.supporting[0].adds and right.facts
     states = run.explain("strike", {"port": "port3", "state": "?"}, [f"state{i}" for i in range(7)])
     opposed = [r for r in states if r.evidence - r.parts["combiner"] < 0]

@@ -88,7 +88,7 @@ def separate_splits(data: Dataset) -> Dataset:
 
 def carve(data: Dataset, shares: Mapping[str, float], seed: int) -> Dataset:
     """Moves a share of the training facts into each of the named splits."""
-    train, *parts = hold_out(data.train, list(shares.values()), seed)
+    train, *parts = hold_out(data.train, list(shares.values()), seed, data.vocabulary)
     held = dict(zip(shares, parts, strict=True))
     counts = " and ".join(f"{len(part):,} for {split}" for split, part in held.items())
     note = f"of {len(data.train):,} facts, held out {counts} with seed {seed}"

@@ -132,15 +132,12 @@ class Reader:
         if marks := self.options.missing or (self.known and self.known.options.missing):
             is_mark = pc.is_in(rows.names, pa.array(marks, TEXT))
             return _not_empty(rows.renamed(pc.if_else(is_mark, "", rows.names)))
-        if rows.header and not self.known:
-            marks = rows.names.filter(
-                pc.is_in(rows.names, pa.array(_USUAL_MARKS, TEXT))
-            ).to_pylist()
-            if marks:
-                self.notes.warn(
-                    f"{rows.origin.name}: {show_all(marks)} is read as a name. If it stands for "
-                    f'an empty cell, pass `missing="{",".join(marks)}"`'
-                )
+        is_mark = pc.is_in(rows.names, pa.array(_USUAL_MARKS, TEXT))
+        if rows.header and not self.known and (marks := rows.names.filter(is_mark).to_pylist()):
+            self.notes.warn(
+                f"{rows.origin.name}: {show_all(marks)} is read as a name. If it stands for an "
+                f'empty cell, pass `missing="{",".join(marks)}"`'
+            )
         return rows
 
     def _check_lone_cells(self, lone: Rows, statements: Statements) -> None:

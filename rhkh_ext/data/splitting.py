@@ -15,16 +15,20 @@ from rhkh_ext.data.hashing import fact_hashes, splitmix64
 from rhkh_ext.data.names import column_key, show, unknown
 from rhkh_ext.data.options import Notes
 from rhkh_ext.data.spelling import column_ids
+from rhkh_ext.data.vocabulary import Vocabulary
 from rhkh_ext.errors import UserError
 
 HELD_OUT_SHARE = 0.1
 
 
-def hold_out(facts: Facts, shares: Sequence[float], seed: int) -> list[Facts]:
+def hold_out(
+    facts: Facts, shares: Sequence[float], seed: int, names: Vocabulary | None = None
+) -> list[Facts]:
     """The facts kept for training, then one part per share.
 
     The choice depends on the seed and on the set of facts, not on their order. Parts come out
-    smaller than asked where more would take an entity's or relation's last fact.
+    smaller than asked where more would take an entity's or relation's last fact. But the values
+    in the ordered columns of `names` may then leave train, since near values stand in for them.
     """
     sizes = np.array([max(1, round(share * len(facts))) if share else 0 for share in shares])
     least = np.minimum(sizes, 1)
@@ -35,6 +39,11 @@ def hold_out(facts: Facts, shares: Sequence[float], seed: int) -> list[Facts]:
         )
     order = np.argsort(splitmix64(fact_hashes(facts), seed))
     needed = _cover(facts, order, spare=int(sizes.sum()))[order]
+    if names and names.ordered and np.count_nonzero(~needed) < sizes.sum():
+        headings, columns = column_ids(names, facts)
+        is_value = np.isin(headings, names.ordered)[columns]
+        alike = replace(facts, entities=np.where(is_value, len(names.entities), facts.entities))
+        needed = _cover(alike, order, spare=int(sizes.sum()))[order]
     free = int(np.clip(np.count_nonzero(~needed), least.sum(), len(facts) - 1))
     if free < sizes.sum():
         extra = offsets_of(sizes - least)

@@ -55,7 +55,8 @@ def read_table(rows: Rows, options: Options, known: Known | None, notes: Notes) 
         columns = {name: [header[place] for place in picks[name]] for name in names}
         if idle := [header[place] for place in chosen if header[place] and not fills[place].any()]:
             notes.warn(f"{source}: no row has a value in {show_all(idle)}")
-        warn_of_telling_columns(rows, chosen, column, notes)
+        ordered = find_columns(header, options.ordered or [])
+        warn_of_telling_columns(rows, [p for p in chosen if p not in ordered], column, notes)
 
     entities = rows.pick(relations, list(picks.values()))
     if options.mixed_arity == "split":

@@ -108,8 +108,11 @@ class Explainer:
             for same in merged.values()
         ]
         ranked.sort(key=lambda item: -item[1].term)
+        # In a table, a similar row's negative term only keeps a column from counting twice.
+        if self.indexes.graph.is_wide_table:
+            ranked = [(name, r) for name, r in ranked if r.term >= 0 or r.given >= 0]
         supporting = [item for item in ranked if item[1].term >= 0]
-        opposing = [item for item in reversed(ranked) if item[1].term < 0]
+        opposing = [item for item in reversed(ranked) if item[1].term < -0.005]
         ids = [*dict.fromkeys(fact for _, r in supporting for fact in r.facts if total >= 0)]
         sides = (
             [self._argument(asked, *item) for item in _varied(side, self.most)]

@@ -17,7 +17,6 @@ from torch import Tensor
 
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.evaluation import KnownAnswers, Ranker
-from rhkh_ext.evaluation.metrics import MIN_FACTS
 from rhkh_ext.evidence.combiner import (
     FOLDS,
     Combiner,
@@ -44,6 +43,7 @@ MAX_QUERIES, MAX_POSITIONS = 40_000, 500_000  # of valid; a query's work grows w
 BETA_QUERIES = 2048
 MIN_QUERIES = 1000  # with fewer, the combiner is only linear
 MIN_GRAPH_QUERIES = 100  # with fewer, the graph's combiner is not fitted
+MIN_VALID = 100  # with fewer queries in valid, nothing is fitted on it
 ROLE_COUNT_WEIGHT = 0.5  # without valid facts, this alone demotes the wrong kind of entity
 EXAMPLES, MIN_EPOCHS, MAX_EPOCHS = 30_000, 3, 12  # a network sees about that many queries
 GRAPH_EXAMPLES = 12_000  # the graph's combiner gains nothing from more
@@ -112,16 +112,16 @@ def fit_evidence(
         sources, examples, ranker.graph.num_slots, settings.seed
     )
     betas = dict(zip((source.name for source in sources), evidence.betas.tolist(), strict=True))
-    seconds, is_fitted = time.perf_counter() - start, len(valid) >= MIN_FACTS
+    seconds, is_fitted = time.perf_counter() - start, len(valid.entities) >= MIN_VALID
     log.info("evidence: %s  %.2f s", ", ".join(f"{k} × {v:.2f}" for k, v in betas.items()), seconds)
     if not is_fitted:
         log.warning(
-            "valid has %d fact(s), and choosing anything takes %d: the last epoch is kept, "
+            "valid has %d fact(s), too few to choose anything: the last epoch is kept, "
             "evidence has fixed weights, and probabilities are not calibrated",
-            *(len(valid), MIN_FACTS),
+            len(valid),
         )
     named = {"beta": "overlaps", "path_beta": "paths", "peer_beta": "peers"}
-    record = {key: betas[name] for key, name in named.items()}
+    record = {key: betas.get(name, 0.0) for key, name in named.items()}
     return evidence, record | {"betas": betas, "calibrated": is_fitted, "seconds": seconds}
 
 
@@ -129,7 +129,7 @@ def fit_combiner(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed
     """Chooses the betas of the ranker's evidence, and then fits the networks to its shortlists."""
     evidence, slots = ranker.evidence, ranker.graph.num_slots
     inputs = candidate_width(evidence.sources)
-    if len(valid) < MIN_FACTS:
+    if len(valid.entities) < MIN_VALID:
         combiner = Combiner(inputs, slots, 0, LENGTH)
         for network in combiner.networks:
             assert isinstance(network, Network)

@@ -30,8 +30,10 @@ class Paths(Source):
     name, beta, initial_accumulator = "paths", 0.4, 16.0
 
     @classmethod
-    def options_for(cls, indexes: Indexes) -> dict[str, int]:
+    def options_for(cls, indexes: Indexes) -> dict[str, int] | None:
         """Longer paths pay only where they branch little, and most where facts are binary."""
+        if indexes.graph.is_wide_table:  # there a path only leads through chance agreements
+            return None
         degrees = indexes.degrees
         if degrees.square().sum() > FEW_BRANCHES * degrees.sum():
             return {"hops": 3, "limit": LIMIT}

@@ -128,6 +128,11 @@ class Hypergraph:
         return OrderedValues(self)
 
     @property
+    def is_wide_table(self) -> bool:
+        """Whether every relation has five or more columns, and none of those is a qualifier."""
+        return min(self.arities) >= 5 and not self.num_qualifiers
+
+    @property
     def has_values(self) -> bool:
         """Whether any fact has a number or a date in an ordered column."""
         return bool(self.vocabulary and self.vocabulary.ordered and len(self.values.keys))

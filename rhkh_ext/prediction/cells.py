@@ -78,11 +78,9 @@ class Cells:
         ids = np.flatnonzero(is_own & (self._copies > 0))
         valid = self.data.valid[self.data.valid.relations == relation]
         held = graph_ids(self.judge.indexes, valid)
-        ordered = (role for role in range(width) if names.role_axis(relation, role) >= 0)
-        values = dict.fromkeys(ordered, graph.values.numbers)
         column = int(graph.slot_positions[slot])
-        cells = _as_cells(graph.facts[ids], width)
-        tally = Tally(cells, self._copies[ids], ~np.isin(ids, held), column, values)
+        rows = _as_cells(graph.facts[ids], width), self._copies[ids], ~np.isin(ids, held)
+        tally = Tally(*rows, self._numbers, column, names.role_axis(relation, column) >= 0)
 
         # A valid row is tried as often as it occurs.
         trials = np.flatnonzero(valid.roles == column)
@@ -112,6 +110,10 @@ class Cells:
         copies = 1 + np.bincount(ids[ids >= 0], minlength=count)
         copies //= np.gcd.reduce(copies)  # a table that is given twice over says no more than once
         return copies * (np.random.default_rng(0).random(count) < MAX_ROWS / count)
+
+    @cached_property
+    def _numbers(self) -> np.ndarray:
+        return self.data.vocabulary.entity_values()
 
     def _asked(self, facts: Facts, places: Ids) -> Queries:
         hidden = graph_ids(self.judge.indexes, facts)

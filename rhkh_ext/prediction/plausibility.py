@@ -63,13 +63,16 @@ def _error_odds(judge: Judge, asked: Queries, logs: Tensor) -> Tensor:
 
     A ranker gives the rarest values of a column far too little probability, and they would crowd
     out the real mistakes. So they get a floor, unless they are known only from other roles.
+    A name that no other fact has gets at most its share, since the model only remembers this fact.
     """
     indexes, shares, own = judge.indexes, judge.shares(asked), (asked.hidden >= 0).long()
     uniform = 1 / indexes.roles.distinct[asked.slots].clamp(min=2)
-    suits = indexes.roles.count(asked.answers, asked.slots) > own
-    suits |= indexes.degrees[asked.answers] <= own
+    is_new = indexes.degrees[asked.answers] <= own
+    suits = is_new | (indexes.roles.count(asked.answers, asked.slots) > own)
     floors = FLOOR * shares / (1 + (shares / RARE) ** 2) * suits
-    return _at_random(uniform, shares).log() - logs.logaddexp(floors.log())
+    logs = logs.where(~is_new, logs.minimum(shares.log()))
+    typos = TYPOS * is_new / indexes.roles.singletons[asked.slots].clamp(min=1)
+    return (_at_random(uniform, shares) + typos).log() - logs.logaddexp(floors.log())
 
 
 def _tally_odds(tally: Tally, cells: Ids, own: Ids) -> Tensor:

@@ -18,7 +18,7 @@ from rhkh_ext.data.facts import Ids, ranges
 from rhkh_ext.data.hashing import splitmix64
 
 MAX_CLASSES, MIN_COUNT = 256, 3  # the rarer values of a column share its class 0
-BUCKETS = 4, 16  # an ordered column is also seen as this many quantiles
+BUCKETS = 4, 16  # a column of numbers or dates is also seen as this many quantiles
 MAX_SINGLES, MAX_JOINED = 24, 5  # how many columns are counted alone, and how many together
 PSEUDO_COUNTS = 2, 30  # each count is smoothed both lightly and heavily
 MAX_FITTED, CELLS_CHUNK = 4000, 1 << 17  # in rows, and in rows times classes
@@ -28,22 +28,28 @@ Context = tuple[int, ...]  # the views in which rows must agree
 
 
 class Tally:
-    """`cells` has a row of entities for each distinct row, with -1 in a gap. `values` has every
-    entity's number for each ordered column. The weights are fitted on the rows that `fits` marks.
+    """`cells` has a row of entities for each distinct row, with -1 in a gap. `numbers` has each
+    entity's value, or NaN. The weights are fitted on the rows that `fits` marks.
 
     The prediction is a softmax over classes of values. Its first stage is naive Bayes with a weight
     for each column. The second corrects that by the rows which agree in several columns.
     """
 
     def __init__(
-        self, cells: Ids, copies: Ids, fits: np.ndarray, column: int, values: dict[int, np.ndarray]
+        self,
+        cells: Ids,
+        copies: Ids,
+        fits: np.ndarray,
+        numbers: np.ndarray,
+        column: int,
+        is_ordered: bool,
     ) -> None:
         cells, copies, fits = (x[cells[:, column] >= 0] for x in (cells, copies, fits))
         self.column, self._copies, answers = column, copies, cells[:, column]
         self._counts = np.bincount(answers, copies, minlength=answers.max() + 2)
-        self.is_ordered = column in values and np.count_nonzero(self._counts) > BUCKETS[-1]
+        self.is_ordered = is_ordered and np.count_nonzero(self._counts) > BUCKETS[-1]
         if self.is_ordered:
-            self._classes = _quantiles(values[column], answers, copies, BUCKETS[-1])
+            self._classes = _quantiles(numbers, answers, copies, BUCKETS[-1])
         else:
             usual = np.argsort(-self._counts, kind="stable")[: MAX_CLASSES - 1]
             usual = usual[self._counts[usual] >= MIN_COUNT]
@@ -55,12 +61,12 @@ class Tally:
         # A view is a column's entities, or their quantiles.
         others = [place for place in range(cells.shape[1]) if place != column]
         self._views: list[tuple[int, Ids | None]] = [(place, None) for place in others]
-        self._views += [
-            (place, _quantiles(values[place], cells[:, place], copies, count))
-            for place in others
-            for count in BUCKETS
-            if place in values and len(np.unique(cells[:, place])) > 1.5 * count
-        ]
+        for place in others:
+            distinct = np.isfinite(numbers[np.setdiff1d(cells[:, place], -1)]).sum()
+            counts = (count for count in BUCKETS if distinct > 1.5 * count)
+            self._views += [
+                (place, _quantiles(numbers, cells[:, place], copies, n)) for n in counts
+            ]
         self._rows, self._indexes = self._seen(cells), dict[Context, tuple[Ids, np.ndarray]]()
         drawn = np.random.default_rng(0).permutation(np.repeat(np.arange(len(fits)), copies * fits))
         self._fit(self._rows[drawn[: min(MAX_FITTED, 2 * CELLS_CHUNK // self.size)]])
@@ -158,13 +164,13 @@ def _keys(rows: Ids, context: Context) -> Ids:
     return (hashes >> np.uint64(10)).astype(np.int64) * MAX_CLASSES
 
 
-def _quantiles(values: np.ndarray, entities: Ids, copies: Ids, count: int) -> Ids:
+def _quantiles(numbers: np.ndarray, entities: Ids, copies: Ids, count: int) -> Ids:
     """Gives every entity its quantile among `entities`. One more item maps a gap to -1."""
-    numbers, which = np.unique(values[entities[entities >= 0]], return_inverse=True)
+    values, which = np.unique(numbers[entities[entities >= 0]], return_inverse=True)
     weights = np.bincount(which, copies[entities >= 0])
     middles = (weights.cumsum() - weights / 2) / weights.sum()
     buckets = np.unique((middles * count).astype(int), return_inverse=True)[1]
-    return np.append(buckets[np.searchsorted(numbers, values).clip(max=len(numbers) - 1)], -1)
+    return np.append(buckets[np.searchsorted(values, numbers).clip(max=len(values) - 1)], -1)
 
 
 def _fit_softmax(base: Tensor, inputs: Tensor, answers: Tensor) -> Tensor:
