@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ import numpy as np
 import torch
 
 from rhkh_ext.data import Dataset, Facts, ReadOptions, Vocabulary
+from rhkh_ext.data.facts import Ids
 from rhkh_ext.data.hashing import absent_from, distinct, repeats_in
 from rhkh_ext.data.merging import restate_dataset
 from rhkh_ext.data.options import Notes
@@ -21,8 +21,6 @@ from rhkh_ext.training.seeding import seeded, with_autograd
 
 if TYPE_CHECKING:
     from rhkh_ext.runs.run import Run
-
-log = logging.getLogger("rhkh_ext")
 
 
 def blank_model(recipe: Recipe, graph: Hypergraph, backend: str | None) -> Model:
@@ -95,6 +93,19 @@ def with_names(run: Run, vocabulary: Vocabulary) -> Run:
     return run if grown is run else over(grown, run.graph.facts)
 
 
+def read_facts(
+    run: Run, source: Any, skip_unknown: bool, options: ReadOptions
+) -> tuple[Run, Facts, Ids]:
+    """Gives the run with room for any new dates and numbers, the facts, and each fact's row."""
+    from rhkh_ext.data.lookup import read_numbered_facts  # imports pyarrow
+
+    vocabulary, like = run.data.vocabulary, run.data.read_options
+    vocabulary, facts, rows = read_numbered_facts(
+        source, vocabulary, like, skip_unknown, options, run.graph.values.accepts
+    )
+    return with_names(run, vocabulary), facts, rows
+
+
 def with_facts(run: Run, source: Any, options: ReadOptions) -> Run:
     """Adds the facts to aux. Only entities may be new, so every id and slot stays as it is."""
     from rhkh_ext.data.lookup import read_with_new_entities  # imports pyarrow
@@ -125,33 +136,3 @@ def with_learnt_facts(run: Run, source: Any, options: ReadOptions, epochs: int) 
     learnt = Facts.concatenate([old.train, more[splits == len(old.splits)]])
     data = replace(old, train=learnt, aux=more[splits > 0]).with_repeats(given.repeats)
     return train(data, warm_start=run, epochs=epochs, device=run.graph.device, backend=run.backend)
-
-
-def with_graph(
-    run: Run, graph: Any, facts: Any, skip_unknown: bool, options: ReadOptions
-) -> tuple[Run, Facts, Facts | None]:
-    """Reads another graph and any facts to rank, and makes room for their new entities."""
-    from rhkh_ext.data.lookup import read_with_new_entities  # imports pyarrow
-
-    reading = run.data.read_options, options, skip_unknown
-    vocabulary, given = read_with_new_entities(graph, run.data.vocabulary, *reading)
-    if facts is not None:
-        vocabulary, facts = read_with_new_entities(facts, vocabulary, *reading)
-    return with_entities(run, vocabulary, given), distinct(given), facts
-
-
-def for_ranking(run: Run, graph: Facts | None, *held_out: Facts) -> Run:
-    """Gives the run over `graph`, or else over train and aux, without the `held_out` facts."""
-    data = run.data
-    if graph is None and not len(data.aux):
-        return run
-    offered = data.aux if graph is None else graph
-    kept = absent_from(Facts.concatenate(held_out), offered)
-    if count := len(offered) - len(kept):
-        log.warning("left %s fact(s) out of the graph, since they are held out", f"{count:,}")
-    if graph is None:
-        log.info("the graph has train and %s aux or added fact(s)", f"{len(kept):,}")
-        return over(run, Facts.concatenate([data.train, kept]))
-    run = over(run, kept)
-    run.trained = entities_in(kept[data.split_of(kept) == 0], data)
-    return run

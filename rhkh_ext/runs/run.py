@@ -12,10 +12,7 @@ from typing import Any, TextIO, Unpack
 
 import torch
 
-from rhkh_ext import data as datasets
-from rhkh_ext import outputs
 from rhkh_ext.data import SPLITS, Dataset, Facts, ReadOptions, Vocabulary
-from rhkh_ext.data.facts import Ids
 from rhkh_ext.data.names import show_all
 from rhkh_ext.data.options import Options, check_choice
 from rhkh_ext.distributed import ONE_PROCESS, ProcessGroup
@@ -44,11 +41,11 @@ from rhkh_ext.prediction.grouping import by_open_column
 from rhkh_ext.prediction.judge import Judge, graph_ids
 from rhkh_ext.prediction.queries import asks_relation, check_probability, joining_facts, listed_ids
 from rhkh_ext.prediction.relations import Relations, fit_weights, rank_relations
-from rhkh_ext.report import draw_examples, render
-from rhkh_ext.runs import growing
+from rhkh_ext.runs import evaluating, growing
 from rhkh_ext.runs.embeddings import KINDS, Embeddings, export, parameter_rows
 from rhkh_ext.runs.folder import RunFolder
 from rhkh_ext.runs.recipe import Recipe, name_of
+from rhkh_ext.runs.reporting import write_report
 from rhkh_ext.settings import Settings
 from rhkh_ext.training.trainer import Record
 
@@ -87,7 +84,7 @@ class Run:
     @cached_property
     def known(self) -> KnownAnswers:
         """The facts of all three splits, and of aux."""
-        return self._known_with()
+        return evaluating.known_answers(self)
 
     @property
     def whole(self) -> Run:
@@ -105,10 +102,6 @@ class Run:
     def trained(self) -> torch.Tensor:
         """Says which entities are in a training fact that the graph still has."""
         return growing.entities_in(self.data.train, self.data)
-
-    def _known_with(self, *more: Facts) -> KnownAnswers:
-        facts = Facts.concatenate([*self.data.splits.values(), self.data.aux, *more])
-        return KnownAnswers(facts, self.graph)
 
     def _known_of(self, relation: int) -> KnownAnswers:
         """Indexes one relation's facts. That serves one query, and is much quicker than `known`."""
@@ -189,29 +182,9 @@ class Run:
         of the run's own. They are filtered out too, and they and `facts` may hold new entities.
         With `candidates`, only the positions that hold one of those are ranked, and among those.
         """
-        if facts is not None and split is not None:
-            raise UserError("give `facts` or `split`, not both")
-        if limit is not None:
-            check_count("limit", limit)
-        run, given, read = self, None, None
-        if graph is not None:
-            run, given, read = growing.with_graph(self, graph, facts, skip_unknown, options)
-        elif facts is not None:
-            run, read, _ = self._read_facts(facts, skip_unknown, options)
-        if read is None:
-            Options.of(options)  # a misspelt keyword must not pass unnoticed
-            check_choice("split", split or "test", SPLITS)
-            chosen = self.data.splits[split or "test"]
-            run = growing.for_ranking(run, given, chosen, self.data.test)
-        else:
-            chosen = datasets.distinct(read)
-            if repeats := len(read) - len(chosen):
-                log.warning("%s duplicate fact(s), counted once", f"{repeats:,}")
-            if seen := int((self.data.split_of(chosen[:limit]) == 0).sum()):
-                log.warning("%s fact(s) are also in train, which flatters results", f"{seen:,}")
-            run = growing.for_ranking(run, given, chosen)
-        more = [part for part in (given, read) if part is not None]
-        known = run._known_with(*more) if more else self.known
+        run, chosen, known = evaluating.prepare(
+            self, facts, graph, split, limit, skip_unknown, options
+        )
         if isinstance(positions, str | int):
             positions = str(positions).split(",")
         check_probability(min_probability or 0)
@@ -221,7 +194,7 @@ class Run:
             ranker = run.ranker(scoring, rerank, evidence)
             return evaluate(
                 ranker,
-                chosen[:limit],
+                chosen,
                 known,
                 ties=ties,
                 positions=positions,
@@ -420,7 +393,7 @@ class Run:
         from rhkh_ext.prediction.plausibility import plausibility
 
         destination = None if out is None else Destination.of(out, to, overwrite)
-        run, read, rows = self._read_facts(facts, skip_unknown, options)
+        run, read, rows = growing.read_facts(self, facts, skip_unknown, options)
         with on_backend(self.backend):
             relations = self._relations(scoring, None, evidence, run.data.vocabulary)
             results = plausibility(relations, read, rows, run.data)
@@ -496,29 +469,7 @@ class Run:
 
     def report(self, out: PathLike | None = None, *, overwrite: bool = False) -> Path:
         """Writes one HTML page: by default `report.html` in the run's folder, which it renews."""
-        if out is None:
-            if self.path is None:
-                raise UserError("this run has no folder: give the report a path")
-            out, overwrite = self.path / "report.html", True
-        held_out = [split for split in SPLITS[1:] if len(self.data.splits[split])]
-        # Runs of formats 1 and 2 did not store everything that the page shows.
-        stored = {
-            s: self.metrics[s] for s in held_out if "most_frequent" in (self.metrics.get(s) or ())
-        }
-        results = {s: stored.get(s) or self.evaluate(split=s) for s in held_out}
-        model = name_of(self.recipe.model)
-        subject = self.data.benchmark or (self.path.resolve().name if self.path else "run")
-        details = {"model": model, "preset": self.recipe.preset, **self.settings.to_json()}
-        details |= {k: self.metrics[k] for k in ("device", "backend") if k in self.metrics}
-        details["training time"] = f"{sum(record['seconds'] for record in self.history):,.1f} s"
-        best_epoch = self.metrics["best_epoch"]
-        with on_backend(self.backend):
-            shown = draw_examples(self.ranker(), self.data, self.known)
-        title = f"{subject}: {model}"
-        page = render(title, self.data, results, shown, self.history, best_epoch, details)
-        with outputs.new_files([path := Path(out).expanduser()], overwrite) as (draft,):
-            draft.write_bytes(page.encode(errors="backslashreplace"))
-        return path
+        return write_report(self, out, overwrite)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Writes a folder that `load_run` and the commands can use."""
@@ -537,18 +488,6 @@ class Run:
         for name, weight in self.model.named_parameters():
             if weight.numel() and not torch.stack(weight.detach().aminmax()).isfinite().all():
                 raise UserError(f"the model's {name!r} has a NaN or infinite weight: retrain it")
-
-    def _read_facts(
-        self, source: Any, skip_unknown: bool, options: ReadOptions
-    ) -> tuple[Run, Facts, Ids]:
-        """Also gives this run with room for any new dates and numbers, and each fact's row."""
-        from rhkh_ext.data.lookup import read_numbered_facts  # imports pyarrow
-
-        vocabulary, like = self.data.vocabulary, self.data.read_options
-        vocabulary, facts, rows = read_numbered_facts(
-            source, vocabulary, like, skip_unknown, options, self.graph.values.accepts
-        )
-        return growing.with_names(self, vocabulary), facts, rows
 
     def _read_query(self, relation: str, entities: Any) -> tuple[Run, Facts]:
         """Also gives this run with room for any new dates and numbers."""
