@@ -239,6 +239,7 @@ def test_json_numbers_keep_their_spelling(save):
         ('{"P1_h": "a", "P7": "b"}', "lacks its partner"),
         ('{"P1_h": "a", "P1_t": null}', "an empty cell in column 'object'"),
         ('{"P1_h": "a", "P1_t": {"id": 1}}', "expected a name"),
+        ('{"P1_h": "a", "P1_t": "b", "": "c"}', "is empty"),
         ('{"N": 0}', "not 0"),
         ('["r", "a", "b"]', "expected an object"),
         ("[" * 100_000, "nested too deeply"),

@@ -206,6 +206,7 @@ def test_dated_quadruples(save):
 def test_columns_by_number(save):
     path = save(tabbed([h, t, r, f"note{i % 2}"] for i, (r, h, t) in enumerate(FACTS)))
     assert rows_of(path, relation_column=3, columns="1,2") == FACTS
+    assert rows_of(path, relation_column=3, columns="1,2,3") == FACTS
     assert rows_of(path, relation_column="3", drop_columns=[4]) == FACTS
     assert rows_of(path, relation="r", columns=[2, 1])[0] == ["r", *FACTS[0][:0:-1]]
     with pytest.raises(UserError, match="columns are 1 to 4, not '5'"):
@@ -214,6 +215,7 @@ def test_columns_by_number(save):
         rows_of(path, relation_column=3, drop_columns="7")
     table = [["relation", "remark", "a", "b"], *([r, h + t, h, t] for r, h, t in FACTS)]
     assert rows_of(table, drop_columns="2") == FACTS
+    assert rows_of(table, columns="relation,a,b") == rows_of(table, columns="1,3,4") == FACTS
     assert rows_of([[r, h, t, remark] for r, remark, h, t in table], drop_columns="-1") == FACTS
 
 

@@ -54,6 +54,18 @@ def test_every_cell_quoted(save, mark):
     assert rows_of(save("\ufeff" + delimited(TABLE, mark, quoting=csv.QUOTE_ALL))) == PLAYED
 
 
+@pytest.mark.parametrize("last", ["Total,,137", "Grand total:,12,1.5", ",SUM,3"])
+def test_a_row_of_totals_is_no_fact(save, last):
+    rows = [[f"shop{i}", f"item{i % 3}", str(i % 4)] for i in range(8)]
+    text = delimited([["shop", "item", "count"], *rows]) + last
+    assert rows_of(save(text), relation="sold") == [["sold", *row] for row in rows]
+
+
+def test_total_can_be_a_name(save):
+    text = "firm,year\nTotal,2023\nShell,2023\nTotal,2024\n"
+    assert rows_of(save(text), relation="listed")[-1] == ["listed", "Total", "2024"]
+
+
 def test_a_wide_title_and_a_two_row_header(save):
     above = [["Cast", "Q3", "2024"], ["", "Who", "", "What"]]
     assert rows_of(save(delimited(above + TABLE))) == PLAYED

@@ -26,7 +26,7 @@ class Dataset:
     valid: Facts
     test: Facts
     notes: list[str] = field(default_factory=list)  # how the files were understood
-    read_options: dict[str, Any] = field(default_factory=dict)  # `like` of `read_facts`
+    read_options: dict[str, Any] = field(default_factory=dict)  # pass as `like` to `read_facts`
     duplicates: dict[str, int] = field(default_factory=dict)  # repeated rows dropped, by source
     overlap: dict[str, int] = field(default_factory=dict)  # facts in two sources, as `train_test`
 

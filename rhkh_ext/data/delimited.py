@@ -34,7 +34,7 @@ _QUOTED_CELL = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*+"(?![^\s,;|])')
 def read_delimited(
     origin: Origin, start: str, file: TextIO, separator: str | None, quoted: bool
 ) -> Rows:
-    """`start` is the text already read from `file`."""
+    """Reads `start`, which was taken from `file` already, and then the rest of the file."""
     separator = separator or find_separator(start)
     rows = Rows.from_chunks(origin, _split(origin, start, file, separator))
     if separator == "\t" and _has_quoted_cells(rows, quoted):
@@ -68,7 +68,10 @@ def _has_quoted_cells(rows: Rows, expected: bool) -> bool:
 
 
 def comments(rows: Rows) -> Mask:
-    """Rows that start with `# `, unless that first cell reads better as a name."""
+    """Marks the rows that start with `# `, unless their first cell is likely to be a name.
+
+    A comment stands at the top, is too short for a fact, or is a row that was commented out.
+    """
     first = rows.column(0)
     marked = matching(rows.names, "^# ")
     if not marked.any():
@@ -86,7 +89,10 @@ def unquote(names: pa.Array) -> pa.Array:
 
 
 def find_separator(text: str) -> str:
-    """The mark that most lines hold at least twice. The one that is rarer in names wins a tie."""
+    """Finds the mark that most lines hold twice. In a tie, the one that is rarer in names wins.
+
+    `csv.Sniffer` cannot do this, since it needs rows of equal length.
+    """
     sample = "\n".join(text.split("\n", SAMPLE_LINES)[:SAMPLE_LINES])
     lines = _QUOTED_CELL.sub("_", sample).split("\n")
     lines = [line for line in lines if line.strip() and not line.startswith("# ")] or [""]

@@ -12,12 +12,12 @@ Ids = NDArray[np.int64]
 
 
 def offsets_of(lengths: ArrayLike) -> Ids:
-    """Where each of a series of runs starts, then where the last one ends."""
+    """Gives the offset at which each segment starts, and then the total length."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def ranges(starts: Ids, lengths: Ids) -> Ids:
-    """`start, ..., start + length - 1` for each pair, joined."""
+    """Concatenates `range(start, start + length)` for each start and length."""
     offsets = offsets_of(lengths)
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
 

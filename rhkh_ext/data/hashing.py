@@ -41,7 +41,7 @@ def fact_hashes(facts: Facts, salt: int = 0) -> Hashes:
 def first_occurrences(facts: Facts, salt: int = 0) -> Ids:
     """For each fact, the index of the first fact equal to it."""
     hashes = fact_hashes(facts, salt)
-    ordered = np.sort(hashes)  # far quicker than argsort, which only repeats need
+    ordered = np.sort(hashes)  # This is far quicker than argsort, which only repeats need.
     is_new = ordered[1:] != ordered[:-1]
     first = np.arange(len(facts))
     if is_new.all():
@@ -55,7 +55,7 @@ def first_occurrences(facts: Facts, salt: int = 0) -> Ids:
 
 
 def absent_from(others: Facts, facts: Facts) -> Facts:
-    """Those of `facts` that `others` lacks, in order."""
+    """Gives the `facts` that are not among `others`, in order."""
     first = first_occurrences(Facts.concatenate([others, facts]))[len(others) :]
     return facts[first >= len(others)]
 

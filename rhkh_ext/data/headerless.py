@@ -44,7 +44,8 @@ def read_headerless(rows: Rows, options: Options, known: Known | None, notes: No
 def _fit_to_train(rows: Rows, options: Options, known: Known) -> Options:
     """Gives the training file's layout, unless another gives clearly more rows a known relation."""
     trained = known.options
-    layouts = [replace(options, format=format) for format in RELATION_PLACES]
+    is_odd = bool((rows.widths % 2).all())
+    layouts = [replace(options, format=f) for f in RELATION_PLACES if is_odd or f != "qualifiers"]
     if options.format in ("relation-first", "id-column"):  # JF17K has ids in its test file only.
         layouts = [options, layouts[0], layouts[2]]
     elif options.has_layout:

@@ -1,4 +1,4 @@
-"""Finding where the facts start: below any title, and below the header if there is one."""
+"""Tells the facts of a file from its titles, its header and its totals."""
 
 from __future__ import annotations
 
@@ -26,14 +26,15 @@ _EDGE_HEADERS = [
     ("s", "p", "o"),
 ]
 _NEO4J_FIELD = re.compile(r".*(:start_id|:end_id|:type)(\(.*\))?")
+_TOTALS = re.compile(r"(grand )?(totals?|sum):?( [-+$€£]?[\d.,]+%?)+", re.IGNORECASE)
 _PREAMBLE = 30  # rows searched for a header
-_ENOUGH = 20  # rows it takes to tell that one of them is unlike the rest
+_ENOUGH = 20  # It takes this many rows to tell that one is unlike the rest.
 _SAMPLE = 50_000
-_SMALL_SAMPLE = 1_000  # enough if the names are known, or those of the first row recur
+_SMALL_SAMPLE = 1_000  # This is enough if a name of the first row recurs in it.
 
 
 def edge_columns(header: Sequence[str]) -> list[int] | None:
-    """The places of head, relation and tail, if this is the header of a known kind of edge file."""
+    """Finds head, relation and tail, if this is the header of a known kind of edge file."""
     keys = [_NEO4J_FIELD.sub(r"\1", column_key(name[:100])) for name in header]
     for words in _EDGE_HEADERS:
         if set(words) <= set(keys) and (len(words[0]) > 1 or len(keys) == 3):
@@ -42,12 +43,12 @@ def edge_columns(header: Sequence[str]) -> list[int] | None:
 
 
 def relation_column(header: Sequence[str], known: Known | None) -> int | None:
-    """The column whose heading says that it holds relations."""
+    """Finds the column whose heading says that it holds relations."""
     keys, trained = list(map(column_key, header)), known.options if known else Options()
     if trained.relation_column and column_key(trained.relation_column) in keys:
         return keys.index(column_key(trained.relation_column))
     wanted = {"relation"} if "relation" in keys else RELATION_HEADERS
-    if known and trained.relation:  # these headings name its positions
+    if known and trained.relation:  # In the training file, these headings named entities.
         wanted = wanted - set(map(column_key, known.columns.get(trained.relation, ())))
     found = next((index for index, key in enumerate(keys) if key in wanted), None)
     return edge[1] if found is None and (edge := edge_columns(header)) else found
@@ -134,7 +135,18 @@ def _recurring(rows: Rows) -> Mask:
     return (counts[index] > 1) & (rows.cells != EMPTY)
 
 
+def ends_in_totals(rows: Rows, known: Known | None) -> bool:
+    """Whether the last row is the word `Total`, which no other row has, and then numbers."""
+    codes = rows.cells[rows.span(len(rows) - 1)]
+    codes = codes[codes != EMPTY]
+    cells = rows.spell(codes)
+    if not _TOTALS.fullmatch(" ".join(cells)) or (known and known.has(cells[0])):
+        return False
+    return bool(np.count_nonzero(rows.cells == codes[0]) == 1)
+
+
 def copies_of(rows: Rows, row: int) -> Mask:
+    """Marks the rows that have the same cells as this one."""
     same = np.flatnonzero(rows.widths == rows.widths[row])
     for index, code in enumerate(rows.cells[rows.span(row)]):
         same = same[rows.cells[rows.offsets[same] + index] == code]

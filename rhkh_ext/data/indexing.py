@@ -1,4 +1,4 @@
-"""Giving names ids. Ids follow the names' sorted order, so nothing about a file changes them."""
+"""Gives each name an id. Ids follow the sorted names, so the order of rows does not matter."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from rhkh_ext.data.names import ISO_DATE, column_key, look, show, show_all, to_n
 from rhkh_ext.data.options import Notes, Options
 from rhkh_ext.data.qualifiers import MAIN_COLUMNS, numbered_columns, unqualified
 from rhkh_ext.data.rows import EMPTY, TEXT, Rows, encode, map_unusual, matching, occurring
-from rhkh_ext.data.spelling import Shape, column_ids, find_shape, with_arity
+from rhkh_ext.data.spelling import column_ids, find_shape, with_arity
 from rhkh_ext.data.statements import GAP, Statements
 from rhkh_ext.data.vocabulary import Vocabulary
 from rhkh_ext.errors import UserError
@@ -28,26 +28,18 @@ _PAIR = numbered_columns(2)
 
 
 def index(
-    parts: Sequence[Statements], options: Options, notes: Notes
+    parts: Sequence[Statements], options: Options, notes: Notes, whole: Container[str] = ()
 ) -> tuple[Vocabulary, list[Facts]]:
-    """Gives the vocabulary of all the parts, and each part's facts."""
-    vocabulary = _with_column_options(name_relations(parts, options, notes), options)
-    shapes = [[_shape(vocabulary, *form) for form in part.forms[0]] for part in parts]
+    """Gives the vocabulary of all the parts, and each part's facts. See `name_relations`."""
+    vocabulary = _with_column_options(name_relations(parts, options, notes, whole), options)
+    shapes = [[find_shape(vocabulary, *form) for form in part.forms[0]] for part in parts]
     cells = [part.entity_names(vocabulary, own) for part, own in zip(parts, shapes, strict=True)]
     entities, entity_ids = _number_entities(cells)
-    warn_of_look_alikes("entity", entities, notes)
-    warn_of_look_alikes("relation", vocabulary.relations, notes)
+    _warn_of_look_alikes("entity", entities, notes)
+    _warn_of_look_alikes("relation", pa.array(vocabulary.relations, TEXT), notes)
     vocabulary = replace(vocabulary, entities=entities.to_pylist())
     facts = [p.facts(vocabulary, s, e) for p, s, e in zip(parts, shapes, entity_ids, strict=True)]
     return _with_ordered_columns(vocabulary, entities, facts), facts
-
-
-def _shape(vocabulary: Vocabulary, name: str, width: int, columns: list[str] | None) -> Shape:
-    relation = vocabulary.relation_ids.get(name, -1)
-    if relation >= 0 and not vocabulary.takes_qualifiers(relation):
-        # Another file may have added columns after these.
-        return Shape(relation, tuple(vocabulary.column_roles(relation)[:width]))
-    return find_shape(vocabulary, name, width, columns)
 
 
 def name_relations(
@@ -136,7 +128,7 @@ def _with_column_options(vocabulary: Vocabulary, options: Options) -> Vocabulary
 
 
 def _number_entities(tables: Sequence[Rows]) -> tuple[pa.Array, list[Ids]]:
-    """The sorted names, and for each table the id of every cell."""
+    """Gives the sorted names, and for each table the id of every cell."""
     used = [1 + np.flatnonzero(occurring(rows.cells, len(rows.names))[1:]) for rows in tables]
     names, merged = encode([rows.names.take(own) for rows, own in zip(tables, used, strict=True)])
     if len(names) > MAX_ENTITIES:
@@ -152,9 +144,8 @@ def _number_entities(tables: Sequence[Rows]) -> tuple[pa.Array, list[Ids]]:
     return names.take(order), ids
 
 
-def warn_of_look_alikes(kind: str, given: pa.Array | list[str], notes: Notes) -> None:
+def _warn_of_look_alikes(kind: str, names: pa.Array, notes: Notes) -> None:
     """`Paris` and `paris.` are different names, but are seldom meant to be."""
-    names = pa.array(given, TEXT)
     looks = pc.ascii_rtrim(pc.ascii_lower(map_unusual(look, names)), ".")
     if looks.equals(names):
         return

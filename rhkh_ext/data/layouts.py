@@ -37,8 +37,9 @@ def relation_place(header: Sequence[str], options: Options) -> int | None:
 def entity_places(
     header: Sequence[str], options: Options, relation: int | None, width: int
 ) -> list[int]:
-    if options.columns:
-        return find_columns(header, options.columns, relation)
+    if options.columns:  # The list may include the column of relations.
+        not_entities = (relation, len(header)) if header else (relation,)
+        return [p for p in find_columns(header, options.columns, relation) if p not in not_entities]
     left_out = {relation, *find_columns(header, options.drop_columns or ())}
     first = int(options.format == "id-column")
     return [place for place in range(first, width) if place not in left_out]
@@ -73,11 +74,12 @@ def arrange(rows: Rows, options: Options) -> Statements:
 
 def _arrange_by_keys(rows: Rows, options: Options) -> Statements:
     """Every second cell is a key: a predicate and its qualifiers, or else the values' roles."""
-    keys = rows.pick_by_width(lambda width: range(1, max(width, 2), 2))
+    has_roles = options.format == "role-value"  # Then each value is followed by its key.
+    keys = rows.pick_by_width(lambda width: range(1, max(width + has_roles, 2), 2))
     examples, groups = renumber(keys.first_copies(), len(rows))
     signatures, columns = [], {}
     for line, names in keys.take(examples):
-        signature = (from_roles if options.format == "role-value" else qualified)(names)
+        signature = from_roles(names) if has_roles else qualified(names)
         if signature is None:
             rows.origin.refuse(line, "a key that ends in _h or _t lacks its partner")
         # A fact with an empty key is treated as one that lacks its relation.

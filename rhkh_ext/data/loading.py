@@ -1,4 +1,4 @@
-"""From whatever the user has to a `Dataset`."""
+"""Turns any source of facts into a `Dataset`."""
 
 from __future__ import annotations
 
@@ -138,7 +138,7 @@ def read_dataset(source: Any, **options: Unpack[ReadOptions]) -> Dataset:
 
 
 def locate(source: Any) -> dict[str, Any] | None:
-    """Each split's own source, train first; None for the demo."""
+    """Finds the source of each split, with train first. Gives None for the demo."""
     if isinstance(source, Mapping):
         for key in source:
             check_choice("split", str(key).lower(), list(SPLIT_WORDS))

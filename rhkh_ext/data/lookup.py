@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from rhkh_ext.data.delimited import comments, unquote
 from rhkh_ext.data.facts import Facts, Ids, per_position
-from rhkh_ext.data.indexing import name_relations, warn_of_look_alikes
+from rhkh_ext.data.indexing import index
 from rhkh_ext.data.merging import merge_vocabularies
 from rhkh_ext.data.names import column_key, unknown
 from rhkh_ext.data.options import Notes, Options, ReadOptions
@@ -75,10 +75,9 @@ def read_new_facts(
     """
     reader = _reader(vocabulary, like, options)
     statements = reader.read_facts(source, "the data")
-    relations = name_relations([statements], reader.options, reader.notes, vocabulary.relation_ids)
-    merged = _extended(statements, merge_vocabularies(vocabulary, relations))
-    warn_of_look_alikes("entity", merged.entities, reader.notes)
-    warn_of_look_alikes("relation", merged.relations, reader.notes)
+    plain = replace(reader.options, symmetric=None, separate=None, ordered=None)
+    own = index([statements], plain, reader.notes, vocabulary.relation_ids)[0]
+    merged = _extended(statements, merge_vocabularies(vocabulary, replace(own, entities=[])))
     return merged, _look_up(statements, merged)[0]
 
 
@@ -165,7 +164,7 @@ def read_names(
 
 def _reader(vocabulary: Vocabulary, like: Mapping[str, Any] | None, options: ReadOptions) -> Reader:
     trained, chosen = Options.of(like or {}), Options.of(options)
-    # These say what the training data's facts mean. Its encoding and layout bind no other file.
+    # Only the options that change what facts mean carry over from the training data.
     if options.get("mixed_arity") is None:
         chosen = replace(chosen, mixed_arity=trained.mixed_arity)
     if options.get("empty_cells") is None and trained.empty_cells == "keep":

@@ -1,4 +1,4 @@
-"""Workbooks, RDF, OpenKE and SIF files, into `Rows`."""
+"""Reads workbooks, RDF, OpenKE and SIF files into `Rows`."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ def read_rdf(path: Path, suffix: str) -> Rows:
 
 
 def from_openke(rows: Rows, path: Path, encoding: str) -> Rows:
-    """A count, then the ids of head, tail and relation. Files beside it may give their names."""
+    """The file has a count, then ids of head, tail and relation. Other files may name the ids."""
     rows = rows.take(slice(1, None))
     if len(faulty := np.flatnonzero(rows.widths != 3)):
         rows.refuse(faulty[0], "expected the ids of a head, a tail and a relation")

@@ -35,7 +35,7 @@ def _uncompressed(path: Path) -> Path:
 
 
 def suffix_of(path: Path) -> str:
-    """`.csv` for both `a.csv` and `a.CSV.gz`."""
+    """Gives `.csv` for both `a.csv` and `a.CSV.gz`."""
     return _uncompressed(path).suffix.lower()
 
 
@@ -44,7 +44,7 @@ def stem_of(path: Path) -> str:
 
 
 def open_text(path: Path, mode: str, encoding: str = "utf-8") -> TextIO:
-    """Compressed if the suffix says so. Any line end is read; line feeds are written."""
+    """Opens plain or compressed text. It reads any line end, and writes line feeds."""
     opener = _COMPRESSED.get(path.suffix.lower(), open)
     return opener(path, mode + "t", encoding=encoding, newline=None if mode == "r" else "")
 
@@ -64,7 +64,7 @@ def data_files(folder: Path) -> list[Path]:
 
 
 def split_candidates(folder: Path) -> dict[str, list[Path]]:
-    """The files named after each split. `train.txt` hides the likes of `n-ary_train.json`."""
+    """Finds the files named after each split. `train.txt` is preferred to `n-ary_train.json`."""
     exact: dict[str, list[Path]] = {}
     loose: dict[str, list[Path]] = {}
     for path in data_files(folder):
@@ -82,7 +82,7 @@ def is_run(folder: Path) -> bool:
 
 
 def saved_roles(folder: Path) -> dict[str, Any]:
-    """The options that `split` and `convert` leave beside their files, since a header cannot."""
+    """Reads which columns are symmetric, separate or ordered, as `split` and `convert` saved it."""
     if not (path := folder / ROLES_FILE).is_file():
         return {}
     try:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from rhkh_ext.data.delimited import comments
 from rhkh_ext.data.headerless import read_headerless
-from rhkh_ext.data.headers import copies_of, find_start
+from rhkh_ext.data.headers import copies_of, ends_in_totals, find_start
 from rhkh_ext.data.layouts import KEYED_FORMATS, arrange, find_columns
 from rhkh_ext.data.limits import MAX_ARITY, MAX_COLUMNS
 from rhkh_ext.data.names import show, show_all
@@ -49,7 +49,7 @@ class Reader:
         return self._settle_empty_cells(self.read(source, label, queries=False))
 
     def read(self, source: Any, label: str, queries: bool) -> Statements:
-        """`label` names a source that has no path. Empty cells are left as they are."""
+        """Reads a source, and leaves its empty cells as they are. `label` stands for its path."""
         options = self.options
         if self.known and self.known.options.relation:  # Then JSON objects are rows of a table.
             options = replace(options, format=options.format or "table")
@@ -74,6 +74,8 @@ class Reader:
         if options.format not in (None, "table"):
             rows = replace(rows, header=())
         rows = self._without_missing(rows)
+        if rows.header and ends_in_totals(rows, self.known):
+            rows = self._skip(rows, rows.lines == rows.lines[-1], "a row of totals")
         if rows.header and not queries and options.empty_cells == "shorten":
             is_sparse = (rows.filled == 1) & (rows.written >= len(rows.header))
             rows = self._skip(rows, is_sparse, "one cell is not a fact")
@@ -203,6 +205,8 @@ def _describe(statements: Statements) -> str:
     if options.format == "table":
         columns = dict.fromkeys(name for names in statements.columns.values() for name in names)
         layout += f" of {show_all(list(columns))}"
+    elif options.format == "triples" and statements.entities.widths.max() > 2:
+        layout += " and further entities"
     elif options.relation_column:
         layout = f"entities, with the relation in column {options.relation_column}"
     return ", ".join(filter(None, [layout, statements.entities.form]))

@@ -31,7 +31,7 @@ _SEQUENCES = (list, tuple, np.ndarray)
 
 
 def read_json(origin: Origin, text: str, options: Options) -> Rows:
-    """JSON lines, or one array of what would be the lines."""
+    """Reads a record from each line, or one array that holds all the records."""
     values = _json_values(origin, text)
     first = next(values, None)
     if first and isinstance(first[1], list) and all(isinstance(v, list | dict) for v in first[1]):
@@ -58,7 +58,7 @@ def _json_values(origin: Origin, text: str) -> Numbered:
 def read_records(
     origin: Origin, records: Numbered, options: Options, queries: bool = False
 ) -> Rows:
-    """Lists of names, or mappings; the first record decides which."""
+    """Reads records that are lists of names or else mappings, as the first of them is."""
     first = next(records, None)
     records = chain([first] if first else [], records)
     if not (first and isinstance(first[1], Mapping)):
@@ -89,7 +89,7 @@ def _name(origin: Origin, line: int, value: Any) -> str:
 
 
 def _names(origin: Origin, line: int, value: Any) -> list[str]:
-    """One name, or a list of them."""
+    """Gives the names in a value, which is one name or a list of them."""
     if type(value) is str:
         return [value]
     items = value if isinstance(value, _SEQUENCES) else [value]
@@ -97,7 +97,7 @@ def _names(origin: Origin, line: int, value: Any) -> list[str]:
 
 
 def _row(origin: Origin, line: int, row: Any, is_query: bool) -> list[str]:
-    """`[relation, a, b]`, or `[relation, [a, b]]`. A query's one None is its open position."""
+    """Reads `[relation, a, b]` or `[relation, [a, b]]`. A query's only None is its `?`."""
     if not isinstance(row, _SEQUENCES):
         origin.refuse(line, f"expected a list of names, found {show(str(row))}")
     names = [name for value in row for name in _names(origin, line, value)]
@@ -107,7 +107,7 @@ def _row(origin: Origin, line: int, row: Any, is_query: bool) -> list[str]:
 
 
 def without_padding(array: Any) -> Iterable[Any]:
-    """The rows of an array or tensor. In one of ids, a last -1 pads a row and is no entity."""
+    """Yields the rows of an array or tensor, without any -1 that pads their ends."""
     for row in array.tolist():
         while row and type(row[-1]) is int and row[-1] == -1:
             row.pop()
@@ -121,7 +121,7 @@ def _fields(origin: Origin, line: int, record: Any) -> dict[str, list[str]]:
 
 
 def _table(origin: Origin, records: Numbered) -> Rows:
-    """Keys are columns, in order of first appearance. A list fills several."""
+    """Makes a column for each key, in order of appearance. A list fills several columns."""
     slots: dict[tuple[str, int], int] = {}
 
     def rows() -> Lines:
@@ -159,7 +159,7 @@ def _values_and_keys(
 
 
 def read_frame(origin: Origin, frame: Any, options: Options) -> Rows:
-    """A pandas data frame, or any table that Arrow can import."""
+    """Reads a pandas data frame, or any table that Arrow can import."""
     table = from_pandas(origin, frame) if hasattr(frame, "iloc") else pa.table(frame)
     if any(map(_is_from_pandas, table.schema)):
         if not find_spec("pandas"):
@@ -167,7 +167,7 @@ def read_frame(origin: Origin, frame: Any, options: Options) -> Rows:
                 f"{origin.name} holds periods or intervals, which need pandas: install it"
             )
         table = from_pandas(origin, table.to_pandas())
-    if options.columns and options.headings:  # the others may hold anything
+    if options.columns and options.headings:  # Other columns may hold values that are not names.
         wanted = {*map(column_key, [*options.columns, options.relation_column or ""])}
         keys = enumerate(map(column_key, table.column_names))
         if wanted - {""} <= {*map(column_key, table.column_names)}:

@@ -36,7 +36,8 @@ class Column:
         self.rows, self.place = rows, place
         self.heading = column_key(rows.header[place]) if rows.header else None
         self.cells = rows.sample.column(place)
-        self.values = 1 + np.flatnonzero(occurring(self.cells, len(rows.names))[1:])
+        ordered = np.sort(self.cells)  # This is several times as quick as `np.unique`.
+        self.values = ordered[np.diff(ordered, prepend=EMPTY) > 0]
         self.count = len(self.values)
         self.is_unique = self.count >= 0.9 * len(self.cells)
         self.examples = rows.names.take(self.values[:: 1 + self.count // 500])
@@ -146,17 +147,17 @@ def warn_of_telling_columns(
         values, first, inverse = np.unique(cells, return_index=True, return_inverse=True)
         if 2 <= np.count_nonzero(values) <= np.count_nonzero(cells) - ENOUGH_ROWS:
             by_pattern[first[inverse].tobytes()].append(rows.header[place])
-        if len(values) == len(cells) and EMPTY not in values and place != relation:
-            is_single = np.bincount(rows.cells) == 1
-            unique += [rows.header[place]] if is_single[rows.column(place)].all() else []
+        if np.count_nonzero(values) == len(cells) and place != relation:
+            unique.append(place)
     if groups := [names for names in by_pattern.values() if len(names) > 1]:
         notes.warn(
             f"{rows.origin.name}: the columns {'; and '.join(map(show_all, groups))} determine "
             "each other. They give the answer away, so any accuracy will be too high. Choose one "
             "of each group with `columns`"
         )
-    if unique:
+    is_single = np.bincount(rows.cells) == 1 if unique else np.empty(0, dtype=bool)
+    if names := [rows.header[place] for place in unique if is_single[rows.column(place)].all()]:
         notes.warn(
-            f"{rows.origin.name}: no value in {show_all(unique)} occurs twice, so nothing can be "
+            f"{rows.origin.name}: no value in {show_all(names)} occurs twice, so nothing can be "
             "learnt about them. Choose the other columns with `columns`"
         )

@@ -27,7 +27,7 @@ _NOTATION = re.compile(r"(?:[%#].*\n|\s)*+([^\s(),;]++)\(([^\t\n]*,[^\t\n]*)\)\.
 def load(
     source: Any, label: str, options: Options, queries: bool = False, quoted: bool = False
 ) -> Rows:
-    """`label` names a source that has no path. `quoted` is that of an earlier file's `Rows`."""
+    """`label` stands for a path in messages. `quoted` says that an earlier TSV file was quoted."""
     if isinstance(source, str | os.PathLike):
         return _load_file(Path(source).expanduser(), options, quoted)
     origin = Origin(label, "row")

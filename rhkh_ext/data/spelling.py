@@ -124,7 +124,7 @@ def find_shape(
         predicate, *qualifiers = name.split("+")
         if vocabulary.qualifiers and predicate in ids and len(qualifiers) + 2 != width:
             raise UserError(f"{show(name)} takes {len(qualifiers) + 2} entities, not {width}")
-        asked = predicate if vocabulary.qualifiers else name
+        asked = predicate if vocabulary.qualifiers and predicate not in ids else name
         raise UserError(unknown("relation", asked, vocabulary.relations))
 
     arity, own = vocabulary.arities[relation], vocabulary.columns[relation]
@@ -138,10 +138,11 @@ def find_shape(
                 f"{show(name)} takes a subject and an object, not {width} entities. Join the "
                 f"name of each qualifier to it, as in {show(f'{name}+{vocabulary.qualifiers[0]}')}"
             )
-    if width != arity:
+    # A later file may have added columns after these.
+    if width != arity and not (columns and own and list(columns) == own[:width] and width > 1):
         which = f" ({', '.join(own)})" if own else ""
         raise UserError(f"{show(name)} takes {arity} entities{which}, not {width}")
-    return Shape(relation, tuple(vocabulary.column_roles(relation)))
+    return Shape(relation, tuple(vocabulary.column_roles(relation)[:width]))
 
 
 def shape_by_name(vocabulary: Vocabulary, relation: int, columns: Sequence[str]) -> Shape:

@@ -61,7 +61,7 @@ class Statements:
         return [(name, n, self.columns.get(name, [])[:n] or None) for name, n in named], index
 
     def entity_names(self, vocabulary: Vocabulary, shapes: Sequence[Shape]) -> Rows:
-        """The cells under their entities' names, so that `1` in a separate column is `user=1`."""
+        """Renames the cells of separate columns, so that `1` under `user` is `user=1`."""
         rows = self.entities
         if not vocabulary.separate:
             return rows
@@ -86,7 +86,7 @@ class Statements:
         return replace(rows, names=names, cells=codes[1:][index])
 
     def facts(self, vocabulary: Vocabulary, shapes: Sequence[Shape], entities: Ids) -> Facts:
-        """The facts, given the shape of each form and the id of each cell."""
+        """Builds the facts from the shape of each form and the id of each cell."""
         which, offsets = self.forms[1], self.entities.offsets
         relations = np.array([shape.relation for shape in shapes], dtype=np.int64)[which]
         is_gap = entities == GAP

@@ -124,10 +124,9 @@ def _like_train(
         notes.tell(f"{source}: left out the column(s) {show_all(left_out)}")
 
     places = dict(zip(unique_keys([header[place] for place in offered]), offered, strict=True))
-    picks, columns = {}, {}
+    picks, columns, order = {}, {}, {place: rank for rank, place in enumerate(chosen)}
     for name in filled:
-        own, pick = known.columns.get(name, []) if by_name else [], filled[name]
-        pick = [place for place in pick if place in chosen]
+        own, pick = known.columns.get(name, []) if by_name else [], order.keys() & filled[name]
         if known.vocabulary.qualifiers and own[:2] == MAIN_COLUMNS:
             own = [*MAIN_COLUMNS, *(n for n in header if n in known.vocabulary.qualifiers)]
         first = [places.get(key, len(header)) for key in unique_keys(own)]
@@ -138,7 +137,7 @@ def _like_train(
             notes.tell(f"{source} has no column {show_all(absent)}, which counts as empty")
         if not own and len(pick) < known.relations.get(name, 0):
             first = chosen[: known.relations[name]]
-        picks[name] = first + [place for place in pick if place not in first]
+        picks[name] = first + sorted(pick.difference(first), key=order.__getitem__)
         columns[name] = own + [header[place] for place in picks[name][len(own) :]]
     return picks, columns
 
