@@ -27,7 +27,7 @@ import torch
 
 import rhkh_ext
 from benchmarks.timing import command_line, medians, report
-from rhkh_ext import Dataset, Facts, Hypergraph, ops
+from rhkh_ext import Dataset, Hypergraph, ops
 from rhkh_ext.data import synthetic
 from rhkh_ext.graph.answers import KnownAnswers
 from rhkh_ext.graph.queries import query_keys
@@ -35,14 +35,13 @@ from rhkh_ext.training import Trainer
 from rhkh_ext.training.step import Work
 
 
-def most_frequent_mrr(data: Dataset) -> float:
+def most_frequent_mrr(data: Dataset, graph: Hypergraph) -> float:
     """The filtered test MRR, with realistic ties, of the baseline."""
-    graph = Hypergraph.of(data)
-    known = KnownAnswers(Facts.concatenate(list(data.splits.values())), graph)
+    known = KnownAnswers.for_ranking(data.test, data.splits.values(), graph)
     slots, keys = graph.slots_of(data.test), query_keys(data.test, graph)
     reciprocals = []
     for slot in np.unique(slots):
-        counts = graph.entities[graph.slots == slot].bincount(minlength=data.num_entities).float()
+        counts = graph.entities[graph.slots == slot].bincount(minlength=graph.num_entities).float()
         rows = slots == slot
         answers, exclude = torch.tensor(data.test.entities[rows]), known.answers(keys[rows])
         best, worst = ops.rank(
@@ -56,6 +55,7 @@ def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("entities", type=int)
     parser.add_argument("--steps", type=int, default=40)
+    parser.add_argument("--epochs", type=int, help="with --steps 0, in place of the default")
     parser.add_argument("--facts", type=int, default=300, help="of valid and of test to keep")
     arguments = parser.parse_args()
 
@@ -73,7 +73,8 @@ def main() -> None:
     data = dataclasses.replace(
         data, valid=data.valid[: arguments.facts], test=data.test[: arguments.facts]
     )
-    shortened: dict[str, Any] = {"epochs": 1} if arguments.steps else {}
+    epochs = 1 if arguments.steps else arguments.epochs
+    shortened: dict[str, Any] = {"epochs": epochs} if epochs else {}
     start, moments = time.perf_counter(), []
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -101,7 +102,7 @@ def main() -> None:
         "total s": finished - start,
         "test MRR": test["mrr"],
         "model alone": test.get("without_evidence", test)["mrr"],
-        "most frequent": most_frequent_mrr(data),
+        "most frequent": most_frequent_mrr(data, run.graph),
     }
     report([row], arguments.json)
 

@@ -6,7 +6,7 @@ namespace rhkh::RHKH_ISA {
 namespace {
 
 constexpr int kMaxVectors = kLanes == 16 ? 7 : 4;  // a vector of frequencies takes two registers
-constexpr int64_t kLookAhead = 6;                  // entries
+constexpr int64_t kLookAhead = 16;                 // entries
 
 // Sums entries [begin, end) for `count` frequencies from `first`, into `out`.
 template <int kVectors>
@@ -28,8 +28,8 @@ void sum_entries(const RhnnAggregate& op, int64_t begin, int64_t end, int64_t fi
         table + op.indices[2 * lesser(entry + kLookAhead, op.entries - 1) + side] * d + first;
     RHKH_UNROLL
     for (int at = 0; at < kVectors * kLanes; at += 16) {
-      __builtin_prefetch(row + at);
-      __builtin_prefetch(row + half + at);
+      __builtin_prefetch(row + at, 0, 2);
+      __builtin_prefetch(row + half + at, 0, 2);
     }
   };
   const Ints is_real = first_lanes(first == 0);

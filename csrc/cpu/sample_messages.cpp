@@ -51,10 +51,7 @@ class Sampler {
     float* weights = launch_.result<float>(op_.offsets[op_.count]);
     each_task([&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
-        const int64_t at = op_.offsets[row], size = op_.offsets[row + 1] - at;
-        if (size == 0) continue;
-        __builtin_memcpy(messages + at, messages_ + rooms_[row], size * sizeof(Message));
-        __builtin_memcpy(weights + at, weights_ + rooms_[row], size * sizeof(float));
+        group_by_slot(row, messages + op_.offsets[row], weights + op_.offsets[row]);
       }
     });
   }
@@ -101,9 +98,9 @@ class Sampler {
     for (int64_t i = span_offsets_[row]; i < span_offsets_[row + 1]; ++i) {
       const Span span = spans_[i], ahead = spans_[lesser(i + kAhead, task_end - 1)];
       __builtin_prefetch(index.entities + ahead.begin);
-      __builtin_prefetch(index.entities + ahead.end);
+      __builtin_prefetch(index.entities + ahead.end - 1);
       __builtin_prefetch(index.slots + ahead.begin);
-      __builtin_prefetch(index.slots + ahead.end);
+      __builtin_prefetch(index.slots + ahead.end - 1);
       int32_t own = 0;
       for (int64_t p = span.begin; p < span.end; ++p) own += index.entities[p] == receiver;
       kept += own > 0;
@@ -113,6 +110,7 @@ class Sampler {
                           static_cast<int32_t>(index.slots[p])};
         weights[size] = repeats;
         size += repeats > 0;
+        __builtin_prefetch(index.member_offsets + index.entities[p]);
       }
     }
     // The sum is scaled by degree / taken, and the degree that is left is about kept times that.
@@ -122,6 +120,21 @@ class Sampler {
       weights[i] *= __builtin_sqrtf(factor / index.degree(messages[i].sender));
     }
     op_.offsets[row + 1] = size;
+  }
+
+  // Copies a receiver's messages to the result, by a counting sort.
+  void group_by_slot(int64_t row, Message* messages, float* weights) const {
+    const Message* listed = messages_ + rooms_[row];
+    const int64_t size = op_.offsets[row + 1] - op_.offsets[row];
+    const auto group_of = [&](int64_t i) { return listed[i].slot & (kSlotGroups - 1); };
+    int64_t starts[kSlotGroups + 1] = {};
+    for (int64_t i = 0; i < size; ++i) ++starts[group_of(i) + 1];
+    for (int64_t group = 0; group < kSlotGroups; ++group) starts[group + 1] += starts[group];
+    for (int64_t i = 0; i < size; ++i) {
+      const int64_t at = starts[group_of(i)]++;
+      messages[at] = listed[i];
+      weights[at] = weights_[rooms_[row] + i];
+    }
   }
 
   const SampleMessages op_;

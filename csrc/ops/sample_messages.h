@@ -9,6 +9,7 @@ namespace rhkh {
 //
 // The facts are consecutive in the receiver's list, from a random start and wrapping round. Hidden
 // facts among them send nothing. Weights hold both degrees, and make up for the facts not drawn.
+// A receiver's messages are sorted by slot % kSlotGroups, so that neighbours can share a product.
 //
 // The kernel makes two results of its own: the plan's indices (entries, 2) and weights (entries).
 struct SampleMessages {
@@ -20,5 +21,7 @@ struct SampleMessages {
   int64_t* offsets;          // (count + 1)
 };
 RHKH_CPU_KERNEL(SampleMessages)
+
+constexpr int64_t kSlotGroups = 128;
 
 }  // namespace rhkh

@@ -230,3 +230,13 @@ def test_two_trainings_in_threads_leave_each_other_and_the_host_alone():
         together = pool.map(lambda seed: train(DATA, seed=seed, **TINY), range(2))
         assert all(map(same_weights, alone, together))
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_the_lean_indexes_of_a_large_graph_change_no_result(monkeypatch):
+    run = rhkh_ext.train(DATA, **TINY | {"epochs": 1})
+    expected = run.evaluate(evidence=False)
+    for module in "graph.answers", "runs.evaluating":
+        monkeypatch.setattr(f"rhkh_ext.{module}.is_large", lambda *_: True)
+    monkeypatch.setattr("rhkh_ext.graph.answers.FACTS_CHUNK", 7)
+    monkeypatch.setattr("rhkh_ext.evaluation.guessing._PAIRS_CHUNK", 7)
+    assert run.evaluate(evidence=False) | {"seconds": 0} == expected | {"seconds": 0}

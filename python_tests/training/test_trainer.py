@@ -236,7 +236,7 @@ def test_the_log_q_correction_counts_one_process_share_of_the_batch():
 
 def test_a_large_graph_filters_valid_alike_with_fewer_facts(monkeypatch):
     whole = trainer()
-    monkeypatch.setattr(trainer_module, "is_large", lambda *_: True)
+    monkeypatch.setattr("rhkh_ext.graph.answers.is_large", lambda *_: True)
     fewer, keys = trainer().known, query_keys(small_data().valid, whole.graph)
     torch.testing.assert_close(fewer.answers(keys), whole.known.answers(keys))
     assert len(small_data().valid) < len(fewer.facts) < len(whole.known.facts)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.graph.hashing import splitmix64
-from rhkh_ext.graph.hypergraph import Hypergraph
+from rhkh_ext.graph.hypergraph import Hypergraph, as_tensor
 from rhkh_ext.graph.lists import expand_ranges, offsets_from
-from rhkh_ext.graph.queries import query_keys
+from rhkh_ext.graph.neighbours import is_large
+from rhkh_ext.graph.queries import FACTS_CHUNK, query_keys
+from rhkh_ext.hardware import CPU
 from rhkh_ext.ops.target_scores import Exclusions
 
 IDS_CHUNK = 1 << 24
@@ -27,7 +30,7 @@ class KnownAnswers:
     """
 
     def __init__(self, facts: Facts, graph: Hypergraph) -> None:
-        self.facts, self.entities, self._graph = facts, torch.tensor(facts.entities), graph
+        self.facts, self.entities, self._graph = facts, as_tensor(facts.entities, CPU), graph
         self.keys, self.asked, counts = query_keys(facts, graph).unique(
             return_inverse=True, return_counts=True
         )
@@ -37,6 +40,19 @@ class KnownAnswers:
             stable=True
         )
         self.offsets = offsets_from(counts)
+
+    @classmethod
+    def for_ranking(cls, ranked: Facts, parts: Iterable[Facts], graph: Hypergraph) -> KnownAnswers:
+        """Indexes `parts`. A large graph keeps only the facts that answer `ranked`'s queries."""
+        if is_large(graph.num_entities, len(graph.entities)):
+            asked = cls(ranked, graph)
+            pieces = (p[i : i + FACTS_CHUNK] for p in parts for i in range(0, len(p), FACTS_CHUNK))
+            parts = [ranked[:0], *map(asked._sharing_a_query, pieces)]
+        return cls(Facts.concatenate(list(parts)), graph)
+
+    def _sharing_a_query(self, facts: Facts) -> Facts:
+        is_asked = self.find(query_keys(facts, self._graph)) >= 0
+        return facts[np.unique(facts.owners[is_asked.numpy()])]
 
     @cached_property
     def positions(self) -> Tensor:

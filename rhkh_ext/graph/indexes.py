@@ -28,6 +28,10 @@ class Indexes:
             self._derived[build] = build(self)
         return self._derived[build]
 
+    def build(self) -> None:
+        """Builds the large indexes now. That takes several times their size in temporaries."""
+        _ = self.roles.by_slot, self.roles.together, self.queries_by_slot
+
     @cached_property
     def facts(self) -> FactIndex:
         return self.graph.index.cpu()

@@ -15,7 +15,7 @@ from rhkh_ext.graph.lists import expand_ranges, offsets_from
 from rhkh_ext.hardware import CPU
 from rhkh_ext.ops.checks import as_ids, check_range
 
-_FACTS_CHUNK = 1 << 20
+FACTS_CHUNK = 1 << 20
 
 
 def query_places(facts: Facts) -> Ids:
@@ -45,8 +45,8 @@ def query_keys(facts: Facts, graph: Hypergraph) -> Tensor:
     million queries against a million facts meet a false match with odds of about 1 in 10^7.
     """
     keys = []
-    for start in range(0, max(len(facts), 1), _FACTS_CHUNK):
-        some = facts if len(facts) <= _FACTS_CHUNK else facts[start : start + _FACTS_CHUNK]
+    for start in range(0, max(len(facts), 1), FACTS_CHUNK):
+        some = facts if len(facts) <= FACTS_CHUNK else facts[start : start + FACTS_CHUNK]
         slots = torch.from_numpy(graph.slots_of(some))
         terms = key_terms(slots, torch.tensor(some.entities))
         totals = offsets_from(terms)[torch.tensor(some.offsets)].diff()

@@ -24,8 +24,8 @@ class RoleCounts:
         width = self.num_slots = graph.num_slots
         keys, counts = (graph.entities * width + graph.slots).cpu().unique(return_counts=True)
         order = by_priority(keys // width, counts)
-        self.entities, self.slots, self.counts = keys // width, keys[order] % width, counts[order]
-        self.offsets = offsets_by(self.entities, graph.num_entities)
+        self.slots, self.counts = keys[order] % width, counts[order]
+        self.offsets = offsets_by(keys // width, graph.num_entities)
         # For each slot, these count its positions, its entities, and those that fill it once.
         self.sizes = torch.bincount(graph.slots.cpu(), minlength=width)
         self.distinct = torch.bincount(self.slots, minlength=width)
@@ -46,7 +46,7 @@ class RoleCounts:
         """Lists each slot's entities, most frequent first, as offsets, entities and counts."""
         order = by_priority(self.slots, self.counts)
         offsets = offsets_by(self.slots[order], self.num_slots)
-        return offsets, self.entities[order], self.counts[order]
+        return offsets, torch.repeat_interleave(self.offsets.diff())[order], self.counts[order]
 
     @property
     def together(self) -> Tensor:

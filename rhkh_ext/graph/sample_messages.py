@@ -12,6 +12,8 @@ from rhkh_ext.ops.binding import launch
 from rhkh_ext.ops.checks import as_ids, check_range
 from rhkh_ext.ops.transpose_plan import Plan
 
+SLOT_GROUPS = 128  # a receiver's messages are sorted by their slot modulo this
+
 
 def sample_messages(
     index: FactIndex,
@@ -60,6 +62,8 @@ def reference(
     is_own = (entities[places] == receivers[rows[which]]).long()
     repeats = torch.zeros_like(facts).index_add_(0, which, is_own)[which] - is_own
     sent = torch.nonzero(repeats)[:, 0]
+    groups = rows[which] * SLOT_GROUPS + slots[places] % SLOT_GROUPS
+    sent = sent[groups[sent].argsort(stable=True)]
     rows, places = rows[which[sent]], places[sent]
     weights = repeats[sent] * (factors[rows] / index.degrees(entities[places])).sqrt()
     return Plan.of(rows, entities[places], slots[places], weights, len(receivers))

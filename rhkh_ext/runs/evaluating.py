@@ -10,6 +10,7 @@ from rhkh_ext.data.hashing import absent_from, distinct
 from rhkh_ext.data.options import Options, check_choice
 from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import KnownAnswers
+from rhkh_ext.graph.neighbours import is_large
 from rhkh_ext.prediction import check_count
 from rhkh_ext.runs import growing
 
@@ -19,9 +20,9 @@ if TYPE_CHECKING:
 log = logging.getLogger("rhkh_ext")
 
 
-def known_answers(run: Run, *more: Facts) -> KnownAnswers:
-    """Indexes the run's three splits, its aux facts, and `more`."""
-    facts = Facts.concatenate([*run.data.splits.values(), run.data.aux, *more])
+def known_answers(run: Run) -> KnownAnswers:
+    """Indexes the run's three splits and its aux facts."""
+    facts = Facts.concatenate([*run.data.splits.values(), run.data.aux])
     return KnownAnswers(facts, run.graph)
 
 
@@ -57,7 +58,10 @@ def prepare(
             log.warning("%s fact(s) are also in train, which flatters results", f"{seen:,}")
         ranking = _without(ranking, given, chosen)
     more = [part for part in (given, read) if part is not None]
-    return ranking, chosen[:limit], known_answers(ranking, *more) if more else run.known
+    if not more and not is_large(run.graph.num_entities, len(run.graph.entities)):
+        return ranking, chosen[:limit], run.known  # which later calls can use again
+    parts = [*ranking.data.splits.values(), ranking.data.aux, *more]
+    return ranking, chosen[:limit], KnownAnswers.for_ranking(chosen[:limit], parts, ranking.graph)
 
 
 def _read_graph(

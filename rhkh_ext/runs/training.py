@@ -141,6 +141,8 @@ def train(
         run = Run(trainer.model, trainer.graph, dataset, recipe, trainer.history, {}, path, backend)
         run.indexes = indexes
         run = with_aux(with_entities(run, dataset.vocabulary, dataset.aux))
+        if recipe.settings.evidence != "off":
+            run.indexes.build()  # before the encoded table takes up memory too
         run.evidence, fitted = fit_evidence(
             run.ranker(), run.indexes, dataset.valid, trainer.known, started
         )

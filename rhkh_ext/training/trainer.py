@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rhkh_ext.data import Dataset, Facts
+from rhkh_ext.data import Dataset
 from rhkh_ext.data.facts import offsets_of
 from rhkh_ext.distributed import ONE_PROCESS, ProcessGroup
 from rhkh_ext.errors import UserError
@@ -21,8 +21,6 @@ from rhkh_ext.evaluation import KnownAnswers, Ranker, mean_reciprocal_rank
 from rhkh_ext.evaluation.metrics import MIN_FACTS
 from rhkh_ext.graph.batch import FactTable
 from rhkh_ext.graph.hypergraph import Hypergraph
-from rhkh_ext.graph.neighbours import is_large
-from rhkh_ext.graph.queries import query_keys
 from rhkh_ext.graph.thinning import thinned
 from rhkh_ext.models import Model, build_model
 from rhkh_ext.settings import WHOLE_FACT_LOSSES, Settings
@@ -58,7 +56,7 @@ class Trainer:
         graph = Hypergraph.of(data)
         # Validation filters out train and valid only, so that no test fact sways a choice. The
         # indexes come before the tables, so that their temporaries do not add to the peak.
-        self.known = KnownAnswers(Facts.concatenate([_rivals(data, graph), data.valid]), graph)
+        self.known = KnownAnswers.for_ranking(data.valid, [data.train, data.valid], graph)
         self.graph, self.train_facts = graph.to(device), graph.facts
         if settings.fanout and settings.layers:
             _ = self.graph.index
@@ -220,11 +218,3 @@ class Trainer:
             seed += self.group.rank
         with seeded(seed, self.device):
             yield random
-
-
-def _rivals(data: Dataset, graph: Hypergraph) -> Facts:
-    """The training facts to filter valid by. A large graph keeps only those that can matter."""
-    if not is_large(graph.num_entities, len(graph.entities)):
-        return data.train
-    answers_valid = KnownAnswers(data.valid, graph).find(query_keys(graph.facts, graph)) >= 0
-    return graph.facts[graph.owners[answers_valid].unique_consecutive().numpy()]
