@@ -96,10 +96,13 @@ def test_a_file_is_read_rightly_or_refused_with_an_option_that_reads_it(save, na
 
 
 @pytest.mark.parametrize("order", list(permutations(range(3))))
-@pytest.mark.parametrize("relations", [12, 150])
-def test_fewer_places_than_relations(save, order, relations):
-    facts = graph(heads=300, tails=3, relations=relations, size=1_000)
-    path = save(tabbed([[r, h, "place" + t][place] for place in order] for r, h, t in facts))
+@pytest.mark.parametrize(
+    ("relations", "name"), [(12, "x{}".format), (150, word), (150, "P{}".format)]
+)
+def test_fewer_places_than_relations(save, order, relations, name):
+    ids = graph(heads=300, tails=3, relations=relations, size=1_000, integers=True)
+    facts = [[name(r), f"person{h}", f"city{t}"] for r, h, t in ids]
+    path = save(tabbed([row[place] for place in order] for row in facts))
     with pytest.raises(UserError, match="cannot tell which cell is the relation"):
         rows_of(path)
 

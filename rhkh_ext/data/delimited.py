@@ -98,7 +98,7 @@ def find_separator(text: str) -> str:
     lines = [line for line in lines if line.strip() and not line.startswith("# ")] or [""]
 
     def support(mark: str) -> int:
-        counts = [min(line.count(mark), 2) for line in lines]
+        counts = [min(line.count(mark), 2) for line in lines] if mark in sample else [0]
         is_common = 2 * counts.count(0) <= len(counts)
         is_under_titles = len(counts) <= _FEW_LINES and counts[-1] == 2
         return sum(counts) if is_common or is_under_titles else 0

@@ -59,7 +59,7 @@ def _fit_to_train(rows: Rows, options: Options, known: Known) -> Options:
 
     def fit(layout: Options) -> int:
         forms, which = arrange(sample, layout).forms
-        return sum(known.fit(*forms[form][:2]) for form in which)
+        return int(np.array([known.fit(name, width) for name, width, _ in forms])[which].sum())
 
     # Integers fit a wrong layout by chance, so the first is kept unless it fits few rows.
     if fit(layouts[0]) > len(sample):

@@ -58,7 +58,8 @@ def find_start(rows: Rows, options: Options, known: Known | None) -> tuple[int, 
     """Finds the first row that is not a title, and says whether it is a header."""
     few = rows.take(slice(_SMALL_SAMPLE))
     recurs = _recurring(few)
-    if not known and len(rows) > len(few) and recurs[few.span(0)].sum() == 0:
+    is_plain = known or recurs[few.span(0)].any() or relation_column(few.text(0), None) is not None
+    if len(rows) > len(few) and not is_plain:
         few = rows.take(slice(_SAMPLE))  # A rare name may recur only further down.
         recurs = _recurring(few)
     rows, top = few, [cells for _, cells in few.take(slice(_PREAMBLE))]

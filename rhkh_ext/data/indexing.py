@@ -140,7 +140,7 @@ def _number_entities(tables: Sequence[Rows]) -> tuple[pa.Array, list[Ids]]:
     for rows, own in zip(tables, used, strict=True):
         recode = np.empty(len(rows.names), dtype=np.int32)
         recode[EMPTY], recode[own], merged = GAP, rank[merged[: len(own)]], merged[len(own) :]
-        ids.append(recode[rows.cells].astype(np.int64))
+        ids.append(recode.take(rows.cells).astype(np.int64))
     return names.take(order), ids
 
 

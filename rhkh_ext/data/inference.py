@@ -62,7 +62,8 @@ def _rules_out(best: Column, rival: Column, entities: list[Column]) -> bool:
         return True
     if rival.count < best.count * (2 if best.count < 8 else 4):
         return False
-    return not _could_be_relations(rival) or _are_one_kind(*entities)
+    could_be_relations = _is_few(rival) or _sounds_likelier(rival, best)
+    return not could_be_relations or _are_one_kind(*entities)
 
 
 def triples_or_qualifiers(rows: Rows) -> str | None:
@@ -102,12 +103,11 @@ def _has_odd_widths(rows: Rows) -> bool:
     return bool(np.mean(rows.widths % 2) > 0.9)
 
 
-def _could_be_relations(column: Column) -> bool:
-    """Whether the values are few or sound like relations. Integers must fill most of a range."""
-    if not column.is_integer:
-        return column.count <= _MANY_RELATIONS or column.holds(_RELATION_NAME, _MOST)
-    is_range = column.integers.min() <= 1 and column.integers.max() <= 2 * column.count
-    return is_range and column.count <= _MANY_RELATIONS
+def _is_few(column: Column) -> bool:
+    """Whether the column has few values. Integers must also fill most of a range from 0 or 1."""
+    ids = column.integers if column.is_integer else None
+    is_range = ids is None or (ids.min() <= 1 and ids.max() <= 2 * column.count)
+    return bool(is_range and column.count <= _MANY_RELATIONS)
 
 
 def _sounds_likelier(a: Column, b: Column) -> bool:

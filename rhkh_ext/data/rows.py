@@ -178,10 +178,13 @@ class Rows:
         """Drops the empty cells at the end of each row."""
         if self.cells.all():
             return self
-        filled = np.flatnonzero(self.cells != EMPTY)
-        starts, ends = self.offsets[:-1], np.r_[0, filled + 1][offsets_of(self.filled)[1:]]
-        widths = np.maximum(ends - starts, 0)
-        return replace(self, cells=self.cells[ranges(starts, widths)], offsets=offsets_of(widths))
+        # Lists 0 and the offset after each name, and then finds the last of those in each row.
+        ends = np.flatnonzero(np.r_[True, self.cells != EMPTY])
+        ends = ends[np.searchsorted(ends, self.offsets[1:], side="right") - 1]
+        widths = np.maximum(ends - self.offsets[:-1], 0)
+        runs = np.stack([widths, self.widths - widths], axis=1).ravel()
+        is_kept = np.repeat(np.tile([True, False], len(self)), runs)
+        return replace(self, cells=self.cells[is_kept], offsets=offsets_of(widths))
 
     def filled_with(self, name: str, where: Mask) -> Rows:
         """Puts `name` in the marked cells."""
