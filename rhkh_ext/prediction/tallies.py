@@ -22,7 +22,7 @@ BUCKETS = 4, 16  # a column of numbers or dates is also seen as this many quanti
 MAX_SINGLES, MAX_JOINED = 24, 5  # how many columns are counted alone, and how many together
 PSEUDO_COUNTS = 2, 30  # each count is smoothed both lightly and heavily
 MAX_FITTED, CELLS_CHUNK = 4000, 1 << 17  # in rows, and in rows times classes
-PULL = 3  # of the weights towards 0, so that few rows change little
+PULL = 15  # of the weights towards 0, so that few rows change little
 
 Context = tuple[int, ...]  # the views in which rows must agree
 
