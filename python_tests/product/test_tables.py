@@ -136,8 +136,8 @@ def test_near_numbers_fill_the_cells_that_are_spelt_as_missing(weighings, ordere
     filled = run.fill(path).to_pandas()
     assert (filled.sex == table.sex)[:40].mean() >= 0.9
     assert filled.sex_probability.notna().sum() == 40
+    assert len(run.data.valid) == 30 and run.metrics["evidence"]["calibrated"]
     if ordered:
-        assert len(run.data.valid) == 30 and run.metrics["evidence"]["calibrated"]
         assert not any("occurs twice" in note for note in run.data.notes)
         new = run.fill(table[:4].assign(mass=[1, 3333.3, 4777.7, 9000], sex=None))
         assert new.sex.tolist() == ["female", "female", "male", "male"]
@@ -244,6 +244,17 @@ def test_relations_are_ranked_and_filled(screen, rhkh):
     assert "takes 3 entities" in rhkh("predict", run.path, "?", a, b).err
 
 
+def test_a_label_that_varies_among_equal_rows_is_filled_by_its_frequency():
+    rows = [
+        [f"a{a}", f"b{b}", "yes" if copy < (9 if (a + b) % 2 else 2) else "no"]
+        for a, b, copy in product(range(6), range(6), range(10))
+    ]
+    table = pd.DataFrame(rows, columns=["a", "b", "relation"])
+    filled = rhkh_ext.train(table, **TINY).fill(table.assign(relation=None))
+    assert (filled.relation == table.relation).mean() == 0.85
+    assert filled.relation_probability.mean() == pytest.approx(0.85, abs=0.08)
+
+
 def test_relations_that_do_not_exclude_each_other_are_ranked_by_kind(demo):
     assert demo.predict("?", ["ada_berg", "piano"], include_known=True)[0].relation == "skilled_in"
     held = named(demo.data.test, demo.data.vocabulary)[::25]
@@ -312,6 +323,7 @@ def test_an_explanation_has_both_sides_and_its_parts_add_up(run, rhkh):
     assert f"{rows} of the {rows} facts with bird=bird4 have" in " ".join(right.lines())
     assert f"0 of the {rows} facts with bird=bird4 have" in " ".join(wrong.lines())
     assert {argument.source for reason in reasons for argument in reason.opposing} == {"pairs"}
+    assert "day" not in " ".join(right.lines()) and "0.00:" not in " ".join(right.lines())
     assert wrong.opposing[0].adds < 0 < right.supporting[0].adds and right.facts
     states = run.explain("strike", {"port": "port3", "state": "?"}, [f"state{i}" for i in range(7)])
     opposed = [r for r in states if r.evidence - r.parts["combiner"] < 0]

@@ -122,7 +122,10 @@ def _print_predictions(best: "Predictions", reasons: "list[Explanation]", headin
             [str(rank), f"{p.probability:.3f}", f"{p.score:.3f}", p[0] + " (known)" * p.known]
         )
         rows += [["", "", "", f"  {line}"] for r in reasons[rank - 1 : rank] for line in r.lines()]
-    print_table(rows, ">>><")
+    if best:
+        print_table(rows, ">>><")
+    else:
+        print("There is no new answer.")
     listed = {p[0] for p in best if p.known}
     if others := [name for name in best.known if name not in listed]:
         rest = f" and {len(others) - _MAX_KNOWN:,} more" * (len(others) > _MAX_KNOWN)

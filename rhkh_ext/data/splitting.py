@@ -27,8 +27,8 @@ def hold_out(
     """The facts kept for training, then one part per share.
 
     The choice depends on the seed and on the set of facts, not on their order. Parts come out
-    smaller than asked where more would take an entity's or relation's last fact. But the values
-    in the ordered columns of `names` may then leave train, since near values stand in for them.
+    smaller than asked where more would take an entity's or relation's last fact. But with
+    `names`, ordered values and the keys of a table's rows may then leave train.
     """
     sizes = np.array([max(1, round(share * len(facts))) if share else 0 for share in shares])
     least = np.minimum(sizes, 1)
@@ -39,9 +39,12 @@ def hold_out(
         )
     order = np.argsort(splitmix64(fact_hashes(facts), seed))
     needed = _cover(facts, order, spare=int(sizes.sum()))[order]
-    if names and names.ordered and np.count_nonzero(~needed) < sizes.sum():
+    if names and np.count_nonzero(~needed) < sizes.sum():
         headings, columns = column_ids(names, facts)
-        is_value = np.isin(headings, names.ordered)[columns]
+        is_single = np.bincount(facts.entities)[facts.entities] == 1
+        is_key = np.bincount(columns, is_single) >= 0.9 * np.bincount(columns)
+        is_value = is_key[columns] & (facts.arities > 3)[facts.owners]
+        is_value |= np.isin(headings, names.ordered)[columns]
         alike = replace(facts, entities=np.where(is_value, len(names.entities), facts.entities))
         needed = _cover(alike, order, spare=int(sizes.sum()))[order]
     free = int(np.clip(np.count_nonzero(~needed), least.sum(), len(facts) - 1))

@@ -114,6 +114,7 @@ class Explainer:
         supporting = [item for item in ranked if item[1].term >= 0]
         opposing = [item for item in reversed(ranked) if item[1].term < -0.005]
         ids = [*dict.fromkeys(fact for _, r in supporting for fact in r.facts if total >= 0)]
+        supporting = [item for item in supporting if item[1].term > 0.005 or not sources]
         sides = (
             [self._argument(asked, *item) for item in _varied(side, self.most)]
             for side in (supporting, opposing)
@@ -123,6 +124,10 @@ class Explainer:
 
     def _argument(self, asked: Queries, source: str, reason: Reason) -> Argument:
         texts, facts = self._spelt(reason.facts[: None if source == Paths.name else self.most])
+        if self.indexes.graph.is_wide_table:  # only the query's own columns matter
+            rows = self.indexes.graph.facts[np.array(reason.facts[:1], np.int64)]
+            rows = spell(rows.keeping(np.isin(rows.roles, asked.roles)), self.vocabulary)
+            texts = [row.text(labelled=True) for row in rows]
         if reason.given >= 0:
             text = self._tally(asked, reason)
         elif source == Paths.name:

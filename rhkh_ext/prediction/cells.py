@@ -23,7 +23,7 @@ SHORTLIST = 16  # how many values of a cell are compared
 REPEATS = 0.02  # the share of rows that are expected to be copies of a known row
 # A relation is a table if it has three or more columns, and this many and this share of the facts.
 MIN_ROWS, MIN_SHARE = 30, 0.05
-MAX_ROWS = 200_000  # a tally counts a sample of a larger table
+MAX_CELLS = 2_000_000  # a tally counts a sample of a larger table
 MAX_TRIALS, TRUST = 400, 0.7  # valid cells that choose a tally's weight, and its weight with none
 
 
@@ -63,28 +63,30 @@ class Cells:
         for slot in asked.slots.unique().tolist() if self.judge.ranker.uses_evidence else ():
             if slot not in fitted:
                 fitted[slot] = self._fit(slot)
-            if fitted[slot]:
-                (tally, trust), rows = fitted[slot], torch.nonzero(asked.slots == slot)[:, 0]
-                yield Tallied(rows, tally, trust, *self._rows_of(facts, asked.pick(rows)))
+            if found := fitted[slot]:
+                rows = torch.nonzero(asked.slots == slot)[:, 0]
+                yield Tallied(rows, *found, *self._rows_of(facts, asked.pick(rows)))
 
     def _fit(self, slot: int) -> tuple[Tally, float] | None:
-        graph, roles = self.judge.indexes.graph, self.judge.indexes.roles
-        relation, names = int(graph.slot_relations[slot]), self.data.vocabulary
-        if roles.sizes[slot] < MIN_ROWS or relation < 0 or names.takes_qualifiers(relation):
+        graph, names = self.judge.indexes.graph, self.data.vocabulary
+        relation, column = int(graph.slot_relations[slot]), int(graph.slot_positions[slot])
+        if relation < 0 or names.takes_qualifiers(relation):
             return None
         is_own, width = graph.facts.relations == relation, graph.arities[relation]
         if is_own.mean() < MIN_SHARE or len({*names.column_roles(relation)}) < max(width, 3):
             return None
-        ids = np.flatnonzero(is_own & (self._copies > 0))
+        ids = np.flatnonzero(is_own & (self.copies > 0))
+        cells = _as_cells(graph.facts[ids], width)
+        if (cells[:, column] >= 0).sum() < MIN_ROWS:
+            return None
         valid = self.data.valid[self.data.valid.relations == relation]
         held = graph_ids(self.judge.indexes, valid)
-        column = int(graph.slot_positions[slot])
-        rows = _as_cells(graph.facts[ids], width), self._copies[ids], ~np.isin(ids, held)
+        rows = cells, self.copies[ids], ~np.isin(ids, held)
         tally = Tally(*rows, self._numbers, column, names.role_axis(relation, column) >= 0)
 
         # A valid row is tried as often as it occurs.
         trials = np.flatnonzero(valid.roles == column)
-        trials = trials.repeat(np.where(held < 0, 1, self._copies[held])[valid.owners[trials]])
+        trials = trials.repeat(np.where(held < 0, 1, self.copies[held])[valid.owners[trials]])
         trials = np.random.default_rng(0).permutation(trials)[:MAX_TRIALS]
         tried = valid[valid.owners[trials]]
         return tally, self._best_trust(tally, tried) if len(tried) else TRUST
@@ -103,13 +105,14 @@ class Cells:
         return max(np.linspace(0, 1, 11).tolist(), key=merit)
 
     @cached_property
-    def _copies(self) -> Ids:
+    def copies(self) -> Ids:
         """Says how often a tally counts each fact of the graph."""
         indexes = self.judge.indexes
         count, ids = len(indexes.graph.facts), graph_ids(indexes, self.data.repeats)
         copies = 1 + np.bincount(ids[ids >= 0], minlength=count)
         copies //= np.gcd.reduce(copies)  # a table that is given twice over says no more than once
-        return copies * (np.random.default_rng(0).random(count) < MAX_ROWS / count)
+        share = MAX_CELLS / len(indexes.graph.entities)
+        return copies * (np.random.default_rng(0).random(count) < share)
 
     @cached_property
     def _numbers(self) -> np.ndarray:
@@ -122,7 +125,7 @@ class Cells:
     def _rows_of(self, facts: Facts, asked: Queries) -> tuple[Ids, Ids]:
         rows, hidden = facts[facts.owners[asked.opens.numpy()]], asked.hidden.numpy()
         cells = _as_cells(rows, self.data.arities[rows.relations[0]])
-        return cells, ((hidden >= 0) & (self._copies[hidden] > 0)).astype(np.int64)
+        return cells, ((hidden >= 0) & (self.copies[hidden] > 0)).astype(np.int64)
 
     def _ranked(self, facts: Facts, asked: Queries) -> tuple[Tensor, Tensor]:
         """Gives the ranker's best values, as if no answer were known."""

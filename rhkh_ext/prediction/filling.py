@@ -20,10 +20,10 @@ from rhkh_ext.data.blocks import TableBlocks
 from rhkh_ext.data.facts import Ids, offsets_of
 from rhkh_ext.data.rows import TEXT
 from rhkh_ext.data.statements import GAP
-from rhkh_ext.prediction.cells import SHORTLIST, Cells
+from rhkh_ext.prediction.cells import REPEATS, SHORTLIST, Cells
 from rhkh_ext.prediction.columns import Spelling
 from rhkh_ext.prediction.judge import graph_ids
-from rhkh_ext.prediction.relations import Relations, best_of, probabilities
+from rhkh_ext.prediction.relations import KNOWN_SHARE, Relations, best_of, has_rivals, softmax_by
 
 log = logging.getLogger("rhkh_ext")
 
@@ -162,8 +162,14 @@ class Filling:
         ).sorted_pairs()
         ids, chances, rows = np.full(len(cells), -1), np.zeros(len(cells)), np.nonzero(fits)[1]
         if len(facts):
-            is_known = graph_ids(self.relations.judge.indexes, facts) >= 0
-            found = probabilities(self.relations.scores(facts).numpy(), rows, is_known, is_known)
+            known, copies = graph_ids(self.relations.judge.indexes, facts), self.cells.copies
+            counts = copies[known].clip(min=1) * (known >= 0)
+            # Where rows repeat, and may do so under another relation, a known one is only a sample.
+            doubt = np.full(len(facts), 1 - KNOWN_SHARE)
+            if len(self.cells.data.repeats) > REPEATS * len(copies):
+                doubt[~has_rivals(self.relations.judge.indexes, facts)] = 2
+            guesses = softmax_by(rows, self.relations.scores(facts).numpy())
+            found = (counts + doubt * guesses) / (np.bincount(rows, counts)[rows] + doubt)
             best = best_of(rows, found)
             ids[rows[best]], chances[rows[best]] = facts.relations[best], found[best]
         return ids, chances

@@ -3,8 +3,8 @@
 A fact is weighed against the chance that one of its cells was replaced at random. The odds of that
 are the mean over cells of `q / p`, where `p` is the cell's probability given the others and `q` is
 its chance as a random value of its column. So a cell that is always hard to guess, such as a date,
-counts for little. If other relations exclude its own, its probability among those is also a
-factor.
+counts for little. In a table, a tally gives a second opinion on those odds. If other relations
+exclude the fact's own, its probability among those is also a factor.
 """
 
 from __future__ import annotations

@@ -113,6 +113,10 @@ def under_rivals(indexes: Indexes, facts: Facts) -> tuple[Facts, Ids]:
     return replace(facts[owners.numpy()], relations=rivals[items].numpy()), owners.numpy()
 
 
+def has_rivals(indexes: Indexes, facts: Facts) -> np.ndarray:
+    return np.isin(np.arange(len(facts)), under_rivals(indexes, facts)[1])
+
+
 def _can_swap(indexes: Indexes, facts: Facts) -> np.ndarray:
     """Each predicate numbers its qualifiers in its own way, so they cannot move to another."""
     return (facts.arities == 2) | (not indexes.graph.num_qualifiers)
@@ -165,15 +169,9 @@ def _exclusions(indexes: Indexes) -> tuple[Tensor, Tensor]:
     return offsets_by(pairs // count, count), pairs % count
 
 
-def probabilities(
-    scores: np.ndarray, groups: Ids, is_known: np.ndarray, is_sole: np.ndarray
-) -> np.ndarray:
-    """Takes a softmax over each group's new facts. Those that are `is_sole` get nearly all."""
-    logs, count = np.where(is_known, -1e30, scores), groups.max() + 1
-    totals = log_sums_by(torch.from_numpy(groups), torch.from_numpy(logs), count).numpy()
-    soles = np.bincount(groups, is_sole)[groups]
-    new = np.exp(logs - totals[groups]) * ~is_known * (1 - KNOWN_SHARE * (soles > 0))
-    return np.where(is_sole, KNOWN_SHARE / soles.clip(min=1), new)
+def softmax_by(groups: Ids, scores: np.ndarray) -> np.ndarray:
+    totals = log_sums_by(torch.from_numpy(groups), torch.from_numpy(scores), groups.max() + 1)
+    return np.exp(scores - totals.numpy()[groups])
 
 
 def rank_relations(
@@ -182,9 +180,10 @@ def rank_relations(
     """Ranks `facts`, which have the same entities. Known ones are treated as `Answerer` treats
     entities, and a relation that excludes others is like a role that takes one answer."""
     indexes, scores = relations.judge.indexes, relations.scores(facts).numpy()
-    has_rivals = np.isin(np.arange(len(facts)), under_rivals(indexes, facts)[1])
-    is_sole = is_known & has_rivals & (include_known is not False)
-    chances = probabilities(scores, np.zeros(len(facts), np.int64), is_known, is_sole)
+    is_sole = is_known & has_rivals(indexes, facts) & (include_known is not False)
+    chances = softmax_by(is_known.astype(np.int64), scores) * ~is_known
+    if is_sole.any():
+        chances = np.where(is_sole, KNOWN_SHARE / is_sole.sum(), chances * (1 - KNOWN_SHARE))
     scores[is_sole] = scores.max()
     order = np.lexsort((~is_sole, -scores))
     order = order[(is_sole | ~is_known | bool(include_known))[order]]

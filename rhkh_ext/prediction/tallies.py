@@ -70,6 +70,7 @@ class Tally:
         self._rows, self._indexes = self._seen(cells), dict[Context, tuple[Ids, np.ndarray]]()
         drawn = np.random.default_rng(0).permutation(np.repeat(np.arange(len(fits)), copies * fits))
         self._fit(self._rows[drawn[: min(MAX_FITTED, 2 * CELLS_CHUNK // self.size)]])
+        del self._rows  # fitting has indexed every context that is needed
 
     def classes(self, entities: Ids) -> Ids:
         return self._classes[entities.clip(max=len(self._classes) - 1)]
@@ -176,7 +177,7 @@ def _quantiles(numbers: np.ndarray, entities: Ids, copies: Ids, count: int) -> I
 def _fit_softmax(base: Tensor, inputs: Tensor, answers: Tensor) -> Tensor:
     """Fits the weights of the logits `base + inputs @ weights` by Newton's method."""
     weights, right = inputs.new_zeros(inputs.shape[2]), (torch.arange(len(answers)), answers)
-    pull = PULL * torch.eye(len(weights))
+    pull = PULL * torch.eye(len(weights), dtype=weights.dtype)
 
     def loss_of(weights: Tensor) -> float:
         logs = (base + inputs @ weights).log_softmax(1)

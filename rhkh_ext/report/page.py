@@ -28,7 +28,7 @@ def render(
     """`results` is by split. The last one is broken down."""
     counts = ", ".join(f"{len(facts):,} {split}" for split, facts in data.splits.items())
     summary = (
-        f"{data.num_entities:,} entities and {data.num_relations:,} relations; {counts} facts. "
+        f"{data.num_entities:,} entities and {data.num_relations:,} relation(s); {counts} facts. "
         f"Kept epoch {best_epoch} of {len(history)}."
     )
     notes = "".join(f"<li>{_text(note)}</li>" for note in data.notes)
