@@ -31,6 +31,10 @@ CHECKS = ("tests", "huge", "nccl", "memcheck", "racecheck")
 BENCHMARKS = ("devices", "training", "ops", "nconve_scores")
 STAGES = [*((name,) for name in REQUIRED), CHECKS, *((name,) for name in BENCHMARKS)]
 
+# The optional stages share the time that is left in these proportions.
+SHARES = {CHECKS: 4, ("devices",): 3, ("training",): 1, ("ops",): 1.5, ("nconve_scores",): 0.5}
+GRACE = 5  # seconds from asking a step to stop until it is killed
+
 # An installed module could hide the one just built.
 PROBE = f"""
 import sys, torch, _rhkh_native as native
@@ -96,7 +100,7 @@ def run(name: str, command: list[str], logs: Path, limit: float) -> dict[str, ob
         environment["OMP_NUM_THREADS"] = "1"
     with log.open("w") as output:
         # `timeout` also ends the processes that the command starts.
-        limited = ["timeout", "--kill-after=5", str(limit), *command]
+        limited = ["timeout", f"--kill-after={GRACE}", f"{limit:.1f}", *command]
         status = subprocess.call(limited, cwd=ROOT, env=environment, stdout=output, stderr=output)
     lines = log.read_text(errors="replace").strip().splitlines() or [""]
     is_table = name in BENCHMARKS and status == 0
@@ -110,12 +114,30 @@ def run(name: str, command: list[str], logs: Path, limit: float) -> dict[str, ob
     }
 
 
+def run_stages(steps: dict[str, list[str]], logs: Path, limit: float) -> list[dict[str, object]]:
+    """Ends within `limit` seconds. A stage that ends early leaves its time to the later ones."""
+    stages = [stage for stage in STAGES if steps.keys() & stage]
+    deadline = time.perf_counter() + limit - GRACE
+    rows: list[dict[str, object]] = []
+    with ThreadPoolExecutor(len(CHECKS)) as pool:
+        for number, stage in enumerate(stages):
+            seconds = deadline - time.perf_counter()
+            if stage in SHARES:
+                seconds *= SHARES[stage] / sum(SHARES[later] for later in stages[number:])
+            seconds = max(seconds, 0.1)  # to `timeout`, 0 means no limit
+            jobs = [pool.submit(run, n, steps[n], logs, seconds) for n in stage if n in steps]
+            rows += [job.result() for job in jobs]
+            if stage[0] in REQUIRED and rows[-1]["result"] != "ok":
+                break
+    return rows
+
+
 def main() -> None:
     optional = [*CHECKS, *BENCHMARKS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=optional, default=optional)
     parser.add_argument("--logs", type=Path, default=BUILD / "logs", help="a folder for the output")
-    parser.add_argument("--limit", type=float, default=600, help="seconds for each step")
+    parser.add_argument("--limit", type=float, default=590, help="seconds for all the steps")
     parser.add_argument("--compile", action="store_true", help="also time torch.compile")
     arguments = parser.parse_args()
     if not shutil.which("cmake"):
@@ -124,16 +146,8 @@ def main() -> None:
         parser.error(f"torch {torch.__version__} sees no GPU")
     arguments.logs.mkdir(parents=True, exist_ok=True)
     steps = commands(arguments.compile)
-    rows: list[dict[str, object]] = []
-
-    def run_step(name: str) -> dict[str, object]:
-        return run(name, steps[name], arguments.logs, arguments.limit)
-
-    with ThreadPoolExecutor(len(CHECKS)) as pool:
-        for stage in STAGES:
-            rows += pool.map(run_step, [n for n in stage if n in (*REQUIRED, *arguments.only)])
-            if stage[0] in REQUIRED and rows[-1]["result"] != "ok":
-                break
+    chosen = {name: steps[name] for name in (*REQUIRED, *arguments.only)}
+    rows = run_stages(chosen, arguments.logs, arguments.limit)
     report(rows)
     sys.exit(any(row["result"] != "ok" for row in rows))
 

@@ -113,7 +113,9 @@ def test_the_ranking_kernels_replay_in_a_graph():
         top = [queries.new_empty(300, 10), answers.new_empty(300, 10)]
         launch("rank", queries, table, None, answers, *exclude, *shifts, *ranks)
         launch("topk", queries, table, None, *exclude, *shifts, *top)
-        return ranks + top
+        found = [answers.new_empty(300, 2, 2), queries.new_empty(300, 2, 3), *map(torch.clone, top)]
+        launch("survey", queries, table, None, answers, *exclude, *shifts, *exclude, *found)
+        return ranks + top + found
 
     assert_replays(work, [queries, table])
 

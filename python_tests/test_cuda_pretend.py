@@ -37,7 +37,7 @@ VARIANTS = {
 
 
 def use_in_every_way(folder, model="rhkh", **changes):
-    """Trains, resumes, opens, evaluates, predicts, and adds facts by a warm start."""
+    """Trains, resumes, opens, evaluates, predicts, and adds facts with and without training."""
     settings = QUICK | changes
     rhkh_ext.train(DATA, model, out=folder, **settings | {"epochs": 1})
     trained = rhkh_ext.train(out=folder, resume=True, epochs=2)
@@ -49,6 +49,7 @@ def use_in_every_way(folder, model="rhkh", **changes):
     assert len(run.predict(relation, [None, *rest], top=3)) == 3
     assert len(run.score(facts)) == 3
     more = [[relation, "newcomer", *rest], *named(DATA.train[:60], DATA.vocabulary)]
+    assert len(run.add(more).predict(relation, ["newcomer", None, *rest[1:]], top=3)) == 3
     assert rhkh_ext.train(more, warm_start=run, epochs=1).model.entities.device == GPU
 
 
@@ -124,6 +125,7 @@ def test_ranking_with_evidence_also_waits_at_most_twice_for_each_block(job):
         many = DATA.test[np.arange(4000) % len(DATA.test)]
         blocks, waits = blocks_and_waits(many) - blocks_and_waits(DATA.test)
     assert ranker.uses_evidence
+    assert not {"aten::sort", "aten::topk"} & {name.split(".")[0] for name in gpu.operators}
     assert 0 < waits <= 2 * blocks
 
 

@@ -12,6 +12,7 @@ from python_tests.ops.oracle import (
     small_integers,
 )
 from python_tests.ops.test_shifts import shifts_of
+from python_tests.ops.test_survey import assert_same
 from rhkh_ext import ops
 from rhkh_ext.ops.binding import launch
 
@@ -113,7 +114,7 @@ def test_survey_across_chunks_and_batches(hardware):
     }
     with ops.use_backend("torch"):
         expected = ops.survey(queries, table, answers, 48, **options)
-    torch.testing.assert_close(ops.survey(queries, table, answers, 48, **options), expected)
+    assert_same(ops.survey(queries, table, answers, 48, **options), expected)
 
 
 @pytest.mark.parametrize("spread", ["equal", "a few threads"])

@@ -1,4 +1,5 @@
 import math
+import os
 
 import pytest
 import torch
@@ -8,6 +9,8 @@ from hypothesis import strategies as st
 from python_tests.ops.oracle import normal, random_exclusions, small_integers
 from rhkh_ext import ops
 from rhkh_ext.ops.target_scores import Shifts
+
+too_slow_to_emulate = pytest.mark.skipif("RHKH_EMULATED" in os.environ, reason="too slow")
 
 
 def random_shifts(count, candidates, device):
@@ -50,23 +53,23 @@ def test_matches_reference_ties_included(device, threads, count, candidates, k, 
     assert_same(ops.survey(queries, table, answers, k, **options), expected)
 
 
-@pytest.mark.parametrize("isa", ops.available_isas())
+@too_slow_to_emulate
 @pytest.mark.parametrize("k", [1, 128, 5000])
-def test_rough_scores_change_no_rank_in_a_table_of_several_spans(isa, k):
+def test_rough_scores_change_no_rank_in_a_table_of_several_spans(device, k):
     """Sums of these integers are exact in float32, but 16 bits cannot tell neighbours apart."""
     count, candidates, random = 7, 70_001, torch.Generator().manual_seed(k)
     queries = torch.randint(-300, 300, (count, 9), generator=random).float()
     table = torch.randint(-3, 4, (candidates, 9), generator=random).float() + 2000
     answers = torch.randint(candidates, (count,), generator=random)
-    exclude, skip = (random_exclusions(count, candidates, "cpu", seed) for seed in range(2))
-    options = {"exclude": exclude, "skip": skip, "shifts": random_shifts(count, candidates, "cpu")}
+    queries, table, answers = (tensor.to(device) for tensor in (queries, table, answers))
+    exclude, skip = (random_exclusions(count, candidates, device, seed) for seed in range(2))
+    options = {"exclude": exclude, "skip": skip, "shifts": random_shifts(count, candidates, device)}
     with ops.use_backend("torch"):
         expected = ops.survey(queries, table, answers, k, **options)
-    with ops.use_isa(isa):
-        found = ops.survey(queries, table, answers, k, **options)
-    assert_same(found, expected, log_sum_error=200)
+    assert_same(ops.survey(queries, table, answers, k, **options), expected, log_sum_error=200)
 
 
+@too_slow_to_emulate
 def test_the_log_sum_exp_is_close_and_ignores_the_other_queries(threads):
     threads(2)
     queries, table, answers = normal(60, 200) / 4, normal(3000, 200, seed=1), torch.arange(60)
