@@ -1,10 +1,12 @@
 // Bindings of the ops that gather evidence from the training facts, and that weigh it.
 #include "bindings/fact_index.h"
+#include "ops/combiner_network.h"
 #include "ops/nearness_evidence.h"
 #include "ops/overlap_evidence.h"
 #include "ops/pair_evidence.h"
 #include "ops/path_evidence.h"
 #include "ops/peer_evidence.h"
+#include "ops/trait_inputs.h"
 
 namespace rhkh {
 namespace {
@@ -69,6 +71,8 @@ class Fields {
     return out;
   }
 
+  void require(bool condition, const char* problem) const { call_.require(condition, problem); }
+
   int64_t count() const { return count_; }
 
  private:
@@ -95,6 +99,35 @@ Nearness nearness(Fields& in) {
   return {index, values, in.queries(), in.number()};
 }
 
+Shortlists shortlists(Fields& in) {
+  const int64_t count = in.size(), length = in.size(1);
+  in.require(length > 0, "a shortlist must not be empty");
+  Shortlists out{count, length, 0, 0, in.array<float>("scores", {count, length}), {}, {}, {}, {}};
+  out.inputs = in.size(2);
+  out.candidates = in.array<float>("candidates", {count, length, out.inputs});
+  out.query_inputs = in.size(1);
+  out.queries = in.array<float>("queries", {count, out.query_inputs});
+  out.slots = in.array("slots", {count});
+  out.penalties = in.array<float>("penalties", {count, length});
+  return out;
+}
+
+Networks networks(Fields& in, const Shortlists& lists) {
+  Networks out{in.size(), in.size(1), 0, {}, {}, {}};
+  out.weights = in.array<float>("weights", {out.count, out.size});
+  out.candidate_scale = in.array<float>("candidate scale", {2, lists.inputs});
+  out.query_scale = in.array<float>("query scale", {2, lists.query_inputs});
+  out.hidden = in.number();
+  in.require(out.hidden >= 0 && out.hidden % 16 == 0, "hidden must be a multiple of 16");
+  const int64_t spare = out.weights + out.size - NetworkParts(out.weights, lists, out.hidden).slots;
+  bool fits = spare >= 0;
+  for (int64_t i = 0; i < lists.count; ++i) {
+    fits &= lists.slots[i] >= 0 && (lists.slots[i] + 1) * out.hidden <= spare;
+  }
+  in.require(fits, "the weights are too few for these inputs and slots");
+  return out;
+}
+
 // `read` gives the op. Braces evaluate their items from left to right.
 template <class Read>
 void define(py::module_& module, const char* name, Read read) {
@@ -109,6 +142,8 @@ void define(py::module_& module, const char* name, Read read) {
 void bind_evidence(py::module_& module) {
   module.attr("max_peer_positions") = kMaxPeerPositions;
   module.attr("max_affinity_slots") = DescribeCandidates::kMaxSlots;
+  module.attr("trait_constants") =
+      py::make_tuple(TraitInputs::kColumns, TraitInputs::kMaxGiven, TraitInputs::kNeighbours);
 
   define(module, "overlap_evidence", [](Fields& in) {
     return OverlapEvidence{in.fact_index(),        in.queries(), in.ids("slot relations"),
@@ -143,6 +178,47 @@ void bind_evidence(py::module_& module) {
     const int64_t width = in.size(1);
     return NearnessInputs{near, width, in.array("ids", {in.count(), width}),
                           in.array<float>("out", {in.count(), width, NearnessInputs::kColumns})};
+  });
+
+  define(module, "trait_inputs", [](Fields& in) {
+    TraitIndex index{0, in.ids("entity groups"), in.ids("types"), in.ids("offsets"), {}, {}, {}};
+    const int64_t edges = in.size();
+    index.ends = reinterpret_cast<TraitIndex::End*>(in.array<int32_t>("ends", {edges, 2}));
+    index.offsets = in.ids("trait offsets");
+    index.traits = reinterpret_cast<TraitIndex::Trait*>(in.array<int32_t>("traits", {edges, 4}));
+    index.num_slots = in.number();
+    TraitInputs op{index, in.queries(), in.number(), in.number(), in.size(1), {}, {}};
+    op.ids = in.array("ids", {in.count(), op.width});
+    op.out = in.array<float>("out", {in.count(), op.width, TraitInputs::kColumns});
+    return op;
+  });
+
+  define(module, "network_corrections", [](Fields& in) {
+    const Shortlists lists = shortlists(in);
+    const Networks all = networks(in, lists);
+    return NetworkCorrections{lists, all,
+                              in.array<float>("out", {all.count, lists.count, lists.length})};
+  });
+
+  define(module, "network_losses", [](Fields& in) {
+    const Shortlists lists = shortlists(in);
+    NetworkLosses op{lists,
+                     networks(in, lists),
+                     in.array<int8_t>("is_answer", {lists.count, lists.length}),
+                     in.array<int8_t>("is_rival", {lists.count, lists.length}),
+                     in.array<float>("log_rest", {lists.count}),
+                     in.array<float>("answer_scores", {lists.count}),
+                     in.size(),
+                     in.ids("rows"),
+                     in.number<double>(),
+                     in.number<double>(),
+                     {},
+                     {}};
+    op.losses = in.array<float>("losses", {op.count});
+    op.gradient = in.array<float>("gradient", {op.networks.size});
+    const auto is_row = [&](int64_t row) { return 0 <= row && row < lists.count; };
+    in.require(std::all_of(op.rows, op.rows + op.count, is_row), "a row is out of range");
+    return op;
   });
 
   define(module, "sum_links", [](Fields& in) {

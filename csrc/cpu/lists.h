@@ -68,15 +68,16 @@ class Numbering {
   int32_t size_ = 0, round_ = 0;
 };
 
+constexpr int64_t kQueriesPerTask = 8;
+
 // Calls walk(query) for each query, on a Walker(arguments..., launch) that no other thread uses.
 template <class Walker, class... Arguments>
 void walk_queries(int64_t count, const Launch& launch, Arguments&... arguments) {
-  constexpr int64_t kGrain = 8;
-  const int workers = parts_for(count, kGrain, launch.threads);
+  const int workers = parts_for(count, kQueriesPerTask, launch.threads);
   Walker* walkers = launch.scratch<Walker>(workers);
   for (int worker = 0; worker < workers; ++worker)
     new (walkers + worker) Walker(arguments..., launch);
-  parallel_ranges(count, kGrain, workers, [&](int64_t begin, int64_t end, int worker) {
+  parallel_ranges(count, kQueriesPerTask, workers, [&](int64_t begin, int64_t end, int worker) {
     for (int64_t query = begin; query < end; ++query) walkers[worker].walk(query);
   });
 }

@@ -173,6 +173,15 @@ RHKH_INLINE Vec exp(Vec x) {
   return x < -87.0f ? Vec{} : e.power * e.rest + e.power;
 }
 
+// x must be finite and at least 1.
+RHKH_INLINE Vec log(Vec x) {
+  const Ints power = ((Ints)x - 0x3F3504F3) >> 23;  // leaves a factor between 1/sqrt(2) and sqrt(2)
+  const Vec factor = (Vec)((Ints)x - (power << 23));
+  const Vec t = (factor - 1) / (factor + 1), square = t * t;
+  const Vec series = ((square * (2.0f / 7) + 2.0f / 5) * square + 2.0f / 3) * square + 2;
+  return __builtin_convertvector(power, Vec) * 0.693147181f + series * t;
+}
+
 }  // namespace rhkh::RHKH_ISA
 
 template <>

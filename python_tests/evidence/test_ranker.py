@@ -12,7 +12,8 @@ from rhkh_ext.data import distinct
 from rhkh_ext.evaluation import KnownAnswers, Ranker, chunks
 from rhkh_ext.evaluation.target import TargetQueries
 from rhkh_ext.evidence import Evidence, EvidenceRanker
-from rhkh_ext.evidence.combiner import Combiner
+from rhkh_ext.evidence.combiner import FOLDS, Combiner
+from rhkh_ext.evidence.network import Networks
 from rhkh_ext.evidence.shortlist import candidate_width
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.models import MODELS
@@ -30,9 +31,9 @@ def ranker_of(device, length, model="rhkh", loss="softmax", valid=TRAIN[:0]):
     sources = random_sources(indexes)
     evidence = Evidence(sources, torch.linspace(0.3, 1, len(sources)).double())
     if length:
-        evidence.combiner = Combiner(candidate_width(sources), GRAPH.num_slots, 8, length)
-        for weight in evidence.combiner.parameters():
-            weight.data.normal_(0, 0.1)
+        networks = Networks.of_zeros(FOLDS, candidate_width(sources), GRAPH.num_slots, 16)
+        networks.weights.normal_(0, 0.1)
+        evidence.combiner = Combiner(networks, length)
     evidence = Evidence.from_state(evidence.state())
     network = MODELS[model](GRAPH, Settings(**PLAIN | {"dim": 9, "loss": loss})).to(device)
     return EvidenceRanker(Ranker(network, GRAPH), evidence, indexes, valid)
@@ -93,7 +94,7 @@ def test_predictions_have_the_order_and_chances_that_evaluation_sees(
 def test_a_valid_fact_is_ranked_by_the_network_that_was_fitted_without_it():
     ranker, facts = ranker_of("cpu", 48, valid=HELD_OUT[:10]), HELD_OUT[:12]
     before = ranker.survey(facts).shifted.log_probability
-    ranker.evidence.combiner.networks[1].linear.data += 1
+    ranker.evidence.combiner.networks.weights[1] += 0.1
     changed = (ranker.survey(facts).shifted.log_probability != before).numpy()
     assert np.array_equal(changed, (facts.owners % 2 == 1) | (facts.owners >= 10))
 

@@ -1,143 +1,91 @@
-"""A small network that corrects the scores of a shortlist, so that their softmax is calibrated."""
+"""Small networks that correct the scores of a shortlist, so that their softmax is calibrated."""
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import softplus
+from torch import Tensor
 
 from rhkh_ext import ops
-from rhkh_ext.evidence.shortlist import QUERY_INPUTS, Shortlist
-from rhkh_ext.hardware import CPU
-from rhkh_ext.ops.backend import has_kernels
+from rhkh_ext.evidence.network import Networks, final_scores
+from rhkh_ext.evidence.shortlist import Shortlist
+from rhkh_ext.settings import Settings
+from rhkh_ext.training.optimizer import coefficients
 
-FOLDS = 2
-# Of the true facts that train lacks, about this share is in valid. Most of the rest are in test.
-VALID_SHARE = 0.45
-COUNT_WEIGHT = 0.3  # of the loss that teaches how many answers a query is missing
-
-
-class Network(nn.Module):
-    """A linear term, and two hidden layers of which the second also sees the whole shortlist.
-
-    It starts as a correction of 0. With no hidden units, only the linear term is left.
-    """
-
-    def __init__(self, inputs: int, slots: int, hidden: int) -> None:
-        super().__init__()
-
-        def zeros(*shape: int) -> nn.Parameter:
-            return nn.Parameter(torch.zeros(shape, dtype=torch.float32))
-
-        self.linear, self.query_linear = zeros(inputs, 1), zeros(QUERY_INPUTS + 1, 1)
-        self.first, self.query_first = zeros(inputs, hidden), zeros(QUERY_INPUTS + 1, hidden)
-        self.slots = zeros(slots, hidden)
-        self.second, self.context = zeros(hidden, hidden), zeros(2 * hidden, hidden)
-        self.output, self.level = zeros(hidden, 1), zeros(2 * hidden, 1)
-
-    @torch.no_grad()
-    def randomise(self, generator: torch.Generator) -> None:
-        for weight in self.first, self.query_first, self.second, self.context:
-            weight.normal_(0, max(len(weight), 1) ** -0.5, generator=generator)
-
-    def forward(self, shortlist: Shortlist) -> tuple[Tensor, Tensor]:
-        """Gives the corrections, and for each query the level that `loss` explains."""
-        candidates, queries = shortlist.candidates, shortlist.queries
-        shape, rows = candidates.shape[:2], candidates.flatten(0, 1)
-        out = ops.linear(rows, self.linear).view(shape) + ops.linear(queries, self.query_linear)
-        out = out + shortlist.penalties
-        if not (width := self.second.shape[0]):
-            return out, out.new_full((len(out), 1), -30)
-        query = ops.linear(queries, self.query_first, ops.gather(self.slots, shortlist.slots))
-        hidden = (ops.linear(rows, self.first).view(*shape, width) + query[:, None]).relu_()
-        chances = shortlist.scores.clamp(min=-1e30).softmax(1)
-        summary = torch.cat([(hidden * chances[..., None]).sum(1), query.relu()], 1)
-        hidden = ops.linear(hidden.flatten(0, 1), self.second).view(*shape, width)
-        hidden = (hidden + ops.linear(summary, self.context)[:, None]).relu_()
-        out = out + ops.linear(hidden.flatten(0, 1), self.output).view(shape)
-        return out, ops.linear(summary, self.level)
-
-    def loss(self, shortlist: Shortlist) -> Tensor:
-        """Gives the mean cross-entropy, allowing for the true answers that valid does not have.
-
-        Those count as wrong here, but a user's query leaves them out once they are known. A plain
-        cross-entropy would therefore teach too little confidence. Instead, a candidate is true with
-        the log-odds `z`, which is its log-softmax plus the query's level. A true one is in valid
-        with the chance `VALID_SHARE`. The query's other answers in valid teach the level.
-        """
-        corrections, level = self(shortlist)
-        scores = final_scores(shortlist.scores, corrections)
-        relative = scores.clamp(min=-1e4).log_softmax(1)
-        unseen = math.log(1 - VALID_SHARE)
-        # These are the log-odds of being in valid, up to a constant.
-        choice = cross_entropy(shortlist, scores - softplus(relative + level.detach() + unseen))
-        z = relative.detach() + level
-        absent, present = softplus(z) - softplus(z + unseen), softplus(-z) - math.log(VALID_SHARE)
-        is_other = (shortlist.scores > -torch.inf) & ~shortlist.is_answer
-        count = (absent.where(shortlist.is_rival, present) * is_other).sum(1)
-        return (choice + COUNT_WEIGHT * count).mean()
+FOLDS, HIDDEN = 2, 32
+MIN_QUERIES = 1000  # with fewer, the networks are only linear
+EXAMPLES, MIN_EPOCHS, MAX_EPOCHS = 120_000, 4, 12  # a network sees about that many queries
+STEPS, MIN_BATCH, MAX_BATCH = 1000, 16, 128  # the batch size aims at that many steps
+CHECKS, CHECKED_QUERIES = 5, 2048  # how often a network is tried on its held-out fold
+OPTIMISER = Settings(learning_rate=0.012, weight_decay=0.25, schedule="one-cycle")
 
 
-class Combiner(nn.Module):
+class Combiner(NamedTuple):
     """Network `i` is fitted without fold `i` of valid, so it can rank that fold honestly. Every
     other query gets the mean of the networks."""
 
-    def __init__(self, inputs: int, slots: int, hidden: int, length: int) -> None:
-        super().__init__()
-        self.length = nn.Buffer(torch.tensor(length))  # of the shortlist
-        # The rows are the mean and the inverse standard deviation of each input.
-        identity = torch.tensor([[0.0], [1.0]]).float()
-        self.candidate_scale = nn.Buffer(identity.repeat(1, inputs))
-        self.query_scale = nn.Buffer(identity.repeat(1, QUERY_INPUTS))
-        self.networks = nn.ModuleList(Network(inputs, slots, hidden) for _ in range(FOLDS))
+    networks: Networks
+    length: int  # of the shortlist
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Tensor]) -> Combiner:
-        inputs, (slots, hidden) = len(state["networks.0.linear"]), state["networks.0.slots"].shape
-        combiner = cls(inputs, slots, hidden, int(state["length"]))
-        combiner.load_state_dict(state)
-        return combiner
+    def unfitted(cls, inputs: int, length: int) -> Combiner:
+        """It only applies the penalties."""
+        return cls(Networks.of_zeros(FOLDS, inputs, 0, 0), length)
 
-    def standardised(self, shortlist: Shortlist) -> Shortlist:
-        """Scales the inputs for the networks, and adds a constant one to the queries'."""
-        candidates = (shortlist.candidates - self.candidate_scale[0]).mul_(self.candidate_scale[1])
-        queries = (shortlist.queries - self.query_scale[0]) * self.query_scale[1]
-        queries = nn.functional.pad(queries.clamp(-6, 6), (0, 1), value=1)
-        return shortlist._replace(candidates=candidates.clamp_(-12, 12), queries=queries)
+    @classmethod
+    def fitted(cls, examples: Shortlist, folds: Tensor, slots: int, seed: int) -> Combiner:
+        (count, length, inputs), random = examples.candidates.shape, torch.Generator()
+        networks = Networks.of_zeros(FOLDS, inputs, slots, HIDDEN * (count >= MIN_QUERIES))
+        listed = examples.candidates[:4096][examples.scores[:4096] > -torch.inf]
+        for scale, x in (
+            (networks.candidate_scale, listed),
+            (networks.query_scale, examples.queries),
+        ):
+            if len(x):
+                scale.copy_(torch.stack([x.mean(0), 1 / x.std(0, correction=0).clamp(min=0.1)]))
+        random.manual_seed(seed)
+        for fold in range(FOLDS):
+            _fit_network(networks, fold, examples, folds, random)
+        return cls(networks, length)
 
-    def forward(self, shortlist: Shortlist, folds: Tensor) -> Tensor:
+    def scores(self, shortlist: Shortlist, folds: Tensor) -> Tensor:
         """Gives the final scores, in float64. `folds` is -1 for a query that is not from valid."""
-        shortlist = self.standardised(shortlist)
-        networks = self.networks
-        if not has_kernels(CPU):  # in float32, torch would round a row by the size of its batch
-            networks = copy.deepcopy(networks).double()
-            shortlist = Shortlist._make(
-                x.double() if x.is_floating_point() else x for x in shortlist
-            )
-        found = torch.stack([network(shortlist)[0] for network in networks])
+        found = self.networks.corrections(shortlist)
         own = found[folds.clamp(min=0), torch.arange(len(folds))]
         chosen = torch.where(folds[:, None] < 0, found.mean(0), own)
         return final_scores(shortlist.scores.double(), chosen)
 
+    def state(self) -> dict[str, Tensor]:
+        fields = self.networks._asdict() | {"length": self.length}
+        return {name: torch.as_tensor(value) for name, value in fields.items()}
 
-def final_scores(scores: Tensor, corrections: Tensor) -> Tensor:
-    """Adds the corrections, and keeps every listed candidate above those that are not listed.
-
-    The others keep their first scores, which are at most the last one of a full list.
-    """
-    is_listed, last = scores > -torch.inf, scores[:, -1:]
-    corrected = scores.where(is_listed, 0) + corrections
-    floor = last.where(last > -torch.inf, -1e30)
-    return torch.logaddexp(corrected.maximum(floor - 25), floor).masked_fill(~is_listed, -torch.inf)
+    @classmethod
+    def from_state(cls, state: Mapping[str, Tensor]) -> Combiner:
+        tensors = state["weights"], state["candidate_scale"], state["query_scale"]
+        return cls(Networks(*tensors, int(state["hidden"])), int(state["length"]))
 
 
-def cross_entropy(shortlist: Shortlist, scores: Tensor) -> Tensor:
-    """Gives each query's loss under the final `scores`, with its other known answers left out."""
-    is_listed = shortlist.is_answer.any(1)
-    own = scores.where(shortlist.is_answer, 0).sum(1).where(is_listed, shortlist.answer_scores)
-    rivals = scores.masked_fill(~shortlist.is_rival, -torch.inf)
-    return torch.cat([rivals, shortlist.log_rest[:, None], own[:, None]], 1).logsumexp(1) - own
+def _fit_network(
+    networks: Networks, fold: int, examples: Shortlist, folds: Tensor, random: torch.Generator
+) -> None:
+    """Runs Adam on the other folds, and keeps the weights that do best on this one."""
+    weights = networks.weights[fold]
+    for name, part in networks.parts(weights).items():
+        if name in ("first", "query_first", "second", "context"):
+            part.normal_(0, max(len(part), 1) ** -0.5, generator=random)
+    rows, held_out = (torch.nonzero(mask)[:, 0] for mask in (folds != fold, folds == fold))
+    epochs = min(max(math.ceil(EXAMPLES / len(rows)), MIN_EPOCHS), MAX_EPOCHS)
+    order = torch.cat([rows[torch.randperm(len(rows), generator=random)] for _ in range(epochs)])
+    batches = order.split(min(max(len(order) // STEPS, MIN_BATCH), MAX_BATCH))
+    schedule = coefficients(OPTIMISER, torch.arange(1, len(batches) + 1), len(batches))[:, -1]
+    (gradient, mean, square), checked = weights.new_zeros(3, 1, len(weights)), []
+    for step, (chosen, rates) in enumerate(zip(batches, schedule, strict=True)):
+        networks.losses(fold, examples, chosen, gradient[0])
+        ops.adaptive_step(weights[None], gradient, mean, square, rates)
+        if step == 0 or (len(batches) - 1 - step) % (len(batches) // CHECKS + 1) == 0:
+            loss = networks.losses(fold, examples, held_out[:CHECKED_QUERIES]).mean()
+            checked.append((float(loss), weights.clone()))
+    weights.copy_(min(checked, key=lambda pair: pair[0])[1])

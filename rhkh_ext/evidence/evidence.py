@@ -37,7 +37,7 @@ class Evidence:
             own = source.state() | {"beta": beta}
             state |= {f"{source.name}/{key}": tensor for key, tensor in own.items()}
         for name in _COMBINERS:
-            weights = combiner.state_dict() if (combiner := getattr(self, name)) else {}
+            weights = combiner.state() if (combiner := getattr(self, name)) else {}
             state |= {f"{name}/{key}": tensor for key, tensor in weights.items()}
         return state
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import logging
 import math
 import time
@@ -17,11 +16,7 @@ from torch import Tensor
 
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.evaluation import KnownAnswers, Ranker
-from rhkh_ext.evidence.combiner import (
-    FOLDS,
-    Combiner,
-    Network,
-)
+from rhkh_ext.evidence.combiner import FOLDS, Combiner
 from rhkh_ext.evidence.evidence import SOURCES, Evidence
 from rhkh_ext.evidence.inductive import GraphRanker
 from rhkh_ext.evidence.ranker import EvidenceRanker
@@ -32,23 +27,17 @@ from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.queries import Queries
 from rhkh_ext.graph.thinning import thinned
 from rhkh_ext.settings import Settings
-from rhkh_ext.training.optimizer import Optimizer, SparseRows, coefficients
 
 log = logging.getLogger("rhkh_ext")
 
 FittedOnGraph = tuple[list[Source], Shortlist | None]
 
-LENGTH, HIDDEN = 48, 32  # of the shortlist, and of the networks' layers
+LENGTH = 48  # of the shortlist
 MAX_QUERIES, MAX_POSITIONS = 40_000, 500_000  # of valid; a query's work grows with its arity
 BETA_QUERIES = 2048
-MIN_QUERIES = 1000  # with fewer, the combiner is only linear
 MIN_GRAPH_QUERIES = 100  # with fewer, the graph's combiner is not fitted
 MIN_VALID = 100  # with fewer queries in valid, nothing is fitted on it
 ROLE_COUNT_WEIGHT = 0.5  # without valid facts, this alone demotes the wrong kind of entity
-EXAMPLES, MIN_EPOCHS, MAX_EPOCHS = 30_000, 3, 12  # a network sees about that many queries
-GRAPH_EXAMPLES = 12_000  # the graph's combiner gains nothing from more
-BATCH_SIZE = 128
-OPTIMISER = Settings(learning_rate=0.01, weight_decay=0.05, schedule="one-cycle")
 
 
 def fit_sources(
@@ -82,12 +71,9 @@ def fit_graph_combiner(
     sources: Sequence[Source], examples: Shortlist | None, slots: int, seed: int
 ) -> Combiner:
     """Without examples, it only applies the penalties."""
-    count = 0 if examples is None else len(examples.slots)
-    combiner = Combiner(candidate_width(sources), slots, HIDDEN * (count >= MIN_QUERIES), LENGTH)
-    if examples is not None:
-        generator = torch.Generator().manual_seed(seed)
-        fit_networks(combiner, examples, torch.arange(count) % FOLDS, generator, GRAPH_EXAMPLES)
-    return combiner
+    if examples is None:
+        return Combiner.unfitted(candidate_width(sources), LENGTH)
+    return Combiner.fitted(examples, torch.arange(len(examples.slots)) % FOLDS, slots, seed)
 
 
 def fit_evidence(
@@ -127,13 +113,12 @@ def fit_evidence(
 
 def fit_combiner(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed: int) -> Combiner:
     """Chooses the betas of the ranker's evidence, and then fits the networks to its shortlists."""
-    evidence, slots = ranker.evidence, ranker.graph.num_slots
-    inputs = candidate_width(evidence.sources)
+    evidence = ranker.evidence
     if len(valid.entities) < MIN_VALID:
-        combiner = Combiner(inputs, slots, 0, LENGTH)
-        for network in combiner.networks:
-            assert isinstance(network, Network)
-            network.linear.data[role_count_input(len(evidence.sources))] = ROLE_COUNT_WEIGHT
+        combiner = Combiner.unfitted(candidate_width(evidence.sources), LENGTH)
+        for weights in combiner.networks.weights:
+            linear = combiner.networks.parts(weights)["linear"]
+            linear[role_count_input(len(evidence.sources))] = ROLE_COUNT_WEIGHT
         return combiner
 
     random = np.random.default_rng(seed)
@@ -154,9 +139,7 @@ def fit_combiner(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed
     sample = shortlists(facts[: 1 + np.searchsorted(facts.offsets, BETA_QUERIES)])
     evidence.betas = _best_betas(sample, evidence.betas)
     examples, folds = shortlists(facts), torch.tensor(order[facts.owners] % FOLDS)
-    combiner = Combiner(inputs, slots, HIDDEN * (len(folds) >= MIN_QUERIES), LENGTH)
-    fit_networks(combiner, examples, folds, torch.Generator().manual_seed(seed))
-    return combiner
+    return Combiner.fitted(examples, folds, ranker.graph.num_slots, seed)
 
 
 def _best_betas(sample: Shortlist, start: Tensor) -> Tensor:
@@ -185,46 +168,3 @@ def _best_betas(sample: Shortlist, start: Tensor) -> Tensor:
         step = torch.linalg.solve(hessian, gradient)
         weights = min((weights - size * step for size in (1, 0.5, 0.1, 0)), key=loss_of)
     return (weights[1:] / weights[0].clamp(min=0.05)).clamp(min=0)
-
-
-def fit_networks(
-    combiner: Combiner,
-    examples: Shortlist,
-    folds: Tensor,
-    generator: torch.Generator,
-    seen: int = EXAMPLES,
-) -> None:
-    listed = examples.candidates[:4096][examples.scores[:4096] > -torch.inf]
-    for scale, rows in (combiner.candidate_scale, listed), (combiner.query_scale, examples.queries):
-        if len(rows):
-            scale.copy_(torch.stack([rows.mean(0), 1 / rows.std(0, correction=0).clamp(min=0.1)]))
-    examples = combiner.standardised(examples)
-    for fold, network in enumerate(combiner.networks):
-        assert isinstance(network, Network)
-        network.randomise(generator)
-        fitted, held = (torch.nonzero(mask)[:, 0] for mask in (folds != fold, folds == fold))
-        _fit_network(network, examples, fitted, examples.pick(held[:2048]), generator, seen)
-
-
-def _fit_network(
-    network: Network,
-    examples: Shortlist,
-    rows: Tensor,
-    held_out: Shortlist,
-    generator: torch.Generator,
-    seen: int,
-) -> None:
-    """Runs Adam on `rows`, and keeps the weights that do best on `held_out`."""
-    epochs = min(max(math.ceil(seen / len(rows)), MIN_EPOCHS), MAX_EPOCHS)
-    order = torch.cat([rows[torch.randperm(len(rows), generator=generator)] for _ in range(epochs)])
-    batches = order.split(min(max(len(rows) // 8, 32), BATCH_SIZE))
-    schedule = coefficients(OPTIMISER, torch.arange(1, len(batches) + 1), len(batches))
-    optimizer, checked = Optimizer(network, {}), []
-    for step, (chosen, rates) in enumerate(zip(batches, schedule, strict=True)):
-        loss, weights = network.loss(examples.pick(chosen)), optimizer.parameters
-        grads = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
-        optimizer.step(dict(zip(weights, map(SparseRows, grads), strict=True)), rates)
-        if step == 0 or (len(batches) - 1 - step) % (len(batches) // 5 + 1) == 0:
-            with torch.no_grad():
-                checked.append((float(network.loss(held_out)), copy.deepcopy(network.state_dict())))
-    network.load_state_dict(min(checked, key=lambda pair: pair[0])[1])

@@ -5,12 +5,13 @@ csrc/ops/peer_evidence.h defines the links.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from rhkh_ext.evidence import traits
 from rhkh_ext.evidence.links import LinkList, Links
 from rhkh_ext.evidence.source import Reason, Source
 from rhkh_ext.graph.indexes import Indexes
@@ -25,7 +26,22 @@ MAX_POSITIONS: int = native.max_peer_positions  # only a query's first positions
 
 
 class Peers(Source):
+    """Beside its links, it gives the combiner the traits. The option `limit` is theirs."""
+
     name, beta = "peers", 0.5
+
+    def __init__(self, tables: Sequence[Tensor], options: Mapping[str, int]) -> None:
+        super().__init__(tables, options)
+        self.num_inputs = traits.COLUMNS if options else 0
+
+    @classmethod
+    def options_for(cls, indexes: Indexes) -> dict[str, int]:
+        return {"limit": traits.LIMIT} if traits.suits(indexes) else {}
+
+    def inputs(self, indexes: Indexes, queries: Queries, ids: Tensor) -> Tensor:
+        if not self.options:
+            return super().inputs(indexes, queries, ids)
+        return traits.trait_inputs(indexes, queries, ids, **self.options)
 
     def links(self, indexes: Indexes, queries: Queries) -> Links:
         return peer_evidence(indexes, queries)

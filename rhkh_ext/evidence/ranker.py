@@ -81,8 +81,8 @@ class EvidenceRanker(Ranker):
             links = [source.links(self.indexes, chunk.queries) for source in sources]
             shifts = self._shifts(chunk.queries, links)
             return chunk.survey(k, shifts), shifts
-        shortlist, found, shifts = self.shortlist(chunk, int(combiner.length))
-        scores = combiner(
+        shortlist, found, shifts = self.shortlist(chunk, combiner.length)
+        scores = combiner.scores(
             shortlist, self._folds(chunk.queries) if k == 0 else -torch.ones_like(chunk.numbers)
         )
         final = _final_standing(shortlist, found.shifted, scores)

@@ -36,7 +36,7 @@ class Source:
     beta: ClassVar[float]  # the source's weight beside the model, where valid cannot choose one
     # A large initial accumulator keeps Adagrad's steps small for rare patterns.
     initial_accumulator: ClassVar[float] = 2.0
-    num_inputs: ClassVar[int] = 0  # how many columns `inputs` gives
+    num_inputs = 0  # how many columns `inputs` gives
 
     def __init__(self, tables: Sequence[Tensor], options: Mapping[str, int]) -> None:
         self.tables, self.options = list(tables), dict(options)
