@@ -45,6 +45,7 @@ SECTIONS = {
     "training": Section("training"),
     "steps": Section("steps"),
     "interfaces": Section("interfaces"),
+    "features": Section("features", cpu_only=True),
     "pykeen": Section("peers"),
 }
 

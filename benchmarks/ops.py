@@ -27,6 +27,7 @@ from rhkh_ext.graph.neighbours import sample_blocks
 from rhkh_ext.graph.queries import query_keys
 from rhkh_ext.models import RHKH
 from rhkh_ext.ops.aggregate_block import aggregate_block
+from rhkh_ext.ops.backend import has_fast_bf16
 from rhkh_ext.ops.target_scores import Shifts
 from rhkh_ext.presets import choose_settings
 from rhkh_ext.training.memory import capacity
@@ -195,7 +196,9 @@ def rank(data: Dataset, device: torch.device, compiled: bool) -> Row:
         jobs["compiled"] = functools.partial(tiled, torch.compile(tuned.count_rivals, dynamic=True))
     row = compare(f"rank, {count:,} queries", jobs, device)
     flops = 2 * count * data.num_entities * DIM
-    return row | {"ceiling": ceiling_share(jobs["native"], flops, "float32", device)}
+    # The CPU multiplies 16-bit integers, for which the bf16 product is the nearest measured rate.
+    precision = "bf16" if device.type == "cpu" and has_fast_bf16(device) else "float32"
+    return row | {"ceiling": ceiling_share(jobs["native"], flops, precision, device)}
 
 
 def correlation(device: torch.device) -> Row:
