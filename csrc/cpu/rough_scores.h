@@ -21,13 +21,16 @@ class RoughScores {
  public:
   static constexpr int64_t kSpan = 32768;
 
-  RoughScores(const TargetScores& in, const Launch& launch)
+  // If no result depends on whether a score is rough, `may_be_exact` lets a few queries do without.
+  RoughScores(const TargetScores& in, const Launch& launch, bool may_be_exact)
       : in_(in),
+        is_few_(may_be_exact && in.count <= 4),
         threads_(launch.threads),
         words_(divide_up(in.d, 2)),
         room_(round_up(lesser(in.candidates, kSpan), kPanel)),
         queries_(launch.scratch<Word>(in.count * words_)),
-        panels_(launch.scratch<Word>(room_ * words_)),
+        panels_(launch.scratch<Word>(is_exact() ? 0 : room_ * words_)),
+        few_scores_(launch.scratch<float>(is_few_ ? in.count * room_ : 0)),
         query_lengths_(launch.scratch<float>(in.count)),
         lengths_(launch.scratch<float>(room_)),
         biases_(launch.scratch<float>(room_)),
@@ -50,7 +53,8 @@ class RoughScores {
 
   void load_span(int64_t first) {
     first_ = first;
-    if (is_small()) return;
+    if (is_few_) score_few();
+    if (is_exact()) return;
     parallel_ranges(width(), 8 * kPanel, threads_, [&](int64_t begin, int64_t end, int worker) {
       for (int64_t place = begin; place < end; place += kPanel) pack(place, unpacked_[worker]);
     });
@@ -62,7 +66,7 @@ class RoughScores {
   // scores are of no use, which is so wherever an exact score might not be finite.
   float error(int64_t query) const {
     const float d = in_.d, largest = query_lengths_[query] * longest_;
-    if (is_small() || !(largest + largest_bias_ < 1e30f)) return kInfinity;
+    if (is_exact() || !(largest + largest_bias_ < 1e30f)) return kInfinity;
     // Rounding to integers moves a vector by at most `moved` of its length. The other terms cover
     // float32's own rounding and underflow.
     const float moved = 0.51f * __builtin_sqrtf(d) / kLength;
@@ -73,7 +77,7 @@ class RoughScores {
   void score(int64_t begin, int64_t end, float* rows) const {
     const int64_t size = kPanel * words_, width = this->width(), stride = this->stride();
     const Left queries{queries_ + begin * words_, end - begin, words_, words_, 1};
-    for (int64_t place = 0; !is_small() && place < width; place += kPanel) {
+    for (int64_t place = 0; !is_exact() && place < width; place += kPanel) {
       const Word* panel = panels_ + place * words_;
       multiply_integers(queries, panel, {rows + place, stride},
                         {panel + size, place + kPanel < width ? size : 0});
@@ -89,12 +93,32 @@ class RoughScores {
     }
   }
 
+  // Writes a query's row of exact scores, and says whether they are all finite.
+  bool score_exactly(int64_t query, float* row) const {
+    const int64_t count = end() - first_;
+    if (is_few_) __builtin_memcpy(row, few_scores_ + query * room_, count * sizeof(float));
+    for (int64_t i = 0; !is_few_ && i < count; ++i) row[i] = exact_score(in_, query, first_ + i);
+    fill(row + count, width() - count, -kInfinity);
+    return largest_size(row, count) < kInfinity;
+  }
+
  private:
   // Every vector is scaled to this length, so no element overflows 16 bits and no sum 32.
   static constexpr float kLength = 32000;
 
-  // Scoring so few candidates exactly costs less than a query's other work.
-  bool is_small() const { return in_.candidates <= 256; }
+  // With few queries or few candidates, exact scores cost less than converting the table.
+  bool is_exact() const { return is_few_ || in_.candidates <= 256; }
+
+  // So few queries cannot keep the threads busy, so the threads share the candidates.
+  void score_few() const {
+    parallel_ranges(end() - first_, 1024, threads_, [&](int64_t begin, int64_t end, int) {
+      for (int64_t place = begin; place < end; ++place) {
+        for (int64_t query = 0; query < in_.count; ++query) {
+          few_scores_[query * room_ + place] = exact_score(in_, query, first_ + place);
+        }
+      }
+    });
+  }
 
   // Writes a row as pairs of integers, and gives its length.
   float quantise(const float* row, Word* out) const {
@@ -136,10 +160,11 @@ class RoughScores {
   }
 
   const TargetScores in_;
+  const bool is_few_;
   const int threads_;
   const int64_t words_, room_;
   Word *const queries_, *const panels_;
-  float *const query_lengths_, *const lengths_, *const biases_;
+  float *const few_scores_, *const query_lengths_, *const lengths_, *const biases_;
   const Slices<Word> unpacked_;
   int64_t first_ = 0;
   float longest_ = 0, largest_bias_ = 0;

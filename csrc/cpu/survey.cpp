@@ -158,7 +158,7 @@ class Kernel {
   Kernel(const Survey& op, const Launch& launch)
       : op_(op),
         in_(op.scores),
-        rough_(in_, launch),
+        rough_(in_, launch, !op.levels),
         excluded_(op.adjustments.excluded, nullptr, in_, launch),
         shifted_(op.adjustments.shifted, op.adjustments.shifts, in_, launch),
         skipped_(op.skipped, nullptr, in_, launch),
@@ -218,11 +218,7 @@ class Kernel {
     float error = rough_.error(query);
     if (error == kInfinity) {
       error = 0;
-      fill(row, width, -kInfinity);
-      for (int64_t id = first; id < end; ++id) {
-        row[id - first] = exact_score(in_, query, id);
-        own.is_finite &= __builtin_isfinite(row[id - first]);
-      }
+      own.is_finite &= rough_.score_exactly(query, row);
     }
     if (!own.is_finite) return;
 
