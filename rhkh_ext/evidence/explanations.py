@@ -124,10 +124,10 @@ class Explainer:
 
     def _argument(self, asked: Queries, source: str, reason: Reason) -> Argument:
         texts, facts = self._spelt(reason.facts[: None if source == Paths.name else self.most])
-        if self.indexes.graph.is_wide_table:  # only the query's own columns matter
+        if self.indexes.graph.is_wide_table:  # only the query's own columns and entities matter
             rows = self.indexes.graph.facts[np.array(reason.facts[:1], np.int64)]
-            rows = spell(rows.keeping(np.isin(rows.roles, asked.roles)), self.vocabulary)
-            texts = [row.text(labelled=True) for row in rows]
+            is_shown = np.isin(rows.roles, asked.roles) | np.isin(rows.entities, asked.entities)
+            texts = [r.text(labelled=True) for r in spell(rows.keeping(is_shown), self.vocabulary)]
         if reason.given >= 0:
             text = self._tally(asked, reason)
         elif source == Paths.name:

@@ -103,19 +103,17 @@ class Filling:
             counts.update(filled=int((~is_left).sum()), doubtful=int((is_left & (ids >= 0)).sum()))
             filled = {}
             for place in self.gap_columns:
-                names, mask = (
-                    relations if place == source.relation_place else cells,
-                    is_left[:, place],
-                )
+                names = relations if place == source.relation_place else cells
+                mask = is_left[:, place]
                 values = names.take(pa.array(ids[:, place], mask=mask))
                 filled[place] = values, pa.array(chances[:, place], mask=mask)
             yield block, filled
         if not self.gap_columns:
             yield from ((block, {}) for block in source)
-        doubts = f", and left {counts['doubtful']:,} doubtful one(s) empty" * bool(
-            counts["doubtful"]
+        doubts = f", and left {counts['doubtful']:,} doubtful one(s) empty"
+        log.info(
+            "filled %s cell(s)%s", f"{counts['filled']:,}", doubts if counts["doubtful"] else ""
         )
-        log.info("filled %s cell(s)%s", f"{counts['filled']:,}", doubts)
         if counts["unknown"]:
             log.warning(
                 "%s row(s) with a gap hold a name that the run does not know, which was no help",

@@ -19,7 +19,8 @@ def beside_own(results: Mapping[str, Mapping[str, Any]]) -> Iterator[tuple[str, 
 def few_facts_warnings(results: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
     for label, result in results.items():
         if result.get("too_few_facts"):
-            yield f"Only {result['facts']} fact(s) were ranked for {label}: too few to trust."
+            which = f" for {label}" if len(results) > 1 else ""
+            yield f"Only {result['facts']} fact(s) were ranked{which}: too few to trust."
 
 
 def calibration_summary(result: Mapping[str, Any], threshold: float) -> str:
