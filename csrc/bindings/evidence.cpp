@@ -151,8 +151,8 @@ void bind_evidence(py::module_& module) {
   });
 
   define(module, "path_evidence", [](Fields& in) {
-    return PathEvidence{in.fact_index(), in.queries(), in.number(),
-                        in.number(),     in.number(),  in.links()};
+    return PathEvidence{in.fact_index(), in.queries(),      in.number(), in.number(),
+                        in.number(),     in.number<bool>(), in.links()};
   });
 
   define(module, "peer_evidence", [](Fields& in) {

@@ -15,9 +15,12 @@ class alignas(64) Walker {
         crossings_(launch.scratch<Crossing>(op.limit)),
         exits_(launch.scratch<int64_t>(op.limit)),
         found_(launch.scratch<Link>(op.links.room)),
+        numbers_(launch.scratch<int32_t>(op.links.room)),
+        totals_(launch.scratch<float>(2 * op.links.room)),
         queue_(launch, op.limit + op.longest),
         given_(launch, kSparse * op.longest),
-        reached_(launch, 2 * op.limit) {}
+        reached_(launch, 2 * op.limit),
+        candidates_(launch, op.links.room) {}
 
   void walk(int64_t number) {
     const Query& query = op_.queries.list[number];
@@ -34,12 +37,12 @@ class alignas(64) Walker {
       for (int32_t i = 0; hop > 1 && i < count; ++i) {
         const End& end = to_[i];
         const uint32_t kind = splitmix64(splitmix64((query.slot << 8) + hop) + end.step);
-        const float root = __builtin_sqrt(end.strength);
         found_[size++] = {static_cast<int32_t>(end.entity),
                           {static_cast<uint32_t>(end.key), kind},
-                          {root, __builtin_sqrtf(root)}};
+                          {static_cast<float>(end.strength), 0}};
       }
     }
+    op_.pooled ? pool(size) : take_roots(size);
     __builtin_memcpy(writer_.claim(number, size), found_, size * sizeof(Link));
   }
 
@@ -58,6 +61,38 @@ class alignas(64) Walker {
     int64_t fact, begin, end;
     double strength;
   };
+
+  // These two turn the strengths, which the links hold as their first feature, into the features.
+  void pool(int64_t size) {
+    candidates_.restart(size);
+    for (int64_t i = 0; i < size; ++i) {
+      numbers_[i] =
+          candidates_.add(found_[i].candidate, [&](int32_t fresh) { totals_[fresh] = 0; });
+      totals_[numbers_[i]] += found_[i].features[0];
+    }
+    const int32_t count = candidates_.size();
+    float *logs = totals_, *roots = totals_ + count;
+    for (int32_t c = 0; c < count; c += kLanes) {
+      const Vec total = load(totals_ + c, count - c) + 1e-30f, x = 1000 * total;
+      // The series keeps the digits that 1 + x would lose.
+      const Vec per_strength = x < 0.01f ? 1000 * (1 - x / 2 + x * x / 3) : log(1 + x) / total;
+      store(logs + c, per_strength / 3, count - c);
+      store(roots + c, 1 / Math<Vec>::sqrt(total), count - c);
+    }
+    for (int64_t i = 0; i < size; ++i) {
+      float* features = found_[i].features;
+      features[1] = features[0] * roots[numbers_[i]];
+      features[0] *= logs[numbers_[i]];
+    }
+  }
+
+  void take_roots(int64_t size) {
+    for (int64_t i = 0; i < size; ++i) {
+      float* features = found_[i].features;
+      features[0] = __builtin_sqrtf(features[0]);
+      features[1] = __builtin_sqrtf(features[0]);
+    }
+  }
 
   int32_t start(const Query& query) {
     int32_t count = 0;
@@ -126,8 +161,10 @@ class alignas(64) Walker {
   Crossing* crossings_;
   int64_t* exits_;
   Link* found_;
+  int32_t* numbers_;  // the candidate of each link
+  float* totals_;
   Queue queue_;
-  Numbering given_, reached_;
+  Numbering given_, reached_, candidates_;
 };
 
 }  // namespace

@@ -1,3 +1,6 @@
+import math
+from functools import partial
+
 import pytest
 import torch
 from hypothesis import example, given
@@ -25,8 +28,9 @@ def test_matches_reference_on_every_instruction_set(
     graph = random_graph(arities, facts, entities)
     index, queries = Indexes(graph), queries_of(graph.facts, graph, hide).pick(slice(20))
     threads(workers)
-    expected = reference(index, queries, hops, limit)
-    assert_kernels_give(expected, lambda: path_evidence(index, queries, hops, limit))
+    for pooled in 0, 1:
+        arguments = index, queries, hops, limit, pooled
+        assert_kernels_give(reference(*arguments), partial(path_evidence, *arguments))
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
@@ -41,8 +45,9 @@ def test_a_worked_example(backend):
         )
     # Without 0(0, 1), only the way through 2 is left. 1 and 2 have degree 2, and 3 has 3.
     one_way = [(3, 2**-0.5), (1, 6**-0.5), (4, 6**-0.5)]
-    assert sorted((c, pytest.approx(root**2)) for c, _, root, _ in hidden) == sorted(one_way)
-    assert seen[0] == (3, hidden[0][1], pytest.approx(2**0.25), pytest.approx(2**0.125))
+    assert sorted((c, pytest.approx(root**2)) for c, _, _, root in hidden) == sorted(one_way)
+    features = math.log1p(1000 * 2**0.5) / 3, 2**0.25
+    assert seen[0] == (3, hidden[0][1], *map(pytest.approx, features))
     assert len({key for _, key, *_ in hidden}) == 3
 
 

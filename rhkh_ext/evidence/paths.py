@@ -5,6 +5,7 @@ csrc/ops/path_evidence.h defines the links.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ FEW_BRANCHES = 32  # in a sparse graph, the entity at a random position has at m
 
 
 class Paths(Source):
-    name, beta, initial_accumulator = "paths", 0.4, 16.0
+    name, beta, initial_accumulator = "paths", 0.4, 4.0
 
     @classmethod
     def options_for(cls, indexes: Indexes) -> dict[str, int] | None:
@@ -45,13 +46,14 @@ class Paths(Source):
 
     def reasons(self, indexes: Indexes, query: Queries) -> Iterator[Reason]:
         """Each link gives the first of its chains of facts, from the query outwards."""
-        chains: list[list[int]] = []
-        for hop, ends in enumerate(walk(indexes.facts, query, **self.options), 1):
+        levels = walk(indexes.facts, query, self.options["hops"], self.options["limit"])
+        chains: list[list[list[int]]] = [[[fact] for fact in levels[0].facts.tolist()]]
+        for ends in levels[1:]:
             steps = zip(ends.parents.tolist(), ends.facts.tolist(), strict=True)
-            chains = [[*(chains[parent] if hop > 1 else ()), fact] for parent, fact in steps]
-            if hop > 1:
-                terms = self.terms(_as_links(query, ends, hop)).tolist()
-                yield from map(Reason, ends.entities.tolist(), terms, chains)
+            chains.append([[*chains[-1][parent], fact] for parent, fact in steps])
+        links = self.links(indexes, query).unpacked()
+        columns = links.candidates.tolist(), self.terms(links).tolist()
+        return map(Reason, *columns, itertools.chain(*chains[1:]))
 
 
 class Ends(NamedTuple):
@@ -66,29 +68,34 @@ class Ends(NamedTuple):
     parents: Tensor  # where that path was a hop earlier, as an index into that hop's `Ends`
 
 
-def path_evidence(indexes: Indexes, queries: Queries, hops: int = 3, limit: int = LIMIT) -> Links:
+def path_evidence(
+    indexes: Indexes, queries: Queries, hops: int = 3, limit: int = LIMIT, pooled: int = 1
+) -> Links:
     op = "path_evidence"
     checked = queries.for_kernel(op, indexes.graph)
     if hops < 2 or limit < 0:
         raise ValueError(f"{op}: hops must be at least 2, and limit at least 0")
     if not has_kernels(CPU):
-        return reference(indexes, queries, hops, limit)
-    arguments = *indexes.facts, *checked, hops, limit, queries.max_length
+        return reference(indexes, queries, hops, limit, pooled)
+    arguments = *indexes.facts, *checked, hops, limit, queries.max_length, bool(pooled)
     return Links.from_kernel(op, queries.size, (hops - 1) * limit, *arguments)
 
 
-def reference(indexes: Indexes, queries: Queries, hops: int, limit: int) -> Links:
-    levels = walk(indexes.facts, queries, hops, limit)
-    parts = [_as_links(queries, ends, hop) for hop, ends in enumerate(levels[1:], 2)]
-    columns = [torch.cat(column) for column in zip(*parts, strict=True)]
-    order = columns[0].argsort(stable=True)
-    return LinkList._make(column[order] for column in columns).packed(queries.size)
-
-
-def _as_links(queries: Queries, ends: Ends, hop: int) -> LinkList:
-    kinds = splitmix64(splitmix64((queries.slots[ends.queries] << 8) + hop) + ends.steps)
-    features = torch.stack([ends.strengths**0.5, ends.strengths**0.25], 1)
-    return LinkList(ends.queries, ends.entities, torch.stack([ends.keys, kinds], 1), features)
+def reference(indexes: Indexes, queries: Queries, hops: int, limit: int, pooled: int) -> Links:
+    levels = walk(indexes.facts, queries, hops, limit)[1:]
+    lengths = torch.cat([torch.full_like(ends.keys, hop) for hop, ends in enumerate(levels, 2)])
+    ends = Ends._make(map(torch.cat, zip(*levels, strict=True)))
+    kinds = splitmix64(splitmix64((queries.slots[ends.queries] << 8) + lengths) + ends.steps)
+    if pooled:
+        which, firsts = numbered(ends.queries << 32 | ends.entities)
+        totals = sums_by(which, ends.strengths, len(firsts))[which]
+        features = torch.stack([(1000 * totals).log1p() / 3, totals.sqrt()], 1)
+        features *= (ends.strengths / totals)[:, None]
+    else:
+        features = torch.stack([ends.strengths**0.5, ends.strengths**0.25], 1)
+    links = LinkList(ends.queries, ends.entities, torch.stack([ends.keys, kinds], 1), features)
+    order = ends.queries.argsort(stable=True)
+    return LinkList._make(column[order] for column in links).packed(queries.size)
 
 
 def walk(index: FactIndex, queries: Queries, hops: int, limit: int = LIMIT) -> list[Ends]:

@@ -76,6 +76,7 @@ def migrated_evidence(old: dict[str, Tensor], version: int, graph: Hypergraph) -
         is_sparse = graph.degrees.square().sum() <= 32 * graph.degrees.sum()
         state["paths/options/hops"] = torch.tensor(4 if is_sparse else 3)
         state["paths/options/limit"] = torch.tensor(512)
+        state["paths/options/pooled"] = torch.tensor(0)
     if old.get("peer_beta"):
         sources["peers"] = old["peer_beta"], constant(0), constant(1)
     for name, (beta, *tables) in sources.items():
