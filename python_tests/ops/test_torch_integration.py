@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from python_tests.ops.oracle import normal, random_exclusions, random_graph, with_gradients
@@ -337,15 +338,16 @@ def test_the_package_uses_no_private_torch_api():
     assert not [hit[0] for path in sources for hit in private.finditer(path.read_text("utf-8"))]
 
 
-@pytest.mark.filterwarnings("ignore:.*jit.trace")
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings("ignore:.*jit.trace", "ignore:Converting a tensor to a Python")
 def test_tracers_profilers_and_subclasses_see_the_operator():
     class Marked(torch.Tensor):
         pass
 
     x, other = normal(2, 6, 5)
     expected = ops.fourier(other)
-    assert torch.equal(torch.jit.trace(ops.fourier, x)(other), expected)
+    assert torch.equal(make_fx(lambda rows: ops.fourier(rows))(x)(other), expected)
+    if hasattr(torch.jit, "trace"):  # torch 2.16 has none
+        assert torch.equal(torch.jit.trace(ops.fourier, x)(other), expected)
     assert type(ops.fourier(other.as_subclass(Marked))) is Marked
 
     class Listener(torch.overrides.TorchFunctionMode):
