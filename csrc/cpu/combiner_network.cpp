@@ -229,7 +229,10 @@ class Learner : Pass {
     while (listed < length && scores[listed] > -kInfinity) ++listed;
     const double floor = scores[length - 1], lowest = floor - NetworkLosses::kFloorMargin;
     double peak = __builtin_fmax(floor, -1e30), total = 0;
-    for (int64_t k = 0; k < listed; ++k) peak = __builtin_fmax(peak, scores[k] + values_[k]);
+    // GCC 12 for aarch64 crashes if this loop uses fmax.
+    for (int64_t k = 0; k < listed; ++k) {
+      if (scores[k] + values_[k] > peak) peak = scores[k] + values_[k];
+    }
     const double floor_mass = __builtin_exp(floor - peak);
     for (int64_t k = 0; k < listed; ++k) {
       const double corrected = double{scores[k]} + values_[k];

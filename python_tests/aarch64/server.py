@@ -72,8 +72,9 @@ def send(stream, message):
 def main():
     import _rhkh_native as native
 
-    constants = {key: value for key, value in vars(native).items() if isinstance(value, int)}
-    functions = [key for key, value in vars(native).items() if callable(value)]
+    members = {key: value for key, value in vars(native).items() if not key.startswith("_")}
+    constants = {key: value for key, value in members.items() if not callable(value)}
+    functions = list(members.keys() - constants.keys())
     send(sys.stdout.buffer, (platform.machine(), constants, functions))
     while sys.stdin.buffer.peek(1):
         name, is_kernel, arguments = pickle.load(sys.stdin.buffer)
