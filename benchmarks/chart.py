@@ -67,7 +67,7 @@ def draw_curves(
             axes.plot(*zip(*points, strict=True), style, color=colour, ms=4, label=name)
             for row, point in zip(rows, points, strict=True):
                 offset = (-4, 5) if label != "alone" else (4, -10)
-                text = {"color": colour, "fontsize": 8, "ha": "center"}
+                text: dict[str, Any] = {"color": colour, "fontsize": 8, "ha": "center"}
                 axes.annotate(row["epochs"], point, offset, textcoords="offset points", **text)
     axes.margins(y=0.08)
     axes.set_xlim(left=0)
