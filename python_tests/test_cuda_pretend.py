@@ -29,6 +29,7 @@ QUICK = TINY | {"epochs": 2, "precision": "float32", "evidence": "off"}
 VARIANTS = {
     "evidence": {"evidence": "on", "precision": "bf16"},
     "sampled": {"loss": "sampled", "negatives": 9, "withhold": True, "entity_bias": True},
+    "bilinear": {"bilinear": True},
     "sampled without layers": {"loss": "sampled", "negatives": 9, "layers": 0},
     "large graph": {"loss": "sampled", "negatives": 9, "chunk_size": 16, "fanout": 2},
     "bce": {"loss": "bce", "negatives": 2},

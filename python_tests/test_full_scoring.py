@@ -1,6 +1,7 @@
 """Full scoring against the literal way: build every candidate's fact, and apply eq. 10."""
 
 import copy
+import itertools
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate, full, sweep
 from rhkh_ext.graph.batch import Batch, FactTable
 from rhkh_ext.models import RHKH
+from rhkh_ext.nn.bilinear import SCALE
 from rhkh_ext.ops import checks
 from rhkh_ext.settings import Settings
 
@@ -29,6 +31,8 @@ def model_of(device, facts=12, arities=(2, 3, 5), **settings):
     model.graph = graph.to(device)  # only the tests keep it there
     if model.entity_bias is not None:
         model.entity_bias.data.normal_()
+    if model.bilinear is not None:
+        model.bilinear.data.normal_()
     return model
 
 
@@ -46,9 +50,23 @@ def literal_scores(model, candidates=None):
         candidates = torch.arange(ENTITIES).expand(len(facts.entities), -1)
     with ops.use_backend("torch"):
         built = Batch.of(Facts.from_padded(substituted(facts, candidates)), model.graph)
-        scores = model.scorer(*model._vectors(model.encode(model.graph), built), built)
+        vectors = model._vectors(model.encode(model.graph), built)
+        scores = model.scorer(*vectors, built)
+        if model.bilinear is not None:
+            scores = scores + literal_bilinear(vectors[0], model.bilinear[built.slots], built)
     scores = scores.view(candidates.shape)
     return scores if model.entity_bias is None else scores + model.entity_bias[candidates]
+
+
+def literal_bilinear(entities, weights, batch):
+    """Each fact's mean of `g^p`, from one term for each ordered pair of its positions."""
+    a, b = weights.chunk(2, 1)
+    arities, total = batch.offsets.diff().to(entities), 0
+    for p, j in itertools.permutations(range(int(arities.max())), 2):
+        own, other = ((batch.offsets[:-1] + k).clamp(max=len(entities) - 1) for k in (p, j))
+        term = (entities[own] * b[own] * entities[other] * (1 + a[other])).sum(1)
+        total = total + term * (arities > max(p, j))
+    return SCALE * total / (arities * (arities - 1).sqrt())
 
 
 def in_float64(model):
@@ -70,6 +88,7 @@ def filtered(model, scores):
     kernel_size=st.integers(1, 6),
     activation=activations,
     entity_bias=st.booleans(),
+    bilinear=st.booleans(),
 )
 def test_candidate_scores_and_their_gradients(hardware, **settings):
     model = model_of(hardware, 5, (2, 3, 9), **settings)
@@ -93,8 +112,23 @@ def test_a_fact_and_its_candidates_share_dropout(hardware):
     assert not torch.allclose(model.open_facts(table, batch).own_scores(), opened.own_scores())
 
 
+def test_the_bilinear_term_is_the_same_in_every_way_of_scoring(hardware):
+    model = model_of(hardware, bilinear=True)
+    table, batch = model.encode(model.graph), Batch.of(model.graph.facts, model.graph)
+
+    def scores():
+        targets = (model.queries(table, batch) * table[batch.entities]).sum(1)
+        own = model.open_facts(table, batch).own_scores()[batch.offsets[:-1], 0]
+        return torch.stack([model.scores(table, batch), batch.mean_by_fact(targets), own])
+
+    want = literal_bilinear(table[batch.entities], model.bilinear[batch.slots], batch)
+    with_term = scores()
+    model.bilinear.data.zero_()
+    torch.testing.assert_close(with_term - scores(), want.expand(3, -1), rtol=1e-4, atol=1e-4)
+
+
 def test_fixed_shapes_give_the_same_scores(hardware, monkeypatch):
-    model = model_of(hardware)
+    model = model_of(hardware, bilinear=True)
     facts, table = model.graph.facts, model.encode(model.graph)
     size, ids = len(facts.entities), torch.arange(len(facts), device=hardware)
     candidates = torch.randint(ENTITIES, (size + 9, 2), device=hardware)
@@ -109,7 +143,8 @@ def test_fixed_shapes_give_the_same_scores(hardware, monkeypatch):
 
 @pytest.fixture(scope="module", params=["tanh", "relu"])
 def reference(request):
-    model = model_of("cpu", 30, activation=request.param, entity_bias=True, loss="bce")
+    settings = {"activation": request.param, "bilinear": request.param == "relu"}
+    model = model_of("cpu", 30, entity_bias=True, loss="bce", **settings)
     with torch.no_grad():
         scores = literal_scores(in_float64(model))
     return model, scores, filtered(model, scores)

@@ -110,7 +110,11 @@ def _expects_gaps(data: Dataset) -> bool:
     if data.vocabulary.qualifiers:
         return False
     is_wide = data.read_options.get("format") == "table" and max(data.arities) >= 5
-    return is_wide or bool((data.train.arities < np.take(data.arities, data.train.relations)).any())
+    return is_wide or _has_gaps(data)
+
+
+def _has_gaps(data: Dataset) -> bool:
+    return bool((data.train.arities < np.take(data.arities, data.train.relations)).any())
 
 
 def _kinds_of(data: Dataset) -> list[str]:
@@ -121,7 +125,9 @@ def _kinds_of(data: Dataset) -> list[str]:
         "binary": is_binary,
         "medium": 2000 < entities <= MAX_SOFTMAX_ENTITIES and not _is_large(data),
         "dense": not is_binary and entities > 2000 and positions > max(64 * entities, 500_000),
+        "varied": bool(data.vocabulary.qualifiers) or _has_gaps(data),
         "qualified": bool(data.vocabulary.qualifiers) and positions > 200_000,
+        "ordered": bool(data.vocabulary.ordered) and entities > 2000 and positions > 200_000,
     }
     return [kind for kind, holds in kinds.items() if holds]
 

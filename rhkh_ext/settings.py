@@ -69,6 +69,7 @@ class Settings:
     kernel_size: int = setting(3, 1, 64)
     stride: int = setting(2, 1, 8192)
     activation: str = setting("tanh", choices=("tanh", "relu"))
+    bilinear: bool = setting(False, off=False, since=3)  # see nn/bilinear.py
     input_dropout: float = _dropout(0.0)
     feature_dropout: float = _dropout(0.1)
     hidden_dropout: float = _dropout(0.0)

@@ -29,8 +29,7 @@ class Sweep:
         table, contexts = facts.table, facts.contexts
         ids = torch.arange(len(table), device=table.device) if ids is None else ids
         self._facts, self._shifts = facts, facts.shifts_of(ids[None])[0]
-        bias = None if facts.bias is None else facts.bias[ids]
-        self._scores = ops.linear(facts.hidden, self._shifts.T, bias)  # the sweep adds the rest
+        self._scores = facts.linear_scores(ids, self._shifts)  # the sweep adds the rest
 
         given = facts.batch.entities[facts.others].view(len(facts.hidden), -1)
         self._others = others = given.shape[1]

@@ -81,6 +81,7 @@ class _WithoutConvolution(RHKH):
     def __init__(self, graph: Hypergraph, settings: Settings) -> None:
         super().__init__(graph, settings)
         del self.scorer
+        self.bilinear = self.bilinear_qualifiers = None
         self.theta = Shift(settings.dim, graph.max_arity)
 
     def open_facts(self, table: Tensor, batch: Batch) -> None:

@@ -103,10 +103,14 @@ class Model(nn.Module):
         A qualifier's vector is the sum of one for its name and one for its (relation, name) pair.
         The pair's vector starts at 0, so a rare pair falls back on the name's vector.
         """
-        if self.qualifiers is None:
-            return self.roles
-        shared = nn.functional.pad(self.qualifiers, (0, 0, 1, 0))
-        return self.roles + ops.gather(shared, self.slot_qualifiers + 1)
+        return self.with_qualifiers(self.roles, self.qualifiers)
+
+    def with_qualifiers(self, by_slot: Tensor, by_qualifier: Tensor | None) -> Tensor:
+        """Adds each qualifier's row to the rows of its slots."""
+        if by_qualifier is None:
+            return by_slot
+        shared = nn.functional.pad(by_qualifier, (0, 0, 1, 0))
+        return by_slot + ops.gather(shared, self.slot_qualifiers + 1)
 
     def encode(self, graph: Hypergraph | GraphView) -> Tensor:
         """Gives every entity's vector, `(N, dim)`, or those of the entities that a view selects."""

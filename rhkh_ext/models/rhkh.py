@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 from torch.nn import functional
 
 from rhkh_ext import ops
@@ -11,11 +12,13 @@ from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.models.base import Model
 from rhkh_ext.models.rhkh_presets import PRESETS
 from rhkh_ext.nn import NConvE, OpenFacts, xavier_table
+from rhkh_ext.nn.bilinear import Bilinear
 from rhkh_ext.settings import Settings
 
 
 class RHKH(Model):
     presets = PRESETS
+    rows = {**Model.rows, "bilinear": "slot", "bilinear_qualifiers": "qualifier"}
     static_shapes = True
 
     def __init__(self, graph: Hypergraph, settings: Settings) -> None:
@@ -34,21 +37,41 @@ class RHKH(Model):
         )
         if settings.start == "distmult":
             self.scorer.start_as_identity()
+        self.bilinear, self.bilinear_qualifiers = (
+            nn.Parameter(torch.zeros(rows, 2 * settings.dim))
+            if settings.bilinear and rows
+            else None
+            for rows in (graph.num_slots, graph.num_qualifiers)
+        )
 
     def scores(self, table: Tensor, batch: Batch) -> Tensor:
-        scores = self.scorer(*self._vectors(table, batch), batch)
+        entities, roles, relations = self._vectors(table, batch)
+        scores = self.scorer(entities, roles, relations, batch)
+        if bilinear := self._bilinear(entities, batch._replace(asked=None)):
+            scores = scores + batch.mean_by_fact((bilinear.queries() * entities).sum(1))
         if self.entity_bias is None:
             return scores
         return scores + batch.mean_by_fact(ops.gather(self.entity_bias, batch.entities))
 
     def queries(self, table: Tensor, batch: Batch) -> Tensor:
-        return self.scorer.queries(*self._vectors(table, batch), batch)
+        entities, roles, relations = self._vectors(table, batch)
+        queries = self.scorer.queries(entities, roles, relations, batch)
+        bilinear = self._bilinear(entities, batch)
+        return queries + bilinear.queries() if bilinear else queries
 
     def open_facts(self, table: Tensor, batch: Batch) -> OpenFacts | None:
         # Roles multiply entities, so dropping values of a role drops them for every candidate.
-        _, roles, relations = self._vectors(table, batch)
+        entities, roles, relations = self._vectors(table, batch)
         roles = functional.dropout(roles, self.settings.input_dropout, self.training)
-        return OpenFacts(self.scorer, table, roles, relations, batch, self.entity_bias)
+        bilinear = self._bilinear(entities, batch)
+        linear = bilinear.of_facts() if bilinear else None
+        return OpenFacts(self.scorer, table, roles, relations, batch, self.entity_bias, linear)
+
+    def _bilinear(self, entities: Tensor, batch: Batch) -> Bilinear | None:
+        if self.bilinear is None:
+            return None
+        weights = self.with_qualifiers(self.bilinear, self.bilinear_qualifiers)
+        return Bilinear(entities, ops.gather(weights, batch.slots), batch)
 
     def _vectors(self, table: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         entities = ops.gather(table, batch.entities)

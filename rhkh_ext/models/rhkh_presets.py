@@ -34,6 +34,16 @@ QUALIFIED = {
     "entity_rate": 6.0,
 }
 
+# Dated events recur, so there is more to gain from remembering them than from regularising.
+ORDERED = {
+    "bilinear": True,
+    "self_dropout": 0.0,
+    "dropout": 0.1,
+    "feature_dropout": 0.0,
+    "label_smoothing": 0.0,
+    "norm_penalty": 0.01,
+}
+
 # The best presets spend time on accuracy, so their steps take no shortcuts.
 UNSAMPLED = {"fanout": 0, "chunk_size": 0}
 
@@ -60,6 +70,7 @@ PAPER = {
     "filters": 8,
     "kernel_size": 3,
     "activation": "tanh",
+    "bilinear": False,
     "input_dropout": 0.0,
     "feature_dropout": 0.3,
     "hidden_dropout": 0.0,
@@ -88,7 +99,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     # Encoding every entity would cost more than the rest of a step.
     "default/medium": {"loss": "sampled", "negatives": 512, "entity_rate": 6.0},
     "default/dense": {**DENSE, "chunk_size": 256},
+    "default/varied": {"bilinear": True},
     "default/qualified": QUALIFIED,
+    "default/ordered": ORDERED,
     "best/WD50K": {"epochs": 20, "evidence_effort": 2},
     "best/FB-AUTO": {
         "loss": "softmax",

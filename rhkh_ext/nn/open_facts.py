@@ -17,6 +17,7 @@ from torch.nn import functional
 
 from rhkh_ext import ops
 from rhkh_ext.graph.batch import Batch, with_single_rows
+from rhkh_ext.nn.bilinear import LinearScores
 from rhkh_ext.nn.nconve import NConvE
 from rhkh_ext.ops import checks
 
@@ -35,8 +36,10 @@ class OpenFacts:
         relations: Tensor,  # (positions, d)
         batch: Batch,
         bias: Tensor | None = None,  # (N,): added for the entity at the query's position
+        linear: LinearScores | None = None,  # also added
     ) -> None:
         self.scorer, self.table, self.batch, self.bias = scorer, table, batch, bias
+        self._linear = linear
         self._roles, self._relations = batch.pick(roles), relations
         self._mask = scorer.channel_mask(len(roles))
         self._arities = batch.offsets.diff()[batch.owners]
@@ -61,7 +64,7 @@ class OpenFacts:
         """Gives the score of each query's own fact, with no entity replaced."""
         terms = (self._hidden * self._shifted).sum(1, keepdim=True)
         totals = self.batch.pick(terms + ops.leave_one_out(terms, self.batch.offsets))
-        return self._with_bias(totals, self.batch.pick(self.batch.entities)[:, None])
+        return self._completed(totals, self.batch.pick(self.batch.entities)[:, None])
 
     def scores_of(self, ids: Tensor) -> Tensor:
         """Scores a list of candidates for each query. `ids` and the result are `(queries, K)`."""
@@ -69,7 +72,7 @@ class OpenFacts:
         terms = ops.nconve_scores(self.contexts, shifts, self.weights)
         totals = functional.pad(terms + ops.leave_one_out(terms, self._segments), (0, 0, 0, 1))
         others = ops.gather(totals, self.contexts.list_offsets[:-1])
-        return self._with_bias((shifts * self.hidden[:, None]).sum(2) + others, ids)
+        return self._completed((shifts * self.hidden[:, None]).sum(2) + others, ids)
 
     def shifts_of(self, ids: Tensor) -> Tensor:
         """Gives `θ` of eq. 8 for the candidates `ids[q]` of each query q, `(len(ids), K, d)`."""
@@ -79,7 +82,21 @@ class OpenFacts:
         shifts = self.scorer.shift(ops.gather(self.table, ids.flatten()), roles, positions)
         return shifts.view(count, length, self.table.shape[1])
 
-    def _with_bias(self, scores: Tensor, ids: Tensor) -> Tensor:
+    def linear_scores(self, ids: Tensor, shifts: Tensor) -> Tensor:
+        """Gives the part of the scores that needs no convolution, `(queries, len(ids))`.
+
+        All the queries share the candidates `ids`, whose `θ` is `shifts`.
+        """
+        scores = ops.linear(self.hidden, shifts.T, None if self.bias is None else self.bias[ids])
+        if self._linear is None:
+            return scores
+        vectors, constants = self._linear
+        return ops.linear(vectors, self.table[ids].T, scores) + constants
+
+    def _completed(self, scores: Tensor, ids: Tensor) -> Tensor:
+        if self._linear is not None:
+            vectors, constants = self._linear
+            scores = scores + (ops.gather(self.table, ids) * vectors[:, None]).sum(2) + constants
         return scores if self.bias is None else scores + ops.gather(self.bias, ids)
 
     def _split_projection(self, images: Tensor) -> None:
