@@ -17,7 +17,7 @@ from torch.nn import functional
 from benchmarks.steps import stepper
 from benchmarks.timing import command_line, medians, report
 from rhkh_ext import Batch, Dataset, Facts, Hypergraph, load_dataset
-from rhkh_ext.evaluation import Ranker, evaluate
+from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate
 from rhkh_ext.models import MODELS
 from rhkh_ext.models.ablations import ABLATIONS
 from rhkh_ext.models.hype import HypE
@@ -36,7 +36,9 @@ def fit(name: str, data: Dataset, device: torch.device, preset: str, changes: Ro
     for _ in trainer.fit(on_step=lambda: ticks.append(time.process_time())):
         seconds, start = seconds + ticks[-1] - start, time.process_time()
     trainer.restore_best()
-    test = evaluate(Ranker(trainer.model, trainer.graph), data.test, trainer.known)
+    # The trainer's own filter leaves out the test facts, so it would understate the result.
+    known = KnownAnswers(Facts.concatenate(list(data.splits.values())), trainer.graph)
+    test = evaluate(Ranker(trainer.model, trainer.graph), data.test, known)
     row = {
         "valid mrr": trainer.history[trainer.best_epoch - 1]["valid_mrr"],
         **{key: test[key] for key in METRICS},
