@@ -15,8 +15,9 @@ from python_tests.models.cases import (
     target_scores,
 )
 from python_tests.models.formulas import DISTANCES, FORMULAS, r_simple_queries
-from rhkh_ext import Batch, Facts, Model, UserError
+from rhkh_ext import Batch, Facts, Hypergraph, Model, UserError
 from rhkh_ext.evaluation import Ranker
+from rhkh_ext.models.hype import HypE
 
 CLOSE = {"rtol": 1e-3, "atol": 1e-4}
 
@@ -71,6 +72,30 @@ def test_hype_with_overlapping_and_spaced_windows(length, stride):
 def test_hype_refuses_a_filter_longer_than_its_vectors():
     with pytest.raises(UserError, match="at most dim"):
         build("hype", kernel_size=13)
+
+
+def hype_as_simple(arity=2, **changes):
+    graph = Hypergraph(random_facts(6, arities=[arity]), ENTITIES)
+    settings = HypE.Settings(layers=0, dim=12, kernel_size=2, start="simple").replace(changes)
+    return HypE(graph, settings).eval(), graph
+
+
+def test_hype_can_start_as_simple():
+    model, graph = hype_as_simple()
+    relations, heads, tails = torch.as_tensor(graph.facts.padded()).T
+    as_head, as_tail = model.entities[:, 0::2], model.entities[:, 1::2]
+    forward, backward = model.relations[relations].chunk(2, 1)
+    simple = forward * as_head[heads] * as_tail[tails] + backward * as_tail[heads] * as_head[tails]
+    scores = model.scores(model.encode(graph), Batch.of(graph.facts, graph))
+    assert_close(scores, simple.sum(1), rtol=1e-4, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "change", [{"arity": 3}, {"dim": 13}, {"filters": 3}, {"kernel_size": 1}, {"stride": 1}]
+)
+def test_hype_refuses_to_start_as_simple_in_another_shape(change):
+    with pytest.raises(UserError, match="needs binary facts"):
+        hype_as_simple(**change)
 
 
 def test_m_transh_with_more_relations_than_one_group_holds():
