@@ -1,11 +1,13 @@
 """Each loss against its textbook form, fact by fact."""
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
 from python_tests.test_full_scoring import ENTITIES, literal_scores, model_of
 from python_tests.training.test_trainer import HostReads
+from rhkh_ext import Facts, Hypergraph
 from rhkh_ext.graph.batch import Batch, FactTable
 from rhkh_ext.ops import checks
 from rhkh_ext.training import negatives
@@ -64,9 +66,33 @@ def test_negatives_are_uniform_over_the_wrong_answers(hardware):
     torch.testing.assert_close(shares, (1 - torch.eye(4)) / 3, rtol=0.1, atol=0)
 
 
+@pytest.mark.parametrize("padding", [0, 5])
+def test_hard_negatives_come_from_the_fact_and_the_batch(hardware, padding):
+    facts = Facts.from_padded(np.array([[0, 1, 2, 3], [1, 4, 4, -1]]))
+    table = FactTable(facts, Hypergraph(facts, 6).to(hardware))
+    batch = table.batch(torch.arange(2, device=hardware), 5 + padding, padded=padding > 0)
+    torch.manual_seed(0)
+    uniform = torch.full((5 + padding, 20_000), 5, device=hardware)
+    drawn = negatives.with_hard_negatives(uniform, batch, 0.8).cpu()
+    shares = functional.one_hot(drawn[[0, 3]]).float().mean(1)
+    # The fact gives 0.4, and each of the batch's 5 positions 0.08. The answer is never a negative.
+    want = torch.tensor([[0, 0, 0.28, 0.28, 0.16, 0.28], [0, 0.08, 0.08, 0.08, 0, 0.76]])
+    torch.testing.assert_close(shares, want, rtol=0.1, atol=0)
+
+
+def test_hard_negatives_reach_the_loss():
+    def loss(share):
+        model = model_of("cpu", hard_negatives=share)
+        return LOSSES["bce"](
+            model, model.encode(model.graph), Batch.of(model.graph.facts, model.graph)
+        )
+
+    assert loss(0.0) == loss(0.0) != loss(0.5)
+
+
 @pytest.mark.parametrize("name", ["bce", "contrastive"])
 def test_a_recorded_loss_never_waits_for_the_device(monkeypatch, name):
-    model = model_of("cpu", hidden_dropout=0.1).train()
+    model = model_of("cpu", hidden_dropout=0.1, hard_negatives=0.5).train()
     table, batch = model.encode(model.graph), Batch.of(model.graph.facts, model.graph)
     monkeypatch.setattr(checks, "can_read", lambda _: False)
     with HostReads() as reads:

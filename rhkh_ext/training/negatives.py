@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rhkh_ext import ops
+from rhkh_ext.graph.batch import Batch
 from rhkh_ext.models.base import Targets
 
 # These counts apply when `Settings.negatives` is 0.
@@ -20,6 +21,21 @@ def answer_and_negatives(answers: Tensor, num_entities: int, count: int) -> Tens
     steps = torch.randint(1, max(num_entities, 2), (len(answers), 1 + count), device=answers.device)
     steps[:, 0].zero_()
     return (answers[:, None] + steps) % num_entities
+
+
+def with_hard_negatives(negatives: Tensor, batch: Batch, share: float) -> Tensor:
+    """Replaces about `share` of each position's negatives by entities of the batch.
+
+    Half of those come from the position's own fact, and half from any of the batch's facts. A model
+    tends to rate such entities highly, and uniform draws would seldom correct it.
+    """
+    draws = torch.randint_like(negatives, 1 << 30)
+    starts, arities = (x[batch.owners, None] for x in (batch.offsets, batch.offsets.diff()))
+    in_fact = starts + (batch.places[:, None] + 1 + draws % (arities - 1).clamp(min=1)) % arities
+    in_batch = draws % (batch.answers >= 0).sum()  # any padding comes last
+    kinds = torch.rand(negatives.shape, device=negatives.device)
+    hard = batch.entities[torch.where(kinds < share / 2, in_fact, in_batch)]
+    return torch.where((kinds < share) & (hard != batch.entities[:, None]), hard, negatives)
 
 
 class ChunkParts(NamedTuple):
