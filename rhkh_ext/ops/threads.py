@@ -14,7 +14,9 @@ import torch
 
 from rhkh_ext.ops.backend import active_backend, active_isa, use_backend, use_isa
 
-Item, Result, Arguments = TypeVar("Item"), TypeVar("Result"), ParamSpec("Arguments")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 
 WORKERS = 2  # more would mostly wait for Python's interpreter lock
 
