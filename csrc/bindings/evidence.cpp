@@ -45,6 +45,18 @@ class Fields {
     Queries out{0, ids("given"), array("roles", {pairs}), array("given slots", {pairs}), nullptr};
     count_ = out.count = size();
     out.list = reinterpret_cast<Query*>(array("queries", {count_, sizeof(Query) / 8}));
+    const int64_t entities = number(), slots = number(), facts = number();
+    for (const Query* query = out.list; query < out.list + count_; ++query) {
+      const auto [begin, end, open, slot, hidden, key] = *query;
+      require(0 <= begin && begin <= open && open < end && end <= pairs,
+              "an open position lies outside its fact");
+      require(0 <= slot && slot < slots, "a query's slot is out of range");
+      require(-1 <= hidden && hidden < facts, "a hidden fact is out of range");
+      for (int64_t at = begin; at < end; ++at) {
+        const int64_t entity = out.entities[at];
+        require(-(at == open) <= entity && entity < entities, "an entity is out of range");
+      }
+    }
     return out;
   }
 

@@ -14,6 +14,7 @@ from python_tests.evidence.walks import (
     queries_of,
 )
 from python_tests.ops.oracle import random_graph
+from rhkh_ext import ops
 from rhkh_ext.data import Facts
 from rhkh_ext.evidence.overlaps import overlap_evidence, reference, sightings
 from rhkh_ext.evidence.paths import path_evidence
@@ -84,14 +85,12 @@ def test_a_hub_is_sampled_evenly_and_after_the_rare_entity():
     assert 8000 < candidates.float().mean() < 12_000
 
 
-@pytest.mark.parametrize(
-    ("column", "value", "error"),
-    [("entities", 9, IndexError), ("ends", 99, IndexError), ("opens", 99, ValueError)],
-)
+@pytest.mark.parametrize("column", ["entities", "begins", "ends", "opens", "slots", "hidden"])
+@pytest.mark.parametrize("value", [-2, 99])
 @pytest.mark.parametrize("op", [overlap_evidence, path_evidence])
-def test_refuses_what_would_read_out_of_bounds(op, column, value, error):
+def test_refuses_what_would_read_out_of_bounds(op, column, value):
     graph = random_graph([2], 5, 9)
     queries = queries_of(graph.facts, graph)
     wrong = queries._replace(**{column: torch.full_like(getattr(queries, column), value)})
-    with pytest.raises(error, match=op.__name__):
+    with ops.use_backend("native"), pytest.raises(ValueError, match=op.__name__):
         op(Indexes(graph), wrong)

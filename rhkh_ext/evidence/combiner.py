@@ -18,7 +18,7 @@ from rhkh_ext.training.optimizer import coefficients
 FOLDS, HIDDEN = 2, 32
 MIN_QUERIES = 1000  # with fewer, the networks are only linear
 EXAMPLES, MIN_EPOCHS, MAX_EPOCHS = 120_000, 4, 12  # a network sees about that many queries
-STEPS, MIN_BATCH, MAX_BATCH = 1000, 16, 128  # the batch size aims at that many steps
+STEPS, MIN_BATCH, MAX_BATCH = 800, 16, 128  # the batch size aims at that many steps
 CHECKS, CHECKED_QUERIES = 5, 2048  # how often a network is tried on its held-out fold
 OPTIMISER = Settings(learning_rate=0.012, weight_decay=0.25, schedule="one-cycle")
 
@@ -36,7 +36,9 @@ class Combiner(NamedTuple):
         return cls(Networks.of_zeros(FOLDS, inputs, 0, 0), length)
 
     @classmethod
-    def fitted(cls, examples: Shortlist, folds: Tensor, slots: int, seed: int) -> Combiner:
+    def fitted(
+        cls, examples: Shortlist, folds: Tensor, slots: int, seed: int, effort: int = 1
+    ) -> Combiner:
         (count, length, inputs), random = examples.candidates.shape, torch.Generator()
         networks = Networks.of_zeros(FOLDS, inputs, slots, HIDDEN * (count >= MIN_QUERIES))
         listed = examples.candidates[:4096][examples.scores[:4096] > -torch.inf]
@@ -48,7 +50,7 @@ class Combiner(NamedTuple):
                 scale.copy_(torch.stack([x.mean(0), 1 / x.std(0, correction=0).clamp(min=0.1)]))
         random.manual_seed(seed)
         for fold in range(FOLDS):
-            _fit_network(networks, fold, examples, folds, random)
+            _fit_network(networks, fold, examples, folds, random, effort)
         return cls(networks, length)
 
     def scores(self, shortlist: Shortlist, folds: Tensor) -> Tensor:
@@ -69,7 +71,12 @@ class Combiner(NamedTuple):
 
 
 def _fit_network(
-    networks: Networks, fold: int, examples: Shortlist, folds: Tensor, random: torch.Generator
+    networks: Networks,
+    fold: int,
+    examples: Shortlist,
+    folds: Tensor,
+    random: torch.Generator,
+    effort: int,
 ) -> None:
     """Runs Adam on the other folds, and keeps the weights that do best on this one."""
     weights = networks.weights[fold]
@@ -77,7 +84,7 @@ def _fit_network(
         if name in ("first", "query_first", "second", "context"):
             part.normal_(0, max(len(part), 1) ** -0.5, generator=random)
     rows, held_out = (torch.nonzero(mask)[:, 0] for mask in (folds != fold, folds == fold))
-    epochs = min(max(math.ceil(EXAMPLES / len(rows)), MIN_EPOCHS), MAX_EPOCHS)
+    epochs = min(max(math.ceil(effort * EXAMPLES / len(rows)), MIN_EPOCHS), MAX_EPOCHS)
     order = torch.cat([rows[torch.randperm(len(rows), generator=random)] for _ in range(epochs)])
     batches = order.split(min(max(len(order) // STEPS, MIN_BATCH), MAX_BATCH))
     schedule = coefficients(OPTIMISER, torch.arange(1, len(batches) + 1), len(batches))[:, -1]

@@ -20,6 +20,7 @@ from rhkh_ext.evidence.combiner import FOLDS, Combiner
 from rhkh_ext.evidence.evidence import SOURCES, Evidence
 from rhkh_ext.evidence.inductive import GraphRanker
 from rhkh_ext.evidence.ranker import EvidenceRanker
+from rhkh_ext.evidence.regression import softmax_regression
 from rhkh_ext.evidence.shortlist import Shortlist, candidate_width, role_count_input, source_scores
 from rhkh_ext.evidence.source import Source
 from rhkh_ext.evidence.weights import Preview, fit_weights
@@ -32,7 +33,7 @@ log = logging.getLogger("rhkh_ext")
 
 FittedOnGraph = tuple[list[Source], Shortlist | None]
 
-LENGTH = 48  # of the shortlist
+LENGTH = 48  # of the shortlist; any `evidence_effort` above 1 doubles it
 MAX_QUERIES, MAX_POSITIONS = 40_000, 500_000  # of valid; a query's work grows with its arity
 BETA_QUERIES = 2048
 MIN_GRAPH_QUERIES = 100  # with fewer, the graph's combiner is not fitted
@@ -113,7 +114,8 @@ def fit_evidence(
 
 def fit_combiner(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed: int) -> Combiner:
     """Chooses the betas of the ranker's evidence, and then fits the networks to its shortlists."""
-    evidence = ranker.evidence
+    evidence, effort = ranker.evidence, ranker.model.settings.evidence_effort
+    length = LENGTH * min(effort, 2)
     if len(valid.entities) < MIN_VALID:
         combiner = Combiner.unfitted(candidate_width(evidence.sources), LENGTH)
         for weights in combiner.networks.weights:
@@ -129,7 +131,7 @@ def fit_combiner(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed
     order = order[is_used]
 
     def shortlists(facts: Facts) -> Shortlist:
-        return Shortlist._make(ranker.map(lambda c: ranker.shortlist(c, LENGTH)[0], facts, known))
+        return Shortlist._make(ranker.map(lambda c: ranker.shortlist(c, length)[0], facts, known))
 
     facts = valid[order]
     if share := ranker.model.settings.role_dropout:  # the combiner must also see rows with gaps
@@ -139,32 +141,17 @@ def fit_combiner(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed
     sample = shortlists(facts[: 1 + np.searchsorted(facts.offsets, BETA_QUERIES)])
     evidence.betas = _best_betas(sample, evidence.betas)
     examples, folds = shortlists(facts), torch.tensor(order[facts.owners] % FOLDS)
-    return Combiner.fitted(examples, folds, ranker.graph.num_slots, seed)
+    return Combiner.fitted(examples, folds, ranker.graph.num_slots, seed, effort)
 
 
 def _best_betas(sample: Shortlist, start: Tensor) -> Tensor:
-    """Minimises the cross-entropy of the first scores by Newton's method. The model's scores get
-    a temperature of their own, and the betas are given relative to it."""
+    """Minimises the cross-entropy of the first scores. The model's scores get a temperature of
+    their own, and the betas are given relative to it."""
     sample = sample.pick(sample.is_answer.any(1))
     is_counted = sample.is_answer | sample.is_rival
     sums = source_scores(sample.candidates, len(start)).double()
     alone = (sample.scores - sums @ start).where(is_counted, 0)
     inputs = torch.cat([alone[..., None], sums], 2)
-    weights = prior = torch.cat([start.new_ones(1), start])
-    pull = 10 * torch.eye(len(prior), dtype=torch.float64)  # so that few queries change little
-
-    def logits_of(weights: Tensor) -> Tensor:
-        return (inputs @ weights).masked_fill(~is_counted, -torch.inf).log_softmax(1)
-
-    def loss_of(weights: Tensor) -> float:
-        away = weights - prior
-        return float(away @ pull @ away / 2 - logits_of(weights)[sample.is_answer].sum())
-
-    for _ in range(6):
-        chances = logits_of(weights).exp()[..., None]
-        centred = inputs - (chances * inputs).sum(1, keepdim=True)
-        gradient = pull @ (weights - prior) - centred[sample.is_answer].sum(0)
-        hessian = pull + (centred * chances).flatten(0, 1).T @ centred.flatten(0, 1)
-        step = torch.linalg.solve(hessian, gradient)
-        weights = min((weights - size * step for size in (1, 0.5, 0.1, 0)), key=loss_of)
+    base, answers = torch.where(is_counted, 0, -torch.inf), sample.is_answer.byte().argmax(1)
+    weights = softmax_regression(base, inputs, answers, torch.cat([start.new_ones(1), start]), 10)
     return (weights[1:] / weights[0].clamp(min=0.05)).clamp(min=0)

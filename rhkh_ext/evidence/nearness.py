@@ -94,7 +94,7 @@ def nearness_inputs(indexes: Indexes, queries: Queries, ids: Tensor, limit: int 
 
 def _arguments(op: str, indexes: Indexes, queries: Queries, limit: int) -> tuple[object, ...]:
     """Gives the fields of the C++ struct `Nearness`."""
-    checked, slots = queries.for_kernel(op, indexes.graph), indexes.graph.num_slots
+    checked, slots = queries.for_kernel(indexes.graph), indexes.graph.num_slots
     check_range(op, "pair_slots", queries.pair_slots[queries.given_places()[0]], 0, slots)
     if limit < 0:
         raise ValueError(f"{op}: limit is {limit}, below 0")

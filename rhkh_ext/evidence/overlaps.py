@@ -54,7 +54,7 @@ class Sightings(NamedTuple):
 
 def overlap_evidence(indexes: Indexes, queries: Queries, limit: int = LIMIT) -> Links:
     op, index = "overlap_evidence", indexes.facts
-    checked = queries.for_kernel(op, indexes.graph)
+    checked = queries.for_kernel(indexes.graph)
     if limit < 0:
         raise ValueError(f"{op}: limit is {limit}, below 0")
     if not has_kernels(CPU):

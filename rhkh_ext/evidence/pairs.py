@@ -58,7 +58,7 @@ def usual_answers(indexes: Indexes) -> tuple[Tensor, Tensor]:
 
 
 def pair_evidence(indexes: Indexes, queries: Queries, limit: int = LIMIT) -> Links:
-    checked = queries.for_kernel("pair_evidence", indexes.graph)
+    checked = queries.for_kernel(indexes.graph)
     if not has_kernels(CPU):
         return reference(indexes, queries, limit)
     usual = indexes.derived(usual_answers)

@@ -72,7 +72,7 @@ def path_evidence(
     indexes: Indexes, queries: Queries, hops: int = 3, limit: int = LIMIT, pooled: int = 1
 ) -> Links:
     op = "path_evidence"
-    checked = queries.for_kernel(op, indexes.graph)
+    checked = queries.for_kernel(indexes.graph)
     if hops < 2 or limit < 0:
         raise ValueError(f"{op}: hops must be at least 2, and limit at least 0")
     if not has_kernels(CPU):

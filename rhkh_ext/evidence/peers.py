@@ -41,7 +41,8 @@ class Peers(Source):
     def inputs(self, indexes: Indexes, queries: Queries, ids: Tensor) -> Tensor:
         if not self.options:
             return super().inputs(indexes, queries, ids)
-        return traits.trait_inputs(indexes, queries, ids, **self.options)
+        limit = self.options["limit"]
+        return traits.trait_inputs(indexes, queries, ids, limit, min(limit // 4, traits.MAX_SAMPLE))
 
     def links(self, indexes: Indexes, queries: Queries) -> Links:
         return peer_evidence(indexes, queries)
@@ -69,7 +70,7 @@ def peer_evidence(
     indexes: Indexes, queries: Queries, width: int = WIDTH, limit: int = LIMIT
 ) -> Links:
     op, index = "peer_evidence", indexes.answers
-    checked = queries._replace(keys=index.find(queries.keys)).for_kernel(op, indexes.graph)
+    checked = queries._replace(keys=index.find(queries.keys)).for_kernel(indexes.graph)
     if not 0 <= width <= 1024 or limit < 0:
         raise ValueError(f"{op}: width must be from 0 to 1,024, and limit at least 0")
     if not has_kernels(CPU):

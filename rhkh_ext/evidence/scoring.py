@@ -57,7 +57,7 @@ def describe_candidates(
 ) -> Tensor:
     """Gives the columns above for the distinct `ids` of each query, `(queries, K, columns)`."""
     op, roles = "describe_candidates", indexes.roles
-    checked = queries.for_kernel(op, indexes.graph)
+    checked = queries.for_kernel(indexes.graph)
     check_range(op, "ids", ids, -1, indexes.graph.num_entities)
     if not has_kernels(CPU):
         return describe_reference(indexes, queries, sources, links, ids)

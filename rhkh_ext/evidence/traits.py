@@ -21,7 +21,8 @@ from rhkh_ext.ops.binding import launch
 from rhkh_ext.ops.checks import check_range
 
 COLUMNS, MAX_GIVEN, NEIGHBOURS = native.trait_constants
-LIMIT, SAMPLE = 128, 32  # how many traits of an entity, and holders of a trait, are read
+LIMIT = 128  # how many traits of an entity are read
+MAX_LIMIT, MAX_SAMPLE = 4096, 128  # the sample is of a trait's holders
 MAX_POSITIONS = 6  # only a fact's first positions make edges
 MAX_EDGES = 1 << 23  # a larger graph goes without traits, since their index would cost too much
 
@@ -78,13 +79,13 @@ def _numbered(values: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def trait_inputs(
-    indexes: Indexes, queries: Queries, ids: Tensor, limit: int = LIMIT, sample: int = SAMPLE
+    indexes: Indexes, queries: Queries, ids: Tensor, limit: int = LIMIT, sample: int = LIMIT // 4
 ) -> Tensor:
     op, index = "trait_inputs", indexes.derived(trait_index)
-    checked = queries.for_kernel(op, indexes.graph)
+    checked = queries.for_kernel(indexes.graph)
     check_range(op, "ids", ids, -1, indexes.graph.num_entities)
-    if not (1 <= limit <= 4096 and 1 <= sample <= 128):
-        raise ValueError(f"{op}: limit must be from 1 to 4,096, and sample from 1 to 128")
+    if not (1 <= limit <= MAX_LIMIT and 1 <= sample <= MAX_SAMPLE):
+        raise ValueError(f"{op}: limit must be 1 to {MAX_LIMIT}, and sample 1 to {MAX_SAMPLE}")
     if not has_kernels(CPU):
         return reference(indexes, queries, ids, limit, sample)
     out = torch.empty(*ids.shape, COLUMNS, dtype=torch.float32)

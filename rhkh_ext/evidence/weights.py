@@ -83,7 +83,7 @@ def fit_links(
     states: States,
 ) -> None:
     """Takes one step, as csrc/ops/links.h defines it. The links are overwritten."""
-    roles, checked = indexes.roles, queries.for_kernel("fit_links", indexes.graph)
+    roles, checked = indexes.roles, queries.for_kernel(indexes.graph)
     spread = spread_masses(indexes)[queries.slots]
     prior = spread / indexes.graph.num_entities, spread + roles.sizes[queries.slots]
     known = indexes.answers.answers(queries.keys, MAX_KNOWN)

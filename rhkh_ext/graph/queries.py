@@ -12,8 +12,6 @@ from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.graph.hashing import splitmix64
 from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.graph.lists import expand_ranges, offsets_from
-from rhkh_ext.hardware import CPU
-from rhkh_ext.ops.checks import as_ids, check_range
 
 FACTS_CHUNK = 1 << 20
 
@@ -108,17 +106,7 @@ class Queries(NamedTuple):
         is_given = places != self.opens[owners]
         return places[is_given], owners[is_given]
 
-    def for_kernel(self, op: str, graph: Hypergraph) -> tuple[Tensor, ...]:
-        """Gives the C++ struct `Queries`, after checking that no index is out of bounds."""
-        total = len(self.entities)
-        sizes = [total] * 3 + [self.size] * 6
-        fields = zip(self._fields, self, sizes, strict=True)
-        own = Queries._make(as_ids(op, name, column, CPU, size) for name, column, size in fields)
-        check_range(op, "begins", own.begins, 0, total)
-        check_range(op, "ends", own.ends, 1, total + 1)
-        if ((own.opens < own.begins) | (own.opens >= own.ends)).any():
-            raise ValueError(f"{op}: an open position lies outside its fact")
-        check_range(op, "entities", own.entities[own.given_places()[0]], 0, graph.num_entities)
-        check_range(op, "slots", own.slots, 0, graph.num_slots)
-        check_range(op, "hidden", own.hidden, -1, len(graph.facts))
-        return *own[:3], torch.stack(own[3:], 1)
+    def for_kernel(self, graph: Hypergraph) -> tuple[Tensor | int, ...]:
+        """Gives the C++ struct `Queries`, and the bounds that the binding checks it against."""
+        bounds = graph.num_entities, graph.num_slots, len(graph.facts)
+        return *self[:3], torch.stack(self[3:], 1), *bounds

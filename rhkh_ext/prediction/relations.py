@@ -17,6 +17,7 @@ from torch import Tensor
 
 from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.evaluation.metrics import MIN_FACTS
+from rhkh_ext.evidence.regression import softmax_regression
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.lists import expand_ranges, offsets_by, sums_by
 from rhkh_ext.prediction.judge import Judge, graph_ids, log_sums_by, mean_by_fact
@@ -83,25 +84,19 @@ def fit_weights(judge: Judge, valid: Facts) -> Tensor:
     sizes = np.bincount(kinds)[kinds[valid.relations]]
     costs = sizes * valid.arities * (sizes > 1) * _can_swap(judge.indexes, valid)
     chosen = valid[(costs > 0) & (costs.cumsum() <= MAX_QUERIES)]
-    weights = prior = torch.tensor(PRIOR, dtype=torch.float64)
+    prior = torch.tensor(PRIOR, dtype=torch.float64)
     if len(valid) < MIN_FACTS or not len(chosen):
-        return weights
+        return prior
     owners, relations = np.nonzero(kinds[chosen.relations, None] == kinds)
     facts = replace(chosen[owners], relations=relations)
     is_true = chosen.relations[owners] == relations
     is_kept = is_true | (graph_ids(judge.indexes, facts) < 0)
-    inputs, groups = inputs_of(judge, facts[is_kept]), torch.from_numpy(owners[is_kept])
-    pull = 3 * torch.eye(len(prior), dtype=torch.float64)  # so that few facts change little
-    for size in (0.3, 0.5, 0.5, 0.7, 1, 1, 1, 1):  # Newton's method, with cautious first steps
-        scores = inputs @ weights
-        chances = (scores - log_sums_by(groups, scores, len(chosen))[groups]).exp()[:, None]
-        means = inputs.new_zeros(len(chosen), len(prior)).index_add_(0, groups, chances * inputs)
-        centred = inputs - means[groups]
-        gradient = pull @ (weights - prior) - centred[is_true[is_kept]].sum(0)
-        weights = weights - size * torch.linalg.solve(
-            pull + (centred * chances).T @ centred, gradient
-        )
-    return weights
+    owners = owners[is_kept]
+    places = np.arange(len(owners)) - np.searchsorted(owners, owners)
+    base = prior.new_full((len(chosen), places.max() + 1), -torch.inf)
+    inputs = prior.new_zeros(*base.shape, len(prior))
+    base[owners, places], inputs[owners, places] = 0, inputs_of(judge, facts[is_kept])
+    return softmax_regression(base, inputs, torch.from_numpy(places[is_true[is_kept]]), prior, 3)
 
 
 def under_rivals(indexes: Indexes, facts: Facts) -> tuple[Facts, Ids]:

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from rhkh_ext.data.facts import Ids, ranges
 from rhkh_ext.data.hashing import splitmix64
+from rhkh_ext.evidence.regression import softmax_regression
 
 MAX_CLASSES, MIN_COUNT = 256, 3  # the rarer values of a column share its class 0
 BUCKETS = 4, 16  # a column of numbers or dates is also seen as this many quantiles
@@ -175,18 +176,4 @@ def _quantiles(numbers: np.ndarray, entities: Ids, copies: Ids, count: int) -> I
 
 
 def _fit_softmax(base: Tensor, inputs: Tensor, answers: Tensor) -> Tensor:
-    """Fits the weights of the logits `base + inputs @ weights` by Newton's method."""
-    weights, right = inputs.new_zeros(inputs.shape[2]), (torch.arange(len(answers)), answers)
-    pull = PULL * torch.eye(len(weights), dtype=weights.dtype)
-
-    def loss_of(weights: Tensor) -> float:
-        logs = (base + inputs @ weights).log_softmax(1)
-        return float(weights @ pull @ weights / 2 - logs[right].sum())
-
-    for _ in range(5):
-        chances = (base + inputs @ weights).softmax(1)[..., None]
-        centred = inputs - (chances * inputs).sum(1, keepdim=True)
-        hessian = pull + (centred * chances).flatten(0, 1).T @ centred.flatten(0, 1)
-        step = torch.linalg.solve(hessian, pull @ weights - centred[right].sum(0))
-        weights = min((weights - size * step for size in (1, 0.5, 0.15, 0.03)), key=loss_of)
-    return weights
+    return softmax_regression(base, inputs, answers, inputs.new_zeros(inputs.shape[2]), PULL)
