@@ -112,8 +112,8 @@ class EvidenceRanker(Ranker):
         return keys, torch.tensor(np.append(valid.owners % FOLDS, -1))[order]
 
     def _chunk_size(self) -> int:
-        """Small chunks keep the links in cache, and every thread needs a full block of queries."""
-        return min(max(256 * torch.get_num_threads(), 512), 4096) if self.table.is_cpu else 4096
+        """Small chunks keep the links in cache, but each chunk has a fixed cost in Python."""
+        return min(max(512 * torch.get_num_threads(), 1024), 4096) if self.table.is_cpu else 4096
 
 
 def _final_standing(shortlist: Shortlist, first: Standing, scores: Tensor) -> Standing:
