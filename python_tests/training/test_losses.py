@@ -1,13 +1,11 @@
 """Each loss against its textbook form, fact by fact."""
 
-import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
 from python_tests.test_full_scoring import ENTITIES, literal_scores, model_of
 from python_tests.training.test_trainer import HostReads
-from rhkh_ext import Facts, Hypergraph
 from rhkh_ext.graph.batch import Batch, FactTable
 from rhkh_ext.ops import checks
 from rhkh_ext.training import negatives
@@ -66,18 +64,18 @@ def test_negatives_are_uniform_over_the_wrong_answers(hardware):
     torch.testing.assert_close(shares, (1 - torch.eye(4)) / 3, rtol=0.1, atol=0)
 
 
-@pytest.mark.parametrize("padding", [0, 5])
-def test_hard_negatives_come_from_the_fact_and_the_batch(hardware, padding):
-    facts = Facts.from_padded(np.array([[0, 1, 2, 3], [1, 4, 4, -1]]))
-    table = FactTable(facts, Hypergraph(facts, 6).to(hardware))
-    batch = table.batch(torch.arange(2, device=hardware), 5 + padding, padded=padding > 0)
+@pytest.mark.parametrize("chunk", [1, 1000])
+def test_hard_negatives_are_the_entities_most_like_the_answer(hardware, monkeypatch, chunk):
+    monkeypatch.setattr(negatives, "SIMILAR", 3)
+    monkeypatch.setattr(negatives, "SCORES_CHUNK", chunk)
+    angles = torch.arange(6, device=hardware) * torch.pi / 3
+    circle = torch.stack([angles.cos(), angles.sin()], 1)
+    answers, uniform = torch.tensor([0, 2], device=hardware), torch.full((2, 20_000), 4)
     torch.manual_seed(0)
-    uniform = torch.full((5 + padding, 20_000), 5, device=hardware)
-    drawn = negatives.with_hard_negatives(uniform, batch, 0.8).cpu()
-    shares = functional.one_hot(drawn[[0, 3]]).float().mean(1)
-    # The fact gives 0.4, and each of the batch's 5 positions 0.08. The answer is never a negative.
-    want = torch.tensor([[0, 0, 0.28, 0.28, 0.16, 0.28], [0, 0.08, 0.08, 0.08, 0, 0.76]])
-    torch.testing.assert_close(shares, want, rtol=0.1, atol=0)
+    drawn = negatives.with_hard_negatives(uniform.to(hardware), answers, circle, 0.6).cpu()
+    # A draw of the answer itself falls back on the uniform negative.
+    want = torch.tensor([[0, 0.2, 0, 0, 0.6, 0.2], [0, 0.2, 0, 0.2, 0.6, 0]])
+    torch.testing.assert_close(functional.one_hot(drawn).float().mean(1), want, rtol=0.1, atol=0)
 
 
 def test_hard_negatives_reach_the_loss():

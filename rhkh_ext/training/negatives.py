@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from rhkh_ext import ops
-from rhkh_ext.graph.batch import Batch
 from rhkh_ext.models.base import Targets
 
 # These counts apply when `Settings.negatives` is 0.
 PER_QUERY, PER_BATCH = 10, 1024
+SIMILAR = 17  # hard negatives come from this many entities, of which one is usually the answer
+SCORES_CHUNK = 1 << 24
 
 
 def answer_and_negatives(answers: Tensor, num_entities: int, count: int) -> Tensor:
@@ -23,19 +24,20 @@ def answer_and_negatives(answers: Tensor, num_entities: int, count: int) -> Tens
     return (answers[:, None] + steps) % num_entities
 
 
-def with_hard_negatives(negatives: Tensor, batch: Batch, share: float) -> Tensor:
-    """Replaces about `share` of each position's negatives by entities of the batch.
+@torch.no_grad()
+def with_hard_negatives(negatives: Tensor, answers: Tensor, table: Tensor, share: float) -> Tensor:
+    """Replaces about `share` of each answer's negatives by the entities that are most like it.
 
-    Half of those come from the position's own fact, and half from any of the batch's facts. A model
-    tends to rate such entities highly, and uniform draws would seldom correct it.
+    Those are the answer's closest rivals, and uniform draws seldom include them. `ops.topk` would
+    find them too, but it waits for the device, which a recorded step cannot do.
     """
-    draws = torch.randint_like(negatives, 1 << 30)
-    starts, arities = (x[batch.owners, None] for x in (batch.offsets, batch.offsets.diff()))
-    in_fact = starts + (batch.places[:, None] + 1 + draws % (arities - 1).clamp(min=1)) % arities
-    in_batch = draws % (batch.answers >= 0).sum()  # any padding comes last
-    kinds = torch.rand(negatives.shape, device=negatives.device)
-    hard = batch.entities[torch.where(kinds < share / 2, in_fact, in_batch)]
-    return torch.where((kinds < share) & (hard != batch.entities[:, None]), hard, negatives)
+    count = min(SIMILAR, len(table))
+    with torch.autocast(table.device.type, enabled=False):
+        chunks = table[answers].split(max(SCORES_CHUNK // len(table), 1))
+        similar = torch.cat([(rows @ table.T).topk(count).indices for rows in chunks])
+    hard = similar.gather(1, torch.randint_like(negatives, count))
+    is_hard = torch.rand(negatives.shape, device=negatives.device) < share
+    return torch.where(is_hard & (hard != answers[:, None]), hard, negatives)
 
 
 class ChunkParts(NamedTuple):
