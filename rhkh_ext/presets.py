@@ -125,6 +125,7 @@ def _kinds_of(data: Dataset) -> list[str]:
         "binary": is_binary,
         "medium": 2000 < entities <= MAX_SOFTMAX_ENTITIES and not _is_large(data),
         "dense": not is_binary and entities > 2000 and positions > max(64 * entities, 500_000),
+        "crowded": is_binary and entities <= 2000 and positions > 64 * entities,
         "varied": bool(data.vocabulary.qualifiers) or _has_gaps(data),
         "qualified": bool(data.vocabulary.qualifiers) and positions > 200_000,
         "ordered": bool(data.vocabulary.ordered) and entities > 2000 and positions > 200_000,

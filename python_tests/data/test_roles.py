@@ -115,6 +115,11 @@ def test_faulty_queries_with_qualifiers(relation, entities, problem):
         named_query(QUALIFIED.vocabulary, relation, entities)
 
 
+def test_a_qualifier_may_have_one_value_throughout():
+    rows = [[f"Q{i}", "P1", f"Q{i + 1}", "P7", "A"] for i in range(60)]
+    assert set(load_dataset(rows, format="qualifiers").train.arities) == {3}
+
+
 def test_a_name_that_the_vocabulary_has_whole_keeps_its_fixed_roles():
     columns = [None, ["subject", "object", "P7", "P7"]]
     whole = Vocabulary(QUALIFIED.vocabulary.entities, ["P1", "P1+P7+P7"], [2, 4], columns)

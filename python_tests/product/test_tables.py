@@ -326,7 +326,7 @@ def test_an_explanation_has_both_sides_and_its_parts_add_up(run, rhkh):
     assert "day" not in " ".join(right.lines()) and "0.00:" not in " ".join(right.lines())
     assert wrong.opposing[0].adds < 0 < right.supporting[0].adds and right.facts
     states = run.explain("strike", {"port": "port3", "state": "?"}, [f"state{i}" for i in range(7)])
-    opposed = [r for r in states if r.evidence - r.parts["combiner"] < 0]
+    opposed = [r for r in states if r.evidence < r.parts["combiner"] + r.parts["shortlist"]]
     assert opposed and not any(r.facts or r.fact_count for r in opposed)
 
     Path("ask.csv").write_text("port,bird,size\nport3,bird4,?\n")

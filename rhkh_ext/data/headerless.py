@@ -84,7 +84,9 @@ def _complete(rows: Rows, options: Options, notes: Notes) -> Options:
     spare = len(places) - (2 if options.has_layout else 3)
     if np.ptp(rows.widths) or options.format == "qualifiers":
         # Only the first and the last cell mean the same in every row.
-        places = [0] * (0 in places) + [-1] * int(rows.widths.min() > 3 and LAST not in dropped)
+        ends_in_value = options.format == "qualifiers" and (rows.widths % 2).all()
+        may_drop_last = rows.widths.min() > 3 and LAST not in dropped and not ends_in_value
+        places = [0] * (0 in places) + [-1] * int(may_drop_last)
     reasons = unfit_columns(rows, places, spare, options)
     dropped = dropped + [LAST if place < 0 else str(place + 1) for place in reasons]
     options = replace(options, drop_columns=dropped or None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.queries import Queries
 
 Spelt = list[str | None]  # a fact, as its relation and entities
+
+TYPICAL = 16  # the median correction of this many best candidates counts as shared by all
 
 
 class Argument(NamedTuple):
@@ -46,7 +49,7 @@ class Explanation(NamedTuple):
         return self._asdict() | {k: [a._asdict() for a in side] for k, side in sides.items()}
 
     def lines(self) -> list[str]:
-        parts = "".join(f", {name} {adds:+.2f}" for name, adds in self.parts.items() if adds)
+        parts = "".join(f", {k} {adds:+.2f}" for k, adds in self.parts.items() if abs(adds) > 0.005)
         sides = ("for", self.supporting), ("against", self.opposing)
         return [
             f"model {self.model_score:.2f}{parts}",
@@ -72,17 +75,24 @@ class Explainer:
         if isinstance(self.ranker, EvidenceRanker):
             betas = self.ranker.betas_for(query).tolist()
         asked = Queries.of(query, self.indexes.graph)
-        found: dict[int, list[tuple[str, Reason]]] = {candidate: [] for candidate in candidates}
+        best = self.ranker.topk(query, TYPICAL, self.indexes.answers).ids[0] if evidence else None
+        typical = [] if best is None else best[best >= 0].tolist()
+        found: dict[int, list[tuple[str, Reason]]] = {i: [] for i in candidates + typical}
         for source, beta in zip(sources, betas, strict=True):
             for reason in source.reasons(self.indexes, asked) if beta or not evidence else ():
                 if reason.candidate in found:
                     weighted = reason._replace(term=beta * reason.term)
                     found[reason.candidate].append((source.name, weighted))
         final, alone = (
-            self._scores(r, query, candidates) for r in (self.ranker, self.ranker.alone)
+            self._scores(r, query, list(found)) for r in (self.ranker, self.ranker.alone)
         )
         names = [source.name for source in sources] if evidence else []
-        return [self._explanation(asked, found[i], names, final[i], alone[i]) for i in candidates]
+        corrections = [final[i] - alone[i] - sum(r.term for _, r in found[i]) for i in typical]
+        shared = statistics.median(corrections or [0.0])
+        return [
+            self._explanation(asked, found[i], names, final[i], alone[i], shared)
+            for i in candidates
+        ]
 
     def _scores(self, ranker: Ranker, query: Facts, ids: list[int]) -> dict[int, float]:
         best = ranker.topk(query, len(ids), candidates=torch.tensor(ids), include_known=True)
@@ -95,11 +105,14 @@ class Explainer:
         sources: list[str],
         score: float,
         model_score: float,
+        shared: float,
     ) -> Explanation:
         parts = {name: sum(r.term for own, r in reasons if own == name) + 0.0 for name in sources}
         total = sum(parts.values())
         if sources:
-            parts["combiner"] = score - model_score - total
+            correction = score - model_score - total
+            shared *= abs(correction) > 1e-3  # a candidate outside the shortlist gets nothing
+            parts |= {"combiner": correction - shared, "shortlist": shared}
         merged: dict[tuple[Any, ...], list[tuple[str, Reason]]] = defaultdict(list)
         for name, reason in reasons:
             merged[name, reason.given, *reason.facts].append((name, reason))

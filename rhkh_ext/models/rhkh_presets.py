@@ -34,8 +34,9 @@ QUALIFIED = {
     "entity_rate": 6.0,
 }
 
-# Dated events recur, so there is more to gain from remembering them than from regularising.
-ORDERED = {
+# Dated events recur, and so do the pairs of a small and crowded graph. There is more to gain from
+# remembering them than from regularising.
+RECURRING = {
     "bilinear": True,
     "self_dropout": 0.0,
     "dropout": 0.1,
@@ -101,7 +102,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "default/dense": {**DENSE, "chunk_size": 256},
     "default/varied": {"bilinear": True},
     "default/qualified": QUALIFIED,
-    "default/ordered": ORDERED,
+    "default/ordered": RECURRING,
+    "default/crowded": RECURRING,
     "best/WD50K": {"epochs": 20, "evidence_effort": 2},
     "best/FB-AUTO": {
         "loss": "softmax",
