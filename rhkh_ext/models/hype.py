@@ -15,7 +15,8 @@ from rhkh_ext.models.base import Targets
 from rhkh_ext.models.product import ProductModel
 from rhkh_ext.models.recipes import DEFAULT, PAPER
 from rhkh_ext.nn import normal_table
-from rhkh_ext.settings import Settings, setting
+from rhkh_ext.settings import Settings as SharedSettings
+from rhkh_ext.settings import setting
 
 # FB15k rewards remembering inverse facts, so the model is wide and has no dropout. Its entities and
 # relations learn fast, while the filters and the projection stay near their start as SimplE.
@@ -46,7 +47,7 @@ class HypE(ProductModel):
     """`g` is affine, so it is applied to each query in place of every candidate."""
 
     @dataclasses.dataclass(frozen=True)
-    class Settings(Settings):
+    class Settings(SharedSettings):
         start: str = setting(
             "random", choices=("distmult", "random", "simple"), off="random", since=2
         )
@@ -59,7 +60,7 @@ class HypE(ProductModel):
     }
     centre = 0.0  # the projection's bias centres the factors
 
-    def __init__(self, graph: Hypergraph, settings: Settings) -> None:
+    def __init__(self, graph: Hypergraph, settings: SharedSettings) -> None:
         super().__init__(graph, settings)
         dim, count, length = settings.dim, settings.filters, settings.kernel_size
         if length > dim:
