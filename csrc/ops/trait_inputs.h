@@ -30,26 +30,30 @@ struct TraitIndex {
 // candidate reads `limit`. At most `sample` ends of a group are read. An entity's answers are the
 // ends of its group whose type leads from the given entity's slot to the open one. The columns are:
 //
-//   0, 1   A trait of a given entity is a rule. Its confidence is the number of other holders that
-//          have the candidate as an answer, over 5 more than all of them. These are the largest
-//          confidence, and the sum of the squares.
-//   2-4    The same over 3 more than the holders that have any answer, and then the mean.
-//   5, 6   A holder's likeness is the sum of 3 / sqrt(holders) over the traits that it shares,
-//          over the roots of the two entities' numbers of traits plus 3. These are the largest
-//          likeness of one that has the candidate, and such holders' share of the squares.
-//   7-10   A trait of the candidate is a rule too. Its confidence is the estimated number of the
-//          given entities' answers that hold it, over 4 more than its holders. These are the
-//          largest confidence, the sum of the squares, the sum of the answers' shares over
-//          sqrt(holders), and the share of the traits that any answer holds.
+//   0, 1   Each trait of a given entity is a rule: "whoever holds it has the candidate as an
+//          answer". Its confidence is (other holders for which that is true) / (other holders + 5).
+//          The columns are the largest confidence and the sum of the squared confidences.
+//   2-4    The same with the divisor (other holders that have any answer + 3), and then the mean
+//          confidence.
+//   5, 6   A holder's likeness to the given entity is the sum of 3 / sqrt(holders) over the traits
+//          that they share, divided by sqrt((the one's traits + 3) × (the other's traits + 3)).
+//          The columns are the largest likeness of a holder that has the candidate as an answer,
+//          and such holders' share of all the squared likenesses.
+//   7-10   Each trait of the candidate is a rule too: "whoever holds it is an answer". Its
+//          confidence is (the given entities' answers that hold it) / (holders + 4). The columns
+//          are the largest confidence, the sum of the squared confidences, the sum of (the share of
+//          answers that hold the trait) / sqrt(holders), and the share of traits that any answer
+//          holds.
 //   11     The number of edges between the candidate and the given entities.
 //   12-14  For the candidate's traits that end at a neighbour of a given entity: the sums of
 //          1 / sqrt(that neighbour's traits) and of its square, and their share of the traits.
 //
-// Each column x is given as log(1 + 30 x). An id of -1 gets zeros.
+// Each column x is given as log(1 + 30 x). An id of -1 gets zeros. A query's hidden fact makes no
+// edge, but it still counts in the numbers of traits and holders that the columns are divided by.
 struct TraitInputs {
   static constexpr int64_t kColumns = 15, kMaxGiven = 4;
-  static constexpr int64_t kNeighbours =
-      8;  // this many times as many neighbours as traits are read
+  // A given entity reads this many neighbours for each trait that it may read.
+  static constexpr int64_t kNeighbours = 8;
 
   TraitIndex index;
   Queries queries;

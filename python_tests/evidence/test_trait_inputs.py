@@ -61,3 +61,12 @@ def test_a_hidden_fact_makes_no_rule_and_no_edge(seed):
     absent = trait_inputs(Indexes(rest), queries_of(first, rest), ids)
     counted = np.r_[0:5, 10, 11, 14]  # the other columns also weigh by degree
     torch.testing.assert_close(hidden[..., counted], absent[..., counted])
+
+
+def test_a_fact_that_makes_one_edge_twice_can_be_hidden():
+    """Entity 1 stands twice in one role, as it may in symmetric columns."""
+    fact = Facts(*map(np.array, ([0], [0, 3], [0, 1, 1], [0, 1, 1])))
+    graph = Hypergraph(fact, 2, [3])
+    arguments = Indexes(graph), queries_of(fact, graph, hide=True), torch.arange(2).repeat(3, 1)
+    assert not trait_inputs(*arguments).any()
+    assert trait_inputs(arguments[0], queries_of(fact, graph), arguments[2]).any()

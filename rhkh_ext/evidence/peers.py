@@ -26,7 +26,7 @@ MAX_POSITIONS: int = native.max_peer_positions  # only a query's first positions
 
 
 class Peers(Source):
-    """Beside its links, it gives the combiner the traits. The option `limit` is theirs."""
+    """Also gives the combiner the inputs of traits.py. The option `limit` bounds the traits."""
 
     name, beta = "peers", 0.5
 

@@ -22,7 +22,8 @@ from rhkh_ext.ops.checks import check_range
 
 COLUMNS, MAX_GIVEN, NEIGHBOURS = native.trait_constants
 LIMIT = 128  # how many traits of an entity are read
-MAX_LIMIT, MAX_SAMPLE = 4096, 128  # the sample is of a trait's holders
+MAX_LIMIT, MAX_SAMPLE = 4096, 128  # `sample` is how many holders of a trait are read
+SEVERAL_FACTS = -2  # stands for the fact of an edge that no single fact can hide
 MAX_POSITIONS = 6  # only a fact's first positions make edges
 MAX_EDGES = 1 << 23  # a larger graph goes without traits, since their index would cost too much
 
@@ -51,17 +52,21 @@ def trait_index(indexes: Indexes) -> TraitIndex:
     starts, ends = torch.cat([places[which], others]), torch.cat([others, places[which]])
     facts = owners[which].repeat(2)
 
+    # Group the edges by start and type, and merge equal ones. A seat is an entity in one slot.
     names, seats = _numbered(index.entities * roles + index.slots)
     keys, groups = _numbered(seats[starts] * roles + index.slots[ends])
     shuffled = splitmix64(torch.arange(count)).argsort().argsort()
     entities, holder_groups = index.entities[ends], groups.roll(len(others))
     pairs = groups * count + shuffled[entities]
     order = torch.from_numpy(pairs.numpy().argsort())
-    copies = pairs[order].unique_consecutive(return_counts=True)[1]
-    order = order[offsets_from(copies)[:-1]]
+    firsts = offsets_from(pairs[order].unique_consecutive(return_counts=True)[1])[:-1]
+    # One fact makes an edge twice if it repeats an entity in a role, and it can still be hidden.
+    makers = facts[order].numpy()
+    least, most = (f.reduceat(makers, firsts.numpy()) for f in (np.minimum, np.maximum))
+    facts, order = torch.from_numpy(np.where(least == most, least, SEVERAL_FACTS)), order[firsts]
     groups, entities, holder_groups = groups[order], entities[order], holder_groups[order]
-    facts = facts[order].where(copies == 1, -2)
 
+    # List each entity's traits with its types in turn, so that a sample has some of every type.
     seats, group_offsets = names[keys // roles], offsets_by(groups, len(keys))
     entity_groups = offsets_by(seats // roles, count)
     offsets, numbers = group_offsets[entity_groups], torch.arange(len(groups))
@@ -98,13 +103,18 @@ def reference(indexes: Indexes, queries: Queries, ids: Tensor, limit: int, sampl
     sizes, width, total = index.offsets.diff(), ids.shape[1], ids.numel()
     group_keys = torch.repeat_interleave(index.entity_groups.diff()) * roles**2 + index.types
 
+    def lengths_of(offsets: Tensor, lists: Tensor) -> Tensor:
+        """The list -1 is empty."""
+        return offsets.diff(append=offsets[-1:])[lists]
+
     def read(
         items: Tensor, offsets: Tensor, lists: Tensor, most: Tensor | int, askers: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Gives the items of some lists that the askers may see, and the list of each."""
-        lengths = offsets.diff()[lists].minimum(torch.as_tensor(most)) * (lists >= 0)
+        lengths = lengths_of(offsets, lists).minimum(torch.as_tensor(most))
         at, owners = expand_ranges(offsets[lists], lengths)
-        is_seen = items[at, items.shape[1] // 2] != queries.hidden[askers[owners]]
+        facts = items[at, 1 if items is index.ends else 2]
+        is_seen = facts != queries.hidden[askers[owners]]
         return items[at[is_seen]].long().T, owners[is_seen]
 
     def find(keys: Tensor, wanted: Tensor) -> Tensor:
@@ -159,7 +169,7 @@ def reference(indexes: Indexes, queries: Queries, ids: Tensor, limit: int, sampl
     lists = find(group_keys, given * roles**2 + types)
     (answers, _), led = read(index.ends, index.group_offsets, lists, sample, asker)
     seen = torch.bincount(led, minlength=len(given)).double()
-    unread = (index.group_offsets.diff()[lists] - sample).clamp(min=0)
+    unread = (lengths_of(index.group_offsets, lists) - sample).clamp(min=0)
     (groups, *_), voter = read(index.traits, index.offsets, answers, limits[led], asker[led])
     led = led[voter]
     shared, which = (asker[led] << 32 | groups).unique(return_inverse=True)
