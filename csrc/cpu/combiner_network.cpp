@@ -244,8 +244,9 @@ class Learner : Pass {
       answer = is_answer[k] ? k : answer;
     }
 
-    const double share = op_.valid_share,
-                 odds_scale = __builtin_exp(__builtin_fmin(level, 60)) / total;
+    // The limits on the exponents keep every mass and all the odds above 0 and finite.
+    const double share = op_.valid_share;
+    const double odds_scale = __builtin_exp(__builtin_fmax(__builtin_fmin(level, 60), -60)) / total;
     double rivals = 0, others_loss = 0, others_grad = 0;
     for (int64_t k = 0; k < listed; ++k) {
       const double odds = items_[k].mass * odds_scale;
@@ -262,7 +263,7 @@ class Learner : Pass {
                                   : __builtin_log(items_[answer].mass * items_[answer].damping);
     const double rest = op_.log_rest[row] - peak;
     const double shift = __builtin_fmax(__builtin_fmax(own, rest), __builtin_log(rivals));
-    const double unshift = __builtin_exp(-shift);
+    const double unshift = __builtin_exp(__builtin_fmin(-shift, 700));  // reached if no rival
     const double sum = rivals * unshift + __builtin_exp(rest - shift) + __builtin_exp(own - shift);
 
     double relative_grad = 0;  // the sum of the gradients of the log-softmax

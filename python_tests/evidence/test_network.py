@@ -71,3 +71,17 @@ def test_refuses_weights_that_are_too_few_for_the_slots():
     networks, shortlist, _ = random_case(4, 5, 6, 16)
     with ops.use_backend("native"), pytest.raises(ValueError, match="too few"):
         networks.corrections(shortlist._replace(slots=shortlist.slots + SLOTS))
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+@pytest.mark.parametrize("has_rivals", [False, True])
+@pytest.mark.parametrize("level", [-50, 0, 50])
+def test_scores_that_lie_far_apart_give_a_finite_loss(backend, has_rivals, level):
+    networks, shortlist, rows = random_case(40, 7, 5, 16, spread=3000)
+    networks.parts(networks.weights[1])["level"].fill_(level)
+    lowest = shortlist.scores[:, -1]
+    shortlist = shortlist._replace(
+        is_rival=shortlist.is_rival & has_rivals, answer_scores=lowest.clamp(min=-2e4) - 1
+    )
+    with ops.use_backend(backend):
+        assert all(found.isfinite().all() for found in results(networks, shortlist, rows))
