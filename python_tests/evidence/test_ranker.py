@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from python_tests.evidence.walks import random_sources
+from python_tests.evidence.walks import queries_of, random_sources
 from python_tests.ops.oracle import random_graph
 from python_tests.training.trainers import PLAIN
 from rhkh_ext import Hypergraph, Settings, ops
@@ -129,3 +129,14 @@ def test_copies_of_a_hub_query_get_the_same_results_from_a_smaller_table(
     )
     torch.testing.assert_close(results(), expected, rtol=1e-4, atol=1e-4)
     assert min(sizes) < ENTITIES - 3
+
+
+def test_more_effort_takes_smaller_chunks_and_no_more_memory(monkeypatch):
+    ranker, sizes = ranker_of("cpu", 6), []
+    paths = next(source for source in ranker.evidence.sources if source.name == "paths")
+    monkeypatch.setattr("rhkh_ext.evidence.ranker.LINKS_CHUNK", 160 * paths.max_links)
+    paths.options["limit"] *= 16
+    ranker.map(lambda chunk: sizes.append(chunk.queries.size) or [], HELD_OUT, None)
+    assert max(sizes) == 10
+    one = queries_of(TRAIN, GRAPH).pick(slice(1))
+    assert len(paths.links(ranker.indexes, one).items) == paths.max_links

@@ -43,6 +43,10 @@ class Nearness(Source):
     def options_for(cls, indexes: Indexes) -> dict[str, int] | None:
         return {"limit": LIMIT} if indexes.graph.has_values else None
 
+    @property
+    def max_links(self) -> int:
+        return _max_links(self.options["limit"])
+
     def links(self, indexes: Indexes, queries: Queries) -> Links:
         return nearness_evidence(indexes, queries, **self.options)
 
@@ -77,8 +81,11 @@ def nearness_evidence(indexes: Indexes, queries: Queries, limit: int = LIMIT) ->
     arguments = _arguments("nearness_evidence", indexes, queries, limit)
     if not has_kernels(CPU):
         return reference(indexes, queries, limit)
-    room = LINKS * (MAX_CANDIDATES * limit + RELATED * (2 * SPREAD + 1))
-    return Links.from_kernel("nearness_evidence", queries.size, room, *arguments)
+    return Links.from_kernel("nearness_evidence", queries.size, _max_links(limit), *arguments)
+
+
+def _max_links(limit: int) -> int:
+    return LINKS * (MAX_CANDIDATES * limit + RELATED * (2 * SPREAD + 1))
 
 
 def nearness_inputs(indexes: Indexes, queries: Queries, ids: Tensor, limit: int = LIMIT) -> Tensor:

@@ -41,6 +41,10 @@ class Paths(Source):
         is_deep = indexes.graph.max_arity == 2 and len(degrees) > 1000
         return {"hops": 6, "limit": 2 * LIMIT} if is_deep else {"hops": 4, "limit": LIMIT}
 
+    @property
+    def max_links(self) -> int:
+        return (self.options["hops"] - 1) * self.options["limit"]
+
     def links(self, indexes: Indexes, queries: Queries) -> Links:
         return path_evidence(indexes, queries, **self.options)
 

@@ -24,9 +24,11 @@ from rhkh_ext.graph.queries import Queries, key_terms, query_keys
 from rhkh_ext.ops.survey import Standing, Survey
 from rhkh_ext.ops.target_scores import Shifts
 
+LINKS_CHUNK = 1 << 25  # one source's links for a chunk of queries then take at most 670 MB
+
 
 class EvidenceRanker(Ranker):
-    """It shares the encoded table of `plain`. `valid` has the facts that fitted the combiner."""
+    """Reuses the encoded table of `plain`. `valid` has the facts that fitted the combiner."""
 
     uses_evidence = True
 
@@ -63,7 +65,8 @@ class EvidenceRanker(Ranker):
         penalties = penalties_of(self.indexes, queries, described)
         is_answer = (ids == queries.answers[:, None]) & (ids >= 0)
         is_rival = (ids >= 0) & ~is_answer & ~chunk.known.contains(queries.keys, ids)
-        # The rest's mass is a difference, so it gets a bound that rounding cannot spoil.
+        # The unlisted rivals' mass is the total less the listed ones'. Rounding can inflate that
+        # difference, so it is capped as if every entity had the list's last score.
         total = found.shifted.log_sum.double()
         listed = (scores.double() - total[:, None]).where(is_rival, -math.inf).exp().sum(1)
         rest = (total + (1 - listed).clamp(min=0).log()).float()
@@ -113,11 +116,12 @@ class EvidenceRanker(Ranker):
 
     def _chunk_size(self) -> int:
         """Small chunks keep the links in cache, but each chunk has a fixed cost in Python."""
-        return min(max(512 * torch.get_num_threads(), 1024), 4096) if self.table.is_cpu else 4096
+        size = min(max(512 * torch.get_num_threads(), 1024), 4096) if self.table.is_cpu else 4096
+        return min(size, LINKS_CHUNK // max(source.max_links for source in self.evidence.sources))
 
 
 def _final_standing(shortlist: Shortlist, first: Standing, scores: Tensor) -> Standing:
-    """Restates the standing by first scores for the shortlist's final `scores`."""
+    """Updates each answer's standing, given that the shortlist now has the final `scores`."""
     is_listed, is_rival = shortlist.is_answer.any(1), shortlist.is_rival
     own = scores.where(shortlist.is_answer, 0).sum(1).where(is_listed, first.score.double())
 

@@ -46,6 +46,11 @@ class Source:
         """Chooses the options that are saved with the weights. None leaves the source out."""
         return {}
 
+    @property
+    def max_links(self) -> int:
+        """About how many links one query can have. Rankers size their chunks by it."""
+        return 2048
+
     def links(self, indexes: Indexes, queries: Queries) -> Links:
         raise NotImplementedError
 
