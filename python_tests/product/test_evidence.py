@@ -118,3 +118,10 @@ def test_explains_a_prediction_by_training_facts(copying, rhkh):
 def test_facts_too_wide_for_the_combiners_budget_still_fill_both_folds(copying, monkeypatch):
     monkeypatch.setattr("rhkh_ext.evidence.fitting.MAX_POSITIONS", 1)
     assert rhkh_ext.train(copying.data, **TINY).metrics["test"]["mrr"] > 0.5
+
+
+def test_one_wide_row_of_valid_is_too_few_to_fit_on():
+    cells = np.random.default_rng(0).choice(["yes", "no"], size=(12, 110)).tolist()
+    run = rhkh_ext.train([["row", *row] for row in cells], **TINY)
+    assert len(run.data.valid) == 1
+    assert not run.metrics["evidence"]["calibrated"]

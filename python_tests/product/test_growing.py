@@ -220,3 +220,10 @@ def test_a_hidden_fact_does_not_count_towards_its_answers_prior(demo):
         fillers = entities[slots == slot]
         floor = spread_masses(indexes)[slot] / demo.data.num_entities
         assert score == pytest.approx(math.log((fillers == answer).sum() - 1 + floor), abs=1e-4)
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_a_graph_that_has_only_the_ranked_facts_is_empty_and_tells_nothing(demo, backend):
+    facts = [["knows", "p", "q"]]
+    with rhkh_ext.ops.use_backend(backend):
+        assert demo.evaluate(facts, graph=facts)["mrr"] < 0.02

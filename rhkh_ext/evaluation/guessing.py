@@ -22,6 +22,8 @@ def frequent_is_right(
     """Says whether each answer is its role's most frequent entity. The query's other known answers
     are filtered out, as they are for the model."""
     keys, ranks = _most_frequent(graph, candidates)
+    if not len(keys):
+        return np.zeros(len(places), dtype=bool)
 
     def ranks_of(slots: Tensor, entities: Tensor) -> Tensor:
         found = torch.searchsorted(keys, wanted := slots << 32 | entities).clamp(max=len(keys) - 1)

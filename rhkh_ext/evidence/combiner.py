@@ -32,7 +32,7 @@ class Combiner(NamedTuple):
 
     @classmethod
     def unfitted(cls, inputs: int, length: int) -> Combiner:
-        """It only applies the penalties."""
+        """Gives a combiner that only applies the penalties."""
         return cls(Networks.of_zeros(FOLDS, inputs, 0, 0), length)
 
     @classmethod

@@ -48,7 +48,7 @@ def fit_sources(
     effort: int = 1,
     preview: Preview | None = None,
 ) -> list[Source]:
-    """This needs only the graph, and not the model."""
+    """Gives each source that suits the graph, with its weights fitted. It needs no model."""
     sources = [source for kind in SOURCES if (source := kind.unfitted(indexes, effort))]
     fit_weights(indexes, sources, seed, stop, effort, preview)
     return sources
@@ -71,7 +71,7 @@ def fit_on_graph(indexes: Indexes, settings: Settings, stop: Event | None = None
 def fit_graph_combiner(
     sources: Sequence[Source], examples: Shortlist | None, slots: int, seed: int
 ) -> Combiner:
-    """Without examples, it only applies the penalties."""
+    """Fits the combiner for queries that go without the model. See inductive.py."""
     if examples is None:
         return Combiner.unfitted(candidate_width(sources), LENGTH)
     return Combiner.fitted(examples, torch.arange(len(examples.slots)) % FOLDS, slots, seed)
@@ -99,7 +99,7 @@ def fit_evidence(
         sources, examples, ranker.graph.num_slots, settings.seed
     )
     betas = dict(zip((source.name for source in sources), evidence.betas.tolist(), strict=True))
-    seconds, is_fitted = time.perf_counter() - start, len(valid.entities) >= MIN_VALID
+    seconds, is_fitted = time.perf_counter() - start, _is_enough(valid)
     log.info("evidence: %s  %.2f s", ", ".join(f"{k} × {v:.2f}" for k, v in betas.items()), seconds)
     if not is_fitted:
         log.warning(
@@ -116,7 +116,7 @@ def fit_combiner(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed
     """Chooses the betas of the ranker's evidence, and then fits the networks to its shortlists."""
     evidence, effort = ranker.evidence, ranker.model.settings.evidence_effort
     length = LENGTH * min(effort, 2)
-    if len(valid.entities) < MIN_VALID:
+    if not _is_enough(valid):
         combiner = Combiner.unfitted(candidate_width(evidence.sources), LENGTH)
         for weights in combiner.networks.weights:
             linear = combiner.networks.parts(weights)["linear"]
@@ -142,6 +142,11 @@ def fit_combiner(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed
     evidence.betas = _best_betas(sample, evidence.betas)
     examples, folds = shortlists(facts), torch.tensor(order[facts.owners] % FOLDS)
     return Combiner.fitted(examples, folds, ranker.graph.num_slots, seed, effort)
+
+
+def _is_enough(valid: Facts) -> bool:
+    """Each fold needs a fact of its own, however many queries one wide row gives."""
+    return len(valid.entities) >= MIN_VALID and len(valid) >= FOLDS
 
 
 def _best_betas(sample: Shortlist, start: Tensor) -> Tensor:

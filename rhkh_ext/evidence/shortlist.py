@@ -29,7 +29,7 @@ class Shortlist(NamedTuple):
     queries: Tensor  # (queries, inputs)
     slots: Tensor  # (queries,)
     penalties: Tensor  # (queries, K)
-    # These say what the softmax is over.
+    # These say which candidates compete with the answer. They depend on the known answers.
     is_answer: Tensor  # (queries, K)
     is_rival: Tensor  # (queries, K): neither the answer nor a known answer
     log_rest: Tensor  # (queries,): the log-sum-exp of the first scores of all other rivals
