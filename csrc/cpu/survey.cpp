@@ -229,6 +229,7 @@ class Kernel {
       const auto [id, shift] = linked.first[i];
       plain[i] = row[id - first];
       row[id - first] += shifts[id - first] = shift;
+      own.is_finite &= __builtin_fabsf(row[id - first]) < kInfinity;  // the sum may overflow
       const float size = __builtin_fabsf(shift);
       largest_shift = size > largest_shift ? size : largest_shift;
     }

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from python_tests.ops.oracle import normal, random_exclusions, small_integers
 from rhkh_ext import ops
-from rhkh_ext.ops.target_scores import Shifts
+from rhkh_ext.ops.target_scores import Shifts, rows_of
 
 too_slow_to_emulate = pytest.mark.skipif("RHKH_EMULATED" in os.environ, reason="too slow")
 
@@ -86,6 +86,39 @@ def test_ranks_survive_very_long_and_very_short_rows(size):
     scale, answers = 2.0 ** round(math.log2(size)), torch.arange(5)
     expected = ops.rank(queries, table, answers)
     torch.testing.assert_close(ops.rank(queries * scale, table / scale, answers), expected)
+
+
+@given(
+    isa=st.sampled_from(ops.available_isas()),
+    d=st.sampled_from([1, 7, 200]),
+    sizes=st.tuples(st.sampled_from([0, 1e-38, 1e-20, 1, 1e14]), st.sampled_from([1e-22, 1, 1e15])),
+    spread=st.sampled_from([1e-5, 1]),
+    offsets=st.tuples(*[st.sampled_from([0, 1e7])] * 2),
+)
+def test_rough_scores_give_the_results_of_exact_ones(isa, d, sizes, spread, offsets):
+    """Up to four queries get exact scores throughout. Each row of the table occurs 15 times."""
+    queries, rows = normal(8, d) * sizes[0], normal(41, d, seed=1) * sizes[1]
+    table = (rows[:1] + spread * rows[1:]).repeat(15, 1)
+    bias, shifts = torch.full((600,), float(offsets[0])), random_shifts(8, 600, "cpu")
+    shifts = shifts._replace(values=shifts.values * offsets[1])
+
+    def results(some):
+        given = {"bias": bias, "shifts": Shifts(*rows_of(shifts, some))}
+        ranks = ops.rank(queries[some], table, torch.arange(8)[some], **given)
+        return *ranks, *ops.topk(queries[some], table, 20, **given)
+
+    with ops.use_isa(isa):
+        rough, *halves = map(results, (slice(8), slice(4), slice(4, 8)))
+    exact = tuple(map(torch.cat, zip(*halves, strict=True)))
+    torch.testing.assert_close(rough, exact, rtol=0, atol=0)
+    assert offsets[1] or (rough[1] - rough[0]).min() >= 14
+
+
+def test_the_cpu_refuses_a_shift_that_makes_a_score_overflow():
+    large = torch.tensor([[3e38], [1]])
+    shifts = Shifts(torch.tensor([0, 1]), torch.tensor([0]), large[0])
+    with pytest.raises(FloatingPointError):
+        ops.topk(torch.ones(1, 1), large, 1, shifts=shifts)
 
 
 def test_agrees_with_rank_topk_and_the_softmax(hardware):
