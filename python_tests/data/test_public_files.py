@@ -120,6 +120,20 @@ def test_names_that_sound_like_relations_settle_a_two_sided_graph(relations, hea
     assert rows_of(facts) == rows_of([[h, r, t] for r, h, t in facts]) == facts
 
 
+@pytest.mark.parametrize("code", ["P", "R", "r"])
+def test_a_few_coded_heads_are_not_taken_for_relations_beside_verbs(code):
+    heads, verbs = [code + "1", code + "2"], ["eat", "buy", "sell"]
+    rows = [[h, r, f"item{t}"] for h, r, t in product(heads, verbs, range(30))]
+    with pytest.raises(UserError, match="cannot tell which cell is the relation"):
+        rows_of(rows)
+
+
+def test_a_few_words_are_not_taken_for_relations_beside_many_codes():
+    rows = [[["oslo", "lima"][i % 7 % 2], f"P{i % 150}", f"user{i % 200}"] for i in range(600)]
+    with pytest.raises(UserError, match="cannot tell which cell is the relation"):
+        rows_of(rows)
+
+
 def test_one_head_throughout_is_not_taken_for_the_relation():
     with pytest.raises(UserError, match="cannot tell which cell is the relation"):
         rows_of([["ada", r, t] for r, t in product(["eat", "sell"], ["tea", "rice", "salt"])])

@@ -15,9 +15,11 @@ _RELATION_NAME = (
     rf".+[_ ](?i:{_PREPOSITION})|.*[a-z]({_PREPOSITION.title()})"  # born_in, bornIn
     r"|(has|is|was)[_ A-Z].+|[a-z]{3,}ed"  # hasChild, played
     r"|buys|causes|cites|contains|follows|knows|likes|loves|owns|plays|teaches|treats|uses|visits"
-    r"|(?i:r|rel|relation|pred|predicate)[_ ]?\d*|P\d{1,4}"  # rel7, and Wikidata's P31
+    r"|(?i:r|(rel|relation|pred|predicate)[_ ]?\d*)"  # r, rel7
 )
+_RELATION_CODE = r"[rR][_ ]?\d+|P\d{1,4}"  # r7, and Wikidata's P31
 _ENTITY_NAME = r"\p{Lu}\p{Ll}.*|.*\d.*"  # Oslo, user7
+_WORD = "[a-z_]+"
 _MOST = 0.6
 
 
@@ -112,10 +114,13 @@ def _is_few(column: Column) -> bool:
 
 def _sounds_likelier(a: Column, b: Column) -> bool:
     """Whether the names of `a` are more like those of relations than the names of `b` are."""
-    if b.holds(_RELATION_NAME, 1 - _MOST):
+    name_or_code = f"{_RELATION_NAME}|{_RELATION_CODE}"
+    if b.holds(name_or_code, 1 - _MOST):
         return False
-    are_words = a.holds("[a-z_]+", _MOST) and b.holds(_ENTITY_NAME, _MOST)
-    return are_words or a.holds(_RELATION_NAME, _MOST)
+    are_words = a.holds(_WORD, _MOST) and b.holds(_ENTITY_NAME, _MOST)
+    # Beside words such as `buy`, a few codes such as P1 or R1 may as well be patients or rooms.
+    may_be_verbs = b.holds(_WORD, _MOST) and a.count <= b.count <= _MANY_RELATIONS
+    return are_words or a.holds(_RELATION_NAME if may_be_verbs else name_or_code, _MOST)
 
 
 def _stems(column: Column) -> set[str]:
