@@ -255,6 +255,13 @@ def test_a_label_that_varies_among_equal_rows_is_filled_by_its_frequency():
     assert filled.relation_probability.mean() == pytest.approx(0.85, abs=0.08)
 
 
+def test_a_table_that_is_given_twice_over_keeps_its_known_labels():
+    rows = [[f"a{i}", f"b{i % 4}", "yes" if i % 5 else "no"] for i in range(20)]
+    table = pd.DataFrame(rows, columns=["a", "b", "relation"])
+    filled = rhkh_ext.train(pd.concat([table, table]), **TINY).fill(table.assign(relation=None))
+    assert (filled.relation == table.relation).all() and filled.relation_probability.min() > 0.9
+
+
 def test_relations_that_do_not_exclude_each_other_are_ranked_by_kind(demo):
     assert demo.predict("?", ["ada_berg", "piano"], include_known=True)[0].relation == "skilled_in"
     held = named(demo.data.test, demo.data.vocabulary)[::25]

@@ -164,7 +164,7 @@ class Filling:
             counts = copies[known].clip(min=1) * (known >= 0)
             # Where rows repeat, and may do so under another relation, a known one is only a sample.
             doubt = np.full(len(facts), 1 - KNOWN_SHARE)
-            if len(self.cells.data.repeats) > REPEATS * len(copies):
+            if copies[copies > 0].mean() > 1 + REPEATS:
                 doubt[~has_rivals(self.relations.judge.indexes, facts)] = 2
             guesses = softmax_by(rows, self.relations.scores(facts).numpy())
             found = (counts + doubt * guesses) / (np.bincount(rows, counts)[rows] + doubt)
