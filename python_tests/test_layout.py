@@ -8,9 +8,9 @@ import rhkh_ext
 PACKAGE = Path(rhkh_ext.__file__).parent
 # A part may import only those that come before it.
 ORDER = [
-    *("errors", "outputs", "data", "settings", "distributed", "ops", "hardware", "graph", "nn"),
-    *("models", "presets", "evaluation", "training", "evidence", "prediction", "report", "runs"),
-    *("tuning", "doctor", "cli", "__main__"),
+    *("errors", "outputs", "workers", "data", "settings", "distributed", "ops", "hardware"),
+    *("graph", "nn", "models", "presets", "evaluation", "training", "evidence", "prediction"),
+    *("report", "runs", "tuning", "doctor", "cli", "__main__"),
 ]
 
 

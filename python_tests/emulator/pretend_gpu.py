@@ -8,7 +8,6 @@ on the same tensors.
 
 import enum
 import functools
-import threading
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -96,8 +95,7 @@ class InlinePool(Executor):
 
     def submit(self, function, *args):
         future = Future()
-        with mock.patch.object(threads, "_thread", threading.local()):
-            future.set_result(function(*args))
+        future.set_result(function(*args))
         return future
 
 
@@ -307,7 +305,7 @@ def pretend_gpu(architecture=90, memory=80e9):
         patch.setattr(torch.cuda, "graph", gpu.capture)
         patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: bool(gpu._recording))
         patch.setattr(backend, "CUDA_COMPILED", True)
-        patch.setattr(threads, "ThreadPoolExecutor", InlinePool)
+        patch.setattr(threads, "Workers", InlinePool)
         patch.setattr(backend, "_probes", {})
         patch.setattr(backend.native, "compiled_architecture", compiled_architecture, raising=False)
         for cached in hardware.torch_obstacle, hardware.use_cpu_because, backend._warn_of_slow_path:

@@ -1,5 +1,6 @@
 """A service may call one run from several threads. See docs/python.md."""
 
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,25 @@ import rhkh_ext
 NEWCOMER = [["knows", "a_newcomer", "ada_berg"]]
 QUERIES = [["lives_in", "?", "oslo"], ["studied", "a_newcomer", "?", "university_of_oslo"]]
 GAPS = [["relation", "person", "city"], ["lives_in", "ada_berg", ""]]
+
+SERVER = """
+import io, sys, threading, torch, rhkh_ext
+from rhkh_ext.ops.threads import kernel_threads
+
+def answers():
+    out = io.StringIO()
+    run.predict_many([["lives_in", "?", "oslo"]] * 4000, top=1, out=out, to="csv")
+    return out.getvalue(), kernel_threads()
+
+def serve():
+    threading.main_thread().join()
+    print(answers() == expected)
+
+torch.set_num_threads(2)
+run = rhkh_ext.load_run(sys.argv[1])
+expected = answers()
+threading.Thread(target=serve).start()
+"""
 
 
 def listed(predictions):
@@ -63,3 +83,9 @@ def test_a_run_answers_as_before_while_another_thread_trains_from_it(demo):
         rhkh_ext.train(NEWCOMER, warm_start=demo, epochs=1, evidence="off", on_step=ask)
     assert answers
     assert answers == [expected] * len(answers)
+
+
+def test_a_thread_goes_on_answering_after_the_main_thread_has_ended(demo):
+    command = [sys.executable, "-c", SERVER, str(demo.path)]
+    outcome = subprocess.run(command, capture_output=True, text=True)
+    assert outcome.stdout == "True\n", outcome.stderr

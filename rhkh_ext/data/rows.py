@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, pairwise
@@ -20,6 +19,7 @@ from rhkh_ext.data.hashing import first_occurrences
 from rhkh_ext.data.names import BLANKS, normalise
 from rhkh_ext.data.paths import SPLIT_WORDS, stem_of
 from rhkh_ext.errors import UserError
+from rhkh_ext.workers import Workers
 
 Codes = NDArray[np.int32]
 Mask = NDArray[np.bool_]
@@ -219,7 +219,7 @@ def _encode_in_parallel(texts: Sequence[pa.Array]) -> tuple[pa.Array, Codes]:
     """
     threads = min(pa.cpu_count(), _MAX_THREADS, 1 + sum(map(len, texts)) // _CELLS_PER_THREAD)
     size = -(-len(texts) // threads)
-    with ThreadPoolExecutor(threads) as pool:
+    with Workers(threads) as pool:
         parts = list(pool.map(encode, (texts[i : i + size] for i in range(0, len(texts), size))))
     start = 0
     for names, codes in parts:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager
 
 from rhkh_ext.evidence.fitting import FittedOnGraph, fit_on_graph
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.ops.threads import with_thread_settings
 from rhkh_ext.settings import Settings
+from rhkh_ext.workers import Workers
 
 
 @contextmanager
@@ -21,7 +22,7 @@ def fitting_in_background(indexes: Indexes, settings: Settings) -> Iterator[Futu
     CUDA graph that is being recorded.
     """
     stop = threading.Event()
-    with ThreadPoolExecutor(1) as pool:
+    with Workers(1) as pool:
         try:
             yield pool.submit(with_thread_settings(fit_on_graph), indexes, settings, stop)
         finally:

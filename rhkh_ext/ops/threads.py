@@ -6,13 +6,14 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import ParamSpec, TypeVar
 
 import torch
 
 from rhkh_ext.ops.backend import active_backend, active_isa, use_backend, use_isa
+from rhkh_ext.workers import Workers
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -64,14 +65,15 @@ def overlapped(
 
     @with_thread_settings
     def work(item: Item) -> Result:
-        _thread.share = -(-threads // WORKERS)
         with ExitStack() as stack:
+            _thread.share = -(-threads // WORKERS)
+            stack.callback(setattr, _thread, "share", 0)  # `Workers` may use the caller's thread
             if stream is not None:
                 stack.enter_context(torch.cuda.stream(stream))
             return function(item)
 
     pending: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(WORKERS) as pool:
+    with Workers(WORKERS) as pool:
         try:
             for item in items:
                 pending.append(pool.submit(work, item))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TextIO
@@ -19,6 +18,7 @@ from rhkh_ext.data.options import check_choice
 from rhkh_ext.data.paths import open_text, suffix_of
 from rhkh_ext.errors import UserError
 from rhkh_ext.prediction.columns import Spelling
+from rhkh_ext.workers import Workers
 
 FORMATS = ("csv", "tsv", "jsonl", "json", "parquet")
 
@@ -95,7 +95,7 @@ def _write_rows(tables: Iterator[pa.Table], file: TextIO, separator: str) -> Non
         file.write(str(sink.getvalue(), "utf-8"))
 
     writing = None
-    with ThreadPoolExecutor(1) as pool:
+    with Workers(1) as pool:
         for table in tables:
             if writing:
                 writing.result()
