@@ -78,8 +78,6 @@ class Settings:
     # The loss. `sampled` draws its negatives for each batch, and the others for each position.
     loss: str = setting("softmax", choices=("softmax", "sampled", "bce", "contrastive"))  # sized
     negatives: int = setting(0, 0, 1 << 16)  # sized; 0 is the loss's usual number
-    # This share of the negatives comes from the entities that are most like the answer.
-    hard_negatives: float = setting(0.0, 0, 1, off=0.0, since=3)
     label_smoothing: float = setting(0.05, 0, 1)
     norm_penalty: float = setting(0.04, 0, off=0.0, since=2)
     fanout: int = setting(0, 0)  # sized; the facts sampled for each entity, where 0 is all

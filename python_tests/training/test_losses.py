@@ -64,33 +64,9 @@ def test_negatives_are_uniform_over_the_wrong_answers(hardware):
     torch.testing.assert_close(shares, (1 - torch.eye(4)) / 3, rtol=0.1, atol=0)
 
 
-@pytest.mark.parametrize("chunk", [1, 1000])
-def test_hard_negatives_are_the_entities_most_like_the_answer(hardware, monkeypatch, chunk):
-    monkeypatch.setattr(negatives, "SIMILAR", 3)
-    monkeypatch.setattr(negatives, "SCORES_CHUNK", chunk)
-    angles = torch.arange(6, device=hardware) * torch.pi / 3
-    circle = torch.stack([angles.cos(), angles.sin()], 1)
-    answers, uniform = torch.tensor([0, 2], device=hardware), torch.full((2, 20_000), 4)
-    torch.manual_seed(0)
-    drawn = negatives.with_hard_negatives(uniform.to(hardware), answers, circle, 0.6).cpu()
-    # A draw of the answer itself falls back on the uniform negative.
-    want = torch.tensor([[0, 0.2, 0, 0, 0.6, 0.2], [0, 0.2, 0, 0.2, 0.6, 0]])
-    torch.testing.assert_close(functional.one_hot(drawn).float().mean(1), want, rtol=0.1, atol=0)
-
-
-def test_hard_negatives_reach_the_loss():
-    def loss(share):
-        model = model_of("cpu", hard_negatives=share)
-        return LOSSES["bce"](
-            model, model.encode(model.graph), Batch.of(model.graph.facts, model.graph)
-        )
-
-    assert loss(0.0) == loss(0.0) != loss(0.5)
-
-
 @pytest.mark.parametrize("name", ["bce", "contrastive"])
 def test_a_recorded_loss_never_waits_for_the_device(monkeypatch, name):
-    model = model_of("cpu", hidden_dropout=0.1, hard_negatives=0.5).train()
+    model = model_of("cpu", hidden_dropout=0.1).train()
     table, batch = model.encode(model.graph), Batch.of(model.graph.facts, model.graph)
     monkeypatch.setattr(checks, "can_read", lambda _: False)
     with HostReads() as reads:

@@ -170,6 +170,7 @@ class Ranker:
             each = partial(overlapped, device=device) if self.uses_evidence else map
             pieces = list(each(lambda chunk: [chunk.numbers, *function(chunk)], chunks))
         numbers, *outputs = (torch.cat(column).cpu() for column in zip(*pieces, strict=True))
+        del pieces  # or a third copy of the rows would be held
         order = numbers.argsort()
         return [output[order] for output in outputs]
 

@@ -65,9 +65,6 @@ def _own_and_rival_scores(model: Model, table: Tensor, batch: Batch) -> tuple[Te
     """Gives each position its fact's score, and the scores with each negative in its place."""
     count = model.settings.negatives or negatives.PER_QUERY
     candidates = negatives.answer_and_negatives(batch.entities, len(table), count)
-    if share := model.settings.hard_negatives:
-        uniform = candidates[:, 1:]
-        candidates[:, 1:] = negatives.with_hard_negatives(uniform, batch.entities, table, share)
     if open_facts := model.open_facts(table, batch):  # it has scored each fact already
         return open_facts.own_scores(), open_facts.scores_of(candidates[:, 1:])
     scores = model.candidate_scores(table, batch, candidates)

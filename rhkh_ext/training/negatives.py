@@ -13,8 +13,6 @@ from rhkh_ext.models.base import Targets
 
 # These counts apply when `Settings.negatives` is 0.
 PER_QUERY, PER_BATCH = 10, 1024
-SIMILAR = 17  # hard negatives come from this many entities, of which one is usually the answer
-SCORES_CHUNK = 1 << 24
 
 
 def answer_and_negatives(answers: Tensor, num_entities: int, count: int) -> Tensor:
@@ -22,22 +20,6 @@ def answer_and_negatives(answers: Tensor, num_entities: int, count: int) -> Tens
     steps = torch.randint(1, max(num_entities, 2), (len(answers), 1 + count), device=answers.device)
     steps[:, 0].zero_()
     return (answers[:, None] + steps) % num_entities
-
-
-@torch.no_grad()
-def with_hard_negatives(negatives: Tensor, answers: Tensor, table: Tensor, share: float) -> Tensor:
-    """Replaces about `share` of each answer's negatives by the entities that are most like it.
-
-    Those are the answer's closest rivals, and uniform draws seldom include them. `ops.topk` would
-    find them too, but it waits for the device, which a recorded step cannot do.
-    """
-    count = min(SIMILAR, len(table))
-    with torch.autocast(table.device.type, enabled=False):
-        chunks = table[answers].split(max(SCORES_CHUNK // len(table), 1))
-        similar = torch.cat([(rows @ table.T).topk(count).indices for rows in chunks])
-    hard = similar.gather(1, torch.randint_like(negatives, count))
-    is_hard = torch.rand(negatives.shape, device=negatives.device) < share
-    return torch.where(is_hard & (hard != answers[:, None]), hard, negatives)
 
 
 class ChunkParts(NamedTuple):
