@@ -225,6 +225,7 @@ class Learner : Pass {
     const int64_t length = op_.lists.length;
     const float* scores = op_.lists.scores + row * length;
     const int8_t *is_answer = op_.is_answer + row * length, *is_rival = op_.is_rival + row * length;
+    const int8_t* is_sibling = op_.is_sibling + row * length;
     int64_t listed = 0, answer = -1;
     while (listed < length && scores[listed] > -kInfinity) ++listed;
     const double floor = scores[length - 1], lowest = floor - NetworkLosses::kFloorMargin;
@@ -245,17 +246,18 @@ class Learner : Pass {
     }
 
     // The limits on the exponents keep every mass and all the odds above 0 and finite.
-    const double share = op_.valid_share;
+    const double share = op_.valid_share, fold_share = op_.fold_share;
     const double odds_scale = __builtin_exp(__builtin_fmax(__builtin_fmin(level, 60), -60)) / total;
     double rivals = 0, others_loss = 0, others_grad = 0;
     for (int64_t k = 0; k < listed; ++k) {
       const double odds = items_[k].mass * odds_scale;
       const double damping = items_[k].damping = 1 / (1 + odds * (1 - share));
       items_[k].grad = 0;
-      if (k == answer) continue;
+      if (!is_rival[k] && !is_sibling[k]) continue;
+      const double cases = 1 + odds * (1 - share + fold_share);
       rivals += is_rival[k] * items_[k].mass * damping;
-      others_loss += __builtin_log((1 + odds) * (is_rival[k] ? damping : 1 / (odds * share)));
-      const double grad = (is_rival[k] ? damping : 0) - 1 / (1 + odds);
+      others_loss += __builtin_log(cases * (is_rival[k] ? damping : 1 / (odds * fold_share)));
+      const double grad = (is_rival[k] ? damping : 0) - 1 / cases;
       items_[k].grad = op_.others_weight * grad;
       others_grad += grad;
     }

@@ -55,11 +55,11 @@ struct NetworkLosses {
 
   Shortlists lists;
   Networks networks;
-  const int8_t *is_answer, *is_rival;     // (lists.count, length)
-  const float *log_rest, *answer_scores;  // (lists.count)
+  const int8_t *is_answer, *is_rival, *is_sibling;  // (lists.count, length)
+  const float *log_rest, *answer_scores;            // (lists.count)
   int64_t count;
   const int64_t* rows;  // (count)
-  double valid_share, others_weight;
+  double valid_share, fold_share, others_weight;
   float* losses;    // (count)
   float* gradient;  // (networks.size), or null
 };

@@ -20,13 +20,14 @@ def random_case(count, length, inputs, hidden, spread=3, seed=0):
     scores = scores.where(is_listed, -torch.inf)
     is_answer = is_listed & (torch.arange(length) == answers)
     is_rival = is_listed & ~is_answer & (torch.rand(count, length, generator=random) < 0.8)
+    is_sibling = is_listed & ~is_answer & ~is_rival & (torch.arange(length) % 2 == 0)
     shortlist = Shortlist(
         scores,
         5 * normal(count, length, inputs, seed=seed + 1),
         3 * normal(count, QUERY_INPUTS, seed=seed + 2),
         torch.randint(SLOTS, (count,), generator=random),
         -normal(count, length, seed=seed + 3).abs(),
-        *(is_answer, is_rival, scores[:, -1] + 1, normal(count, seed=seed + 4)),
+        *(is_answer, is_rival, is_sibling, scores[:, -1] + 1, normal(count, seed=seed + 4)),
     )
     networks = Networks.of_zeros(2, inputs, SLOTS, hidden)
     networks.weights.normal_(0, 0.07, generator=random)

@@ -7,13 +7,13 @@ import torch
 from python_tests.evidence.walks import queries_of, random_sources
 from python_tests.ops.oracle import random_graph
 from python_tests.training.trainers import PLAIN
-from rhkh_ext import Hypergraph, Settings, ops
+from rhkh_ext import Facts, Hypergraph, Settings, ops
 from rhkh_ext.data import distinct
 from rhkh_ext.evaluation import KnownAnswers, Ranker, chunks
 from rhkh_ext.evaluation.target import TargetQueries
 from rhkh_ext.evidence import Evidence, EvidenceRanker
-from rhkh_ext.evidence.combiner import FOLDS, Combiner
-from rhkh_ext.evidence.network import Networks
+from rhkh_ext.evidence.combiner import Combiner
+from rhkh_ext.evidence.network import FOLDS, Networks
 from rhkh_ext.evidence.shortlist import candidate_width
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.models import MODELS
@@ -21,6 +21,7 @@ from rhkh_ext.models import MODELS
 ENTITIES = 30
 FACTS = distinct(random_graph([2, 3], 160, ENTITIES).facts)
 TRAIN, HELD_OUT = FACTS[:70], FACTS[70:]
+ROWS = TRAIN.padded().tolist()
 GRAPH = Hypergraph(TRAIN, ENTITIES)
 
 
@@ -97,6 +98,18 @@ def test_a_valid_fact_is_ranked_by_the_network_that_was_fitted_without_it():
     ranker.evidence.combiner.networks.weights[1] += 0.1
     changed = (ranker.survey(facts).shifted.log_probability != before).numpy()
     assert np.array_equal(changed, (facts.owners % 2 == 1) | (facts.owners >= 10))
+
+
+def test_a_network_learns_only_the_answers_of_its_own_fold():
+    valid = Facts.from_padded([[0, 29, answer] for answer in range(6)])
+    valid = valid[~np.isin(valid.entities[1::2], [b for r, a, b, _ in ROWS if (r, a) == (0, 29)])]
+    ranker = ranker_of("cpu", 48, valid=valid)
+
+    def siblings(chunk):
+        return ranker.shortlist(chunk, 48)[1].ids, ranker.example(chunk, 48).is_sibling
+
+    ids, is_sibling = ranker.map(siblings, valid, KnownAnswers(valid, GRAPH))
+    assert sorted(ids[1][is_sibling[1]].tolist()) == valid.entities[1::2][2::2].tolist() != []
 
 
 def test_a_hidden_fact_gives_itself_no_evidence():

@@ -10,17 +10,17 @@ import torch
 from torch import Tensor
 
 from rhkh_ext import ops
-from rhkh_ext.evidence.network import Networks, final_scores
+from rhkh_ext.evidence.network import FOLDS, Networks, final_scores
 from rhkh_ext.evidence.shortlist import Shortlist
 from rhkh_ext.settings import Settings
 from rhkh_ext.training.optimizer import coefficients
 
-FOLDS, HIDDEN = 2, 32
+HIDDEN = 32
 MIN_QUERIES = 1000  # with fewer, the networks are only linear
 EXAMPLES, MIN_EPOCHS, MAX_EPOCHS = 120_000, 4, 12  # a network sees about that many queries
 STEPS, MIN_BATCH, MAX_BATCH = 800, 16, 128  # the batch size aims at that many steps
 CHECKS, CHECKED_QUERIES = 5, 2048  # how often a network is tried on its held-out fold
-OPTIMISER = Settings(learning_rate=0.012, weight_decay=0.25, schedule="one-cycle")
+OPTIMISER = Settings(learning_rate=0.012, weight_decay=0.4, schedule="one-cycle")
 
 
 class Combiner(NamedTuple):

@@ -16,9 +16,10 @@ from torch import Tensor
 
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.evaluation import KnownAnswers, Ranker
-from rhkh_ext.evidence.combiner import FOLDS, Combiner
+from rhkh_ext.evidence.combiner import Combiner
 from rhkh_ext.evidence.evidence import SOURCES, Evidence
 from rhkh_ext.evidence.inductive import GraphRanker
+from rhkh_ext.evidence.network import FOLDS
 from rhkh_ext.evidence.ranker import EvidenceRanker
 from rhkh_ext.evidence.regression import softmax_regression
 from rhkh_ext.evidence.shortlist import Shortlist, candidate_width, role_count_input, source_scores
@@ -131,7 +132,7 @@ def fit_combiner(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed
     order = order[is_used]
 
     def shortlists(facts: Facts) -> Shortlist:
-        return Shortlist._make(ranker.map(lambda c: ranker.shortlist(c, length)[0], facts, known))
+        return Shortlist._make(ranker.map(lambda c: ranker.example(c, length), facts, known))
 
     facts = valid[order]
     if share := ranker.model.settings.role_dropout:  # the combiner must also see rows with gaps

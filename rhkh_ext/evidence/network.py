@@ -21,7 +21,9 @@ from rhkh_ext.ops.binding import launch
 
 # Of the true facts that train lacks, about this share is in valid. Most of the rest are in test.
 VALID_SHARE = 0.4
-OTHERS_WEIGHT = 0.5  # of the loss on whether each other candidate is in valid
+FOLDS = 2  # one network is fitted on each half of valid
+FOLD_SHARE = VALID_SHARE / FOLDS
+OTHERS_WEIGHT = 0.3  # of the loss on whether each other candidate is in valid
 
 
 class Networks(NamedTuple):
@@ -71,10 +73,11 @@ class Networks(NamedTuple):
                     gradient.copy_(torch.autograd.grad(losses.mean(), weights)[0])
             return losses.detach().float()
         network = self._replace(weights=self.weights[number, None])
-        masks = shortlist.is_answer.view(torch.int8), shortlist.is_rival.view(torch.int8)
+        marks = shortlist.is_answer, shortlist.is_rival, shortlist.is_sibling
+        masks = (mark.view(torch.int8) for mark in marks)
         labels = *masks, shortlist.log_rest, shortlist.answer_scores
         out = shortlist.scores.new_empty(len(rows))
-        arguments = *shortlist[:5], *network, *labels, rows, VALID_SHARE, OTHERS_WEIGHT
+        arguments = *shortlist[:5], *network, *labels, rows, VALID_SHARE, FOLD_SHARE, OTHERS_WEIGHT
         launch("network_losses", *arguments, out, gradient)
         return out
 
@@ -130,7 +133,8 @@ def reference_losses(shortlist: Shortlist, corrections: Tensor, level: Tensor) -
     cross-entropy would therefore teach too little confidence. Instead, a candidate is true with
     the log-odds `z`, which is its log-softmax plus the query's level. A true one is in valid
     with the chance `VALID_SHARE`. A second term is the likelihood of which other candidates
-    are in valid, and only that term teaches the level.
+    are in the same fold of valid, and only that term teaches the level. It leaves out the answers
+    of the other fold, which the network must not learn.
     """
     scores = final_scores(shortlist.scores.double(), corrections)
     relative, unseen = scores.clamp(min=-1e4).log_softmax(1), math.log(1 - VALID_SHARE)
@@ -142,6 +146,6 @@ def reference_losses(shortlist: Shortlist, corrections: Tensor, level: Tensor) -
     choice = torch.cat([rivals, shortlist.log_rest[:, None], own[:, None]], 1).logsumexp(1) - own
 
     z = relative + level
-    absent, present = softplus(z) - softplus(z + unseen), softplus(-z) - math.log(VALID_SHARE)
-    is_other = (shortlist.scores > -torch.inf) & ~is_answer
-    return choice + OTHERS_WEIGHT * (absent.where(is_rival, present) * is_other).sum(1)
+    cases = softplus(z + math.log(1 - VALID_SHARE + FOLD_SHARE))
+    absent, present = cases - softplus(z + unseen), cases - z - math.log(FOLD_SHARE)
+    return choice + OTHERS_WEIGHT * (absent * is_rival + present * shortlist.is_sibling).sum(1)

@@ -13,9 +13,9 @@ from torch import Tensor
 from rhkh_ext.data.facts import Facts
 from rhkh_ext.evaluation.chunks import Chunk
 from rhkh_ext.evaluation.ranker import Ranker
-from rhkh_ext.evidence.combiner import FOLDS
 from rhkh_ext.evidence.evidence import Evidence
 from rhkh_ext.evidence.links import Links
+from rhkh_ext.evidence.network import FOLDS
 from rhkh_ext.evidence.scoring import describe_candidates, sum_links
 from rhkh_ext.evidence.shortlist import Shortlist, inputs_of, penalties_of
 from rhkh_ext.graph.answers import KnownAnswers
@@ -71,12 +71,22 @@ class EvidenceRanker(Ranker):
         listed = (scores.double() - total[:, None]).where(is_rival, -math.inf).exp().sum(1)
         rest = (total + (1 - listed).clamp(min=0).log()).float()
         rest = rest.minimum(scores[:, -1] + math.log(len(self.table)))
-        masks = is_answer, is_rival, rest, found.shifted.score
+        masks = is_answer, is_rival, torch.zeros_like(is_rival), rest, found.shifted.score
         return (
             Shortlist(scores, *inputs, queries.slots, penalties, *masks),
             found._replace(ids=ids),
             shifts,
         )
+
+    def example(self, chunk: Chunk, length: int) -> Shortlist:
+        """Gives the shortlists of valid's queries, for the combiner to learn from."""
+        shortlist, found, _ = self.shortlist(chunk, length)
+        own, others = (
+            self._folds(chunk.queries),
+            self._folds(chunk.queries, found.ids.T.contiguous()),
+        )
+        is_sibling = ((others == own) & (own >= 0)).T & ~shortlist.is_answer & ~shortlist.is_rival
+        return shortlist._replace(is_sibling=is_sibling & (found.ids >= 0))
 
     def _survey(self, chunk: Chunk, k: int) -> tuple[Survey, Shifts | None]:
         sources, combiner = self.evidence.sources, self.evidence.combiner
@@ -96,10 +106,11 @@ class EvidenceRanker(Ranker):
         """Gives what the sources add to the model's scores."""
         return sum_links(self.evidence.sources, links, self.evidence.betas)
 
-    def _folds(self, queries: Queries) -> Tensor:
-        """Gives the fold of valid that each query's fact is in, or -1."""
+    def _folds(self, queries: Queries, ids: Tensor | None = None) -> Tensor:
+        """Gives the fold of valid that each query's fact is in, or -1. `ids` has one for each
+        query, or several rows of those, in place of the answers."""
         keys, folds = self._valid_keys
-        own = queries.keys + key_terms(queries.slots, queries.answers)
+        own = queries.keys + key_terms(queries.slots, queries.answers if ids is None else ids)
         places = torch.searchsorted(keys, own).clamp(max=len(keys) - 1)
         return folds[places].where(keys[places] == own, -1)
 

@@ -32,6 +32,7 @@ class Shortlist(NamedTuple):
     # These say which candidates compete with the answer. They depend on the known answers.
     is_answer: Tensor  # (queries, K)
     is_rival: Tensor  # (queries, K): neither the answer nor a known answer
+    is_sibling: Tensor  # (queries, K): another answer in this fold of valid; only fitting marks it
     log_rest: Tensor  # (queries,): the log-sum-exp of the first scores of all other rivals
     answer_scores: Tensor  # (queries,): the answer's first score
 
