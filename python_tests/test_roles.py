@@ -84,7 +84,7 @@ def test_the_evidence_kernels_match_their_references(seed):
     asked = queries_of(graph.facts, graph, hide=True).pick(slice(40))
     for module, op, arguments in (
         (overlaps, overlaps.overlap_evidence, (Indexes(graph), asked, 200)),
-        (paths, paths.path_evidence, (Indexes(graph), asked, 3, 100)),
+        (paths, paths.path_evidence, (Indexes(graph), asked, 3, 100, 1)),
         (peers, peers.peer_evidence, (Indexes(graph), asked, 64, 500)),
         (pairs, pairs.pair_evidence, (Indexes(graph), asked, 500)),
     ):

@@ -51,6 +51,12 @@ RHKH_DEVICE void leave_out(float& score) {
   if (score == score) score = -INFINITY;
 }
 
+// Adds a shift to a stored score, and gives NaN if the sum overflows.
+RHKH_DEVICE void add_shift(float& score, float shift) {
+  score += shift;
+  score += 0.0f * score;
+}
+
 // A bitonic sort by the whole block, best first. The list has room up to a power of two.
 RHKH_DEVICE void sort_entries(Entry* list, int size) {
   const int padded = power_of_two_from(size);

@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(kBlockThreads, 2)
   Standing standing = find_standing(op, stored, walk, saved, has_fault);
   write(op, query, 1, standing);
   if (op.adjustments.shifted.offsets) {
-    walk.shifts([&](int64_t id, float shift) { scores[id] += shift; });
+    walk.shifts([&](int64_t id, float shift) { add_shift(scores[id], shift); });
     __syncthreads();
     standing = find_standing(op, stored, walk, saved, has_fault);
   }

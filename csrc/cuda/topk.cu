@@ -6,7 +6,7 @@ namespace {
 __global__ void __launch_bounds__(kBlockThreads, 2) select_rows(Topk op, StoredScores stored) {
   float* scores = stored.row();
   ListWalk<kBlockThreads> walk(op.scores, op.adjustments, stored.query());
-  walk.shifts([&](int64_t id, float shift) { scores[id] += shift; });
+  walk.shifts([&](int64_t id, float shift) { add_shift(scores[id], shift); });
   __syncthreads();
   walk.exclusions([&](int64_t id) { leave_out(scores[id]); });
   select_best(stored, op.k, walk.has_fault(), op.top_scores, op.top_ids);

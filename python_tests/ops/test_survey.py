@@ -114,11 +114,12 @@ def test_rough_scores_give_the_results_of_exact_ones(isa, d, sizes, spread, offs
     assert offsets[1] or (rough[1] - rough[0]).min() >= 14
 
 
-def test_the_cpu_refuses_a_shift_that_makes_a_score_overflow():
-    large = torch.tensor([[3e38], [1]])
-    shifts = Shifts(torch.tensor([0, 1]), torch.tensor([0]), large[0])
+def test_refuses_a_shift_that_makes_a_score_overflow(hardware):
+    large = torch.tensor([[3e38], [1]], device=hardware)
+    offsets = torch.tensor([0, 1], device=hardware)
+    shifts = Shifts(offsets, offsets[:1], large[0])
     with pytest.raises(FloatingPointError):
-        ops.topk(torch.ones(1, 1), large, 1, shifts=shifts)
+        ops.topk(large[1:], large, 1, shifts=shifts)
 
 
 def test_agrees_with_rank_topk_and_the_softmax(hardware):
