@@ -81,10 +81,8 @@ class EvidenceRanker(Ranker):
     def example(self, chunk: Chunk, length: int) -> Shortlist:
         """Gives the shortlists of valid's queries, for the combiner to learn from."""
         shortlist, found, _ = self.shortlist(chunk, length)
-        own, others = (
-            self._folds(chunk.queries),
-            self._folds(chunk.queries, found.ids.T.contiguous()),
-        )
+        own = self._folds(chunk.queries, chunk.queries.answers)
+        others = self._folds(chunk.queries, found.ids.T.contiguous())
         is_sibling = ((others == own) & (own >= 0)).T & ~shortlist.is_answer & ~shortlist.is_rival
         return shortlist._replace(is_sibling=is_sibling & (found.ids >= 0))
 
@@ -95,9 +93,9 @@ class EvidenceRanker(Ranker):
             shifts = self._shifts(chunk.queries, links)
             return chunk.survey(k, shifts), shifts
         shortlist, found, shifts = self.shortlist(chunk, combiner.length)
-        scores = combiner.scores(
-            shortlist, self._folds(chunk.queries) if k == 0 else -torch.ones_like(chunk.numbers)
-        )
+        queries = chunk.queries
+        folds = self._folds(queries, queries.answers) if k == 0 else -torch.ones_like(chunk.numbers)
+        scores = combiner.scores(shortlist, folds)
         final = _final_standing(shortlist, found.shifted, scores)
         plain = Standing(*found.plain[:2], *(x.double() for x in found.plain[2:]))
         return Survey.of(final, plain, scores, found.ids), shifts
@@ -106,11 +104,13 @@ class EvidenceRanker(Ranker):
         """Gives what the sources add to the model's scores."""
         return sum_links(self.evidence.sources, links, self.evidence.betas)
 
-    def _folds(self, queries: Queries, ids: Tensor | None = None) -> Tensor:
-        """Gives the fold of valid that each query's fact is in, or -1. `ids` has one for each
-        query, or several rows of those, in place of the answers."""
+    def _folds(self, queries: Queries, answers: Tensor) -> Tensor:
+        """Gives the fold of valid that holds each query with this answer, or -1.
+
+        The last axis of `answers` runs over the queries.
+        """
         keys, folds = self._valid_keys
-        own = queries.keys + key_terms(queries.slots, queries.answers if ids is None else ids)
+        own = queries.keys + key_terms(queries.slots, answers)
         places = torch.searchsorted(keys, own).clamp(max=len(keys) - 1)
         return folds[places].where(keys[places] == own, -1)
 

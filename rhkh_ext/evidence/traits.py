@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rhkh_ext.graph.hashing import splitmix64
+from rhkh_ext.graph.hashing import shuffled_places
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.lists import expand_ranges, offsets_by, offsets_from, sums_by
 from rhkh_ext.graph.queries import Queries
@@ -55,7 +55,7 @@ def trait_index(indexes: Indexes) -> TraitIndex:
     # Group the edges by start and type, and merge equal ones. A seat is an entity in one slot.
     names, seats = _numbered(index.entities * roles + index.slots)
     keys, groups = _numbered(seats[starts] * roles + index.slots[ends])
-    shuffled = splitmix64(torch.arange(count)).argsort().argsort()
+    shuffled = shuffled_places(count)
     entities, holder_groups = index.entities[ends], groups.roll(len(others))
     pairs = groups * count + shuffled[entities]
     order = torch.from_numpy(pairs.numpy().argsort())

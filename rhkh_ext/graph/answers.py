@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.data.facts import Facts
-from rhkh_ext.graph.hashing import splitmix64
+from rhkh_ext.graph.hashing import shuffled_places
 from rhkh_ext.graph.hypergraph import Hypergraph, as_tensor
 from rhkh_ext.graph.lists import expand_ranges, offsets_from
 from rhkh_ext.graph.neighbours import is_large
@@ -35,7 +35,7 @@ class KnownAnswers:
             return_inverse=True, return_counts=True
         )
         total = graph.num_entities if len(facts) else 1
-        self._shuffled = splitmix64(torch.arange(total)).argsort().argsort()
+        self._shuffled = shuffled_places(total)
         self._pairs, self.places = (self.asked << 32 | self._shuffled[self.entities]).sort(
             stable=True
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 
@@ -14,3 +15,8 @@ def splitmix64(x: Tensor) -> Tensor:
     ):
         x = (x ^ ((x >> shift) & ((1 << 64 - shift) - 1))) * factor
     return x
+
+
+def shuffled_places(count: int) -> Tensor:
+    """Gives each id below `count` its place in a fixed shuffled order."""
+    return splitmix64(torch.arange(count)).argsort().argsort()
