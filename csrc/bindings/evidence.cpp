@@ -140,6 +140,23 @@ Networks networks(Fields& in, const Shortlists& lists) {
   return out;
 }
 
+bool are_below(const int64_t* ids, int64_t count, int64_t limit) {
+  return std::all_of(ids, ids + count, [&](int64_t id) { return 0 <= id && id < limit; });
+}
+
+Labels labels(Fields& in, const Shortlists& lists) {
+  const int64_t count = in.size();
+  const Labels out{count,
+                   in.array("owners", {count}),
+                   in.array<int8_t>("is_answer", {count, lists.length}),
+                   in.array<int8_t>("is_rival", {count, lists.length}),
+                   in.array<int8_t>("is_sibling", {count, lists.length}),
+                   in.array<float>("log_rest", {count}),
+                   in.array<float>("answer_scores", {count})};
+  in.require(are_below(out.owners, count, lists.count), "an owner is out of range");
+  return out;
+}
+
 // `read` gives the op. Braces evaluate their items from left to right.
 template <class Read>
 void define(py::module_& module, const char* name, Read read) {
@@ -216,11 +233,7 @@ void bind_evidence(py::module_& module) {
     const Shortlists lists = shortlists(in);
     NetworkLosses op{lists,
                      networks(in, lists),
-                     in.array<int8_t>("is_answer", {lists.count, lists.length}),
-                     in.array<int8_t>("is_rival", {lists.count, lists.length}),
-                     in.array<int8_t>("is_sibling", {lists.count, lists.length}),
-                     in.array<float>("log_rest", {lists.count}),
-                     in.array<float>("answer_scores", {lists.count}),
+                     labels(in, lists),
                      in.size(),
                      in.ids("rows"),
                      in.number<double>(),
@@ -230,8 +243,7 @@ void bind_evidence(py::module_& module) {
                      {}};
     op.losses = in.array<float>("losses", {op.count});
     op.gradient = in.array<float>("gradient", {op.networks.size});
-    const auto is_row = [&](int64_t row) { return 0 <= row && row < lists.count; };
-    in.require(std::all_of(op.rows, op.rows + op.count, is_row), "a row is out of range");
+    in.require(are_below(op.rows, op.count, op.labels.count), "a row is out of range");
     return op;
   });
 

@@ -88,24 +88,24 @@ void bind_scoring(py::module_& module) {
                              call.dense<int64_t>("worst", worst, {s.count})});
              });
 
-  module.def("survey",
-             [](Call& call, Tensor queries, Tensor table, OptionalTensor bias, Tensor answers,
-                OptionalTensor excluded_offsets, OptionalTensor excluded_ids,
-                OptionalTensor shifted_offsets, OptionalTensor shifted_ids, OptionalTensor shifts,
-                OptionalTensor skipped_offsets, OptionalTensor skipped_ids, Tensor ranks,
-                Tensor levels, Tensor scores, Tensor top_ids) {
-               const auto s = target_scores(call, queries, table, bias);
-               const int64_t k = scores.size(1);
-               call.require(k <= s.candidates, "k must be at most the table's length");
-               call.run(Survey{s, call.dense<int64_t>("answers", answers, {s.count}),
-                               adjustments(call, s.count, excluded_offsets, excluded_ids,
-                                           shifted_offsets, shifted_ids, shifts),
-                               candidate_lists(call, s.count, skipped_offsets, skipped_ids), k,
-                               call.dense<int64_t>("ranks", ranks, {s.count, 2, 2}),
-                               call.dense("levels", levels, {s.count, 2, 3}),
-                               call.dense("scores", scores, {s.count, k}),
-                               call.dense<int64_t>("top_ids", top_ids, {s.count, k})});
-             });
+  module.def("survey", [](Call& call, Tensor queries, Tensor table, OptionalTensor bias,
+                          Tensor answer_offsets, Tensor answers, OptionalTensor excluded_offsets,
+                          OptionalTensor excluded_ids, OptionalTensor shifted_offsets,
+                          OptionalTensor shifted_ids, OptionalTensor shifts,
+                          OptionalTensor skipped_offsets, OptionalTensor skipped_ids, Tensor ranks,
+                          Tensor levels, Tensor scores, Tensor top_ids) {
+    const auto s = target_scores(call, queries, table, bias);
+    const int64_t k = scores.size(1), total = answers.size(0);
+    call.require(k <= s.candidates, "k must be at most the table's length");
+    call.run(Survey{s, candidate_lists(call, s.count, answer_offsets, answers),
+                    adjustments(call, s.count, excluded_offsets, excluded_ids, shifted_offsets,
+                                shifted_ids, shifts),
+                    candidate_lists(call, s.count, skipped_offsets, skipped_ids), k,
+                    call.dense<int64_t>("ranks", ranks, {total, 2, 2}),
+                    call.dense("levels", levels, {total, 2, 3}),
+                    call.dense("scores", scores, {s.count, k}),
+                    call.dense<int64_t>("top_ids", top_ids, {s.count, k})});
+  });
 
   module.def("topk", [](Call& call, Tensor queries, Tensor table, OptionalTensor bias,
                         OptionalTensor excluded_offsets, OptionalTensor excluded_ids,

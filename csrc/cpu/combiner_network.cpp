@@ -202,7 +202,7 @@ class Learner : Pass {
   // `walk_queries` gives each thread whole batches, in order.
   void walk(int64_t number) {
     const int64_t row = op_.rows[number], hidden = op_.networks.hidden;
-    read(row);
+    read(op_.labels.owners[row]);
     float level_grad = 0;
     op_.losses[number] = loss(row, forward(weights_, values_), level_grad);
     if (!op_.gradient) return;
@@ -223,9 +223,11 @@ class Learner : Pass {
   // exponentials of the scores, which saves most of the logarithms.
   double loss(int64_t row, double level, float& level_grad) {
     const int64_t length = op_.lists.length;
-    const float* scores = op_.lists.scores + row * length;
-    const int8_t *is_answer = op_.is_answer + row * length, *is_rival = op_.is_rival + row * length;
-    const int8_t* is_sibling = op_.is_sibling + row * length;
+    const Labels& labels = op_.labels;
+    const float* scores = op_.lists.scores + labels.owners[row] * length;
+    const int8_t *is_answer = labels.is_answer + row * length,
+                 *is_rival = labels.is_rival + row * length;
+    const int8_t* is_sibling = labels.is_sibling + row * length;
     int64_t listed = 0, answer = -1;
     while (listed < length && scores[listed] > -kInfinity) ++listed;
     const double floor = scores[length - 1], lowest = floor - NetworkLosses::kFloorMargin;
@@ -261,9 +263,9 @@ class Learner : Pass {
       items_[k].grad = op_.others_weight * grad;
       others_grad += grad;
     }
-    const double own = answer < 0 ? op_.answer_scores[row] - peak
+    const double own = answer < 0 ? labels.answer_scores[row] - peak
                                   : __builtin_log(items_[answer].mass * items_[answer].damping);
-    const double rest = op_.log_rest[row] - peak;
+    const double rest = labels.log_rest[row] - peak;
     const double shift = __builtin_fmax(__builtin_fmax(own, rest), __builtin_log(rivals));
     const double unshift = __builtin_exp(__builtin_fmin(-shift, 700));  // reached if no rival
     const double sum = rivals * unshift + __builtin_exp(rest - shift) + __builtin_exp(own - shift);
@@ -314,7 +316,7 @@ void run(Tag, const NetworkLosses& op, const Launch& launch) {
   sum_slices(batches.gradients, count, 0, size, op.gradient);
   fill(op.gradient + size, op.networks.size - size, 0);
   for (int64_t i = 0; i < op.count; ++i) {
-    float* slot = op.gradient + size + op.lists.slots[op.rows[i]] * hidden;
+    float* slot = op.gradient + size + op.lists.slots[op.labels.owners[op.rows[i]]] * hidden;
     add_to(slot, batches.slot_grads + i * hidden, hidden);
   }
 }

@@ -93,7 +93,6 @@ struct Mass {
 struct Standing {
   float target = -kInfinity;
   int64_t above = 0, level = 0;
-  Mass mass;
 };
 
 // Rough scores that fill whole vectors. Each is -inf, or within `error` of `exact(place)`.
@@ -165,6 +164,7 @@ class Kernel {
         block_(lesser(kQueryBlock, divide_up(in_.count, launch.threads))),
         workers_(lesser(launch.threads, divide_up(in_.count, block_))),
         queries_(launch.scratch<Query>(in_.count)),
+        answers_(launch.scratch<Answer>(op.answers.total)),
         rows_(launch, workers_, (block_ + 1) * rough_.stride()),
         shift_rows_(launch, workers_, rough_.stride()),
         maxima_(launch, workers_, rough_.stride()),
@@ -189,26 +189,38 @@ class Kernel {
 
  private:
   struct Query {
-    Standing shifted, plain;
+    Mass shifted, plain;
     bool is_finite = true;
   };
 
-  int64_t answer_of(int64_t query) const { return op_.answers ? op_.answers[query] : -1; }
+  struct Answer {
+    Standing shifted, plain;
+  };
+
+  // Calls body(the answer's number, its id) for each of a query's answers.
+  template <class Body>
+  void each_answer(int64_t query, const Body& body) const {
+    const auto [offsets, ids, total] = op_.answers;
+    if (!offsets) return;
+    for (int64_t i = offsets[query]; i < offsets[query + 1]; ++i) body(i, ids[i]);
+  }
 
   // Until `finish`, a query's row of ids holds the keys of its best candidates.
   Key* best_of(int64_t query) const { return reinterpret_cast<Key*>(op_.top_ids) + query * op_.k; }
 
   void start(int64_t query) const {
-    Query& own = queries_[query] = {};
+    queries_[query] = {};
     for (int64_t i = 0; i < op_.k; ++i) best_of(query)[i] = 0;
-    const int64_t answer = answer_of(query);
-    if (answer < 0) return;
-    own.shifted.target = own.plain.target = exact_score(in_, query, answer);
-    const CandidateLists& lists = op_.adjustments.shifted;
-    if (!lists.offsets) return;
-    for (int64_t i = lists.offsets[query]; i < lists.offsets[query + 1]; ++i) {
-      if (lists.ids[i] == answer) own.shifted.target += op_.adjustments.shifts[i];
-    }
+    each_answer(query, [&](int64_t number, int64_t id) {
+      Answer& answer = answers_[number] = {};
+      if (id < 0) return;
+      answer.shifted.target = answer.plain.target = exact_score(in_, query, id);
+      const CandidateLists& lists = op_.adjustments.shifted;
+      if (!lists.offsets) return;
+      for (int64_t i = lists.offsets[query]; i < lists.offsets[query + 1]; ++i) {
+        if (lists.ids[i] == id) answer.shifted.target += op_.adjustments.shifts[i];
+      }
+    });
   }
 
   // Takes in a query's scores for the current span.
@@ -241,8 +253,10 @@ class Kernel {
 
     // The shifted candidates move to two short rows, so that both standings share the long one.
     for (const Item& item : excluded_.take(query, end)) row[item.id - first] = -kInfinity;
-    const int64_t answer = answer_of(query), room = round_up(linked.size(), kLanes);
-    if (answer >= first && answer < end) row[answer - first] = -kInfinity;
+    each_answer(query, [&](int64_t, int64_t id) {
+      if (id >= first && id < end) row[id - first] = -kInfinity;
+    });
+    const int64_t room = round_up(linked.size(), kLanes);
     for (int64_t i = 0; i < linked.size(); ++i) {
       const int64_t place = linked.first[i].id - first;
       shifted[i] = row[place];
@@ -256,26 +270,28 @@ class Kernel {
     const Row shifted_links{shifted, room, error,
                             [&](int64_t i) { return unshifted(i) + linked.first[i].value; }};
 
-    if (answer >= 0) {
-      Standing common{own.plain.target, 0, 0, {}};
+    each_answer(query, [&](int64_t number, int64_t id) {
+      if (id < 0) return;
+      Answer& answer = answers_[number];
+      Standing common{answer.plain.target, 0, 0};
       all.count_rivals(common);
-      own.plain.above += common.above;
-      own.plain.level += common.level;
-      plain_links.count_rivals(own.plain);
-      if (own.shifted.target != common.target) {
-        common = {own.shifted.target, 0, 0, {}};
+      answer.plain.above += common.above;
+      answer.plain.level += common.level;
+      plain_links.count_rivals(answer.plain);
+      if (answer.shifted.target != common.target) {
+        common = {answer.shifted.target, 0, 0};
         all.count_rivals(common);
       }
-      own.shifted.above += common.above;
-      own.shifted.level += common.level;
-      shifted_links.count_rivals(own.shifted);
-    }
+      answer.shifted.above += common.above;
+      answer.shifted.level += common.level;
+      shifted_links.count_rivals(answer.shifted);
+    });
     if (op_.levels) {
       const Mass common = all.mass(row + rough_.stride());
-      own.plain.mass.add(common);
-      own.plain.mass.add(plain_links.mass());
-      own.shifted.mass.add(common);
-      own.shifted.mass.add(shifted_links.mass());
+      own.plain.add(common);
+      own.plain.add(plain_links.mass());
+      own.shifted.add(common);
+      own.shifted.add(shifted_links.mass());
     }
   }
 
@@ -314,17 +330,20 @@ class Kernel {
       op_.top_scores[i] = own.is_finite ? score_of(key) : __builtin_nanf("");
       op_.top_ids[i] = id_of(key);
     }
-    for (int64_t side = 0; op_.ranks && side < 2; ++side) {
-      const Standing& standing = side ? own.plain : own.shifted;
-      int64_t* ranks = op_.ranks + 2 * (2 * query + side);
-      ranks[0] = !own.is_finite ? kNotFinite : (answer_of(query) >= 0) + standing.above;
-      ranks[1] = !own.is_finite ? kNotFinite : ranks[0] + standing.level;
-      if (!op_.levels) continue;
-      float* levels = op_.levels + 3 * (2 * query + side);
-      levels[0] = standing.target;
-      levels[1] = standing.mass.peak;
-      levels[2] = standing.mass.peak + __builtin_log(standing.mass.sum);
-    }
+    each_answer(query, [&](int64_t number, int64_t id) {
+      for (int64_t side = 0; side < 2; ++side) {
+        const Standing& standing = side ? answers_[number].plain : answers_[number].shifted;
+        int64_t* ranks = op_.ranks + 2 * (2 * number + side);
+        ranks[0] = !own.is_finite ? kNotFinite : (id >= 0) + standing.above;
+        ranks[1] = !own.is_finite ? kNotFinite : ranks[0] + standing.level;
+        if (!op_.levels) continue;
+        const Mass& mass = side ? own.plain : own.shifted;
+        float* levels = op_.levels + 3 * (2 * number + side);
+        levels[0] = standing.target;
+        levels[1] = mass.peak;
+        levels[2] = mass.peak + __builtin_log(mass.sum);
+      }
+    });
   }
 
   const Survey op_;
@@ -334,6 +353,7 @@ class Kernel {
   const int64_t block_;
   const int workers_;
   Query* const queries_;
+  Answer* const answers_;
   // For each worker. A row of shifts is 0 except during a visit.
   const Slices<> rows_, shift_rows_, maxima_, linked_;
   const Slices<Key> keys_;

@@ -7,8 +7,7 @@ namespace rhkh::RHKH_ISA {
 void run(Tag tag, const Topk& op, const Launch& launch) {
   const auto& [excluded, shifted, shifts] = op.adjustments;
   const Adjustments kept{{}, shifted, shifts};
-  run(tag,
-      Survey{op.scores, nullptr, kept, excluded, op.k, nullptr, nullptr, op.top_scores, op.top_ids},
+  run(tag, Survey{op.scores, {}, kept, excluded, op.k, nullptr, nullptr, op.top_scores, op.top_ids},
       launch);
 }
 

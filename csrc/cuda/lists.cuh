@@ -44,9 +44,10 @@ class ListWalk {
   // Whether this thread has met one.
   RHKH_DEVICE bool has_fault() const { return has_fault_; }
 
-  // Calls visit(id, its index in lists.ids).
+  // Calls visit(id, its index in lists.ids). With `may_pad`, an id of -1 is skipped and is no
+  // fault.
   template <class Visit>
-  RHKH_DEVICE void each(const CandidateLists& lists, Visit visit) {
+  RHKH_DEVICE void each(const CandidateLists& lists, Visit visit, bool may_pad = false) {
     if (!lists.offsets) return;
     const auto [begin, end] = span_of(lists, query_);
     has_fault_ |= begin != lists.offsets[query_] || end != lists.offsets[query_ + 1];
@@ -56,7 +57,7 @@ class ListWalk {
       if (scores_.is_candidate(id)) {
         visit(id, i);
       } else {
-        has_fault_ = true;
+        has_fault_ |= !(may_pad && id == -1);
       }
     }
   }

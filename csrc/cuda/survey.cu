@@ -1,4 +1,4 @@
-// A block for each query finds the answer's two standings in its stored scores, then the k best.
+// A block for each query finds each answer's two standings in its stored scores, then the k best.
 #include <cfloat>
 
 #include "cuda/stored_scores.cuh"
@@ -38,58 +38,69 @@ RHKH_DEVICE Standing standing_of(float score, const StoredScores& stored, bool& 
           row_peak + logf(row_mass)};
 }
 
-// Takes the answer and the excluded candidates out of the row, finds the standing, and puts them
-// back. `saved` has room for a score for each exclusion.
-RHKH_DEVICE Standing find_standing(const Survey& op, const StoredScores& stored, Walk& walk,
-                                   float* saved, bool& has_fault) {
-  const CandidateLists& excluded = op.adjustments.excluded;
-  const int64_t answer = op.answers[stored.query()];
-  const bool moves_answer = op.scores.is_candidate(answer) && threadIdx.x == 0;
-  float* scores = stored.row();
-  const float score = op.scores.is_candidate(answer) ? scores[answer] : -INFINITY;
-  walk.each(excluded, [&](int64_t id, int64_t i) { saved[i] = scores[id]; });
-  __syncthreads();
-  walk.exclusions([&](int64_t id) { leave_out(scores[id]); });
-  if (moves_answer) leave_out(scores[answer]);
-  __syncthreads();
-  const Standing standing = standing_of(score, stored, has_fault);
-  walk.each(excluded, [&](int64_t id, int64_t i) { scores[id] = saved[i]; });
-  if (moves_answer) scores[answer] = score;
-  __syncthreads();
-  return standing;
-}
-
-RHKH_DEVICE void write(const Survey& op, int64_t query, int side, const Standing& standing) {
+RHKH_DEVICE void write(const Survey& op, int64_t answer, int side, const Standing& standing) {
   if (threadIdx.x > 0) return;
-  int64_t* ranks = op.ranks + 2 * (2 * query + side);
-  float* levels = op.levels + 3 * (2 * query + side);
-  ranks[0] = op.answers[query] < 0 ? 0 : int64_t{1} + standing.above;
-  ranks[1] = op.answers[query] < 0 ? 0 : int64_t{1} + standing.not_below;
+  int64_t* ranks = op.ranks + 2 * (2 * answer + side);
+  float* levels = op.levels + 3 * (2 * answer + side);
+  ranks[0] = op.answers.ids[answer] < 0 ? 0 : int64_t{1} + standing.above;
+  ranks[1] = op.answers.ids[answer] < 0 ? 0 : int64_t{1} + standing.not_below;
   levels[0] = standing.score;
   levels[1] = standing.peak;
   levels[2] = standing.log_sum;
 }
 
+// Room for the score of each answer and of each exclusion.
+struct Saved {
+  float *answers, *excluded;
+};
+
+// Takes the answers and the excluded candidates out of the row, writes the standings of one side,
+// and puts them back.
+RHKH_DEVICE void find_standings(const Survey& op, const StoredScores& stored, int side, Walk& walk,
+                                const Saved& saved, bool& has_fault) {
+  const CandidateLists& excluded = op.adjustments.excluded;
+  float* scores = stored.row();
+  walk.each(op.answers, [&](int64_t id, int64_t i) { saved.answers[i] = scores[id]; }, true);
+  walk.each(excluded, [&](int64_t id, int64_t i) { saved.excluded[i] = scores[id]; });
+  __syncthreads();
+  walk.each(op.answers, [&](int64_t id, int64_t) { leave_out(scores[id]); }, true);
+  walk.exclusions([&](int64_t id) { leave_out(scores[id]); });
+  __syncthreads();
+  const auto [begin, end] = span_of(op.answers, stored.query());
+  for (int64_t i = begin; i < end; ++i) {
+    const float score = op.scores.is_candidate(op.answers.ids[i]) ? saved.answers[i] : -INFINITY;
+    write(op, i, side, standing_of(score, stored, has_fault));
+  }
+  __syncthreads();
+  walk.each(op.answers, [&](int64_t id, int64_t i) { scores[id] = saved.answers[i]; }, true);
+  walk.each(excluded, [&](int64_t id, int64_t i) { scores[id] = saved.excluded[i]; });
+  __syncthreads();
+}
+
 __global__ void __launch_bounds__(kBlockThreads, 2)
-    survey_rows(Survey op, StoredScores stored, float* saved) {
+    survey_rows(Survey op, StoredScores stored, Saved saved) {
   const int64_t query = stored.query();
   float* scores = stored.row();
   Walk walk(op.scores, op.adjustments, query);
-  bool has_fault = op.answers[query] != -1 && !op.scores.is_candidate(op.answers[query]);
+  bool has_fault = false;
 
-  Standing standing = find_standing(op, stored, walk, saved, has_fault);
-  write(op, query, 1, standing);
+  find_standings(op, stored, 1, walk, saved, has_fault);
+  const auto [begin, end] = span_of(op.answers, query);
   if (op.adjustments.shifted.offsets) {
     walk.shifts([&](int64_t id, float shift) { add_shift(scores[id], shift); });
     __syncthreads();
-    standing = find_standing(op, stored, walk, saved, has_fault);
+    find_standings(op, stored, 0, walk, saved, has_fault);
+  } else {
+    for (int64_t i = begin + threadIdx.x; i < end; i += kBlockThreads) {
+      for (int j = 0; j < 2; ++j) op.ranks[4 * i + j] = op.ranks[4 * i + 2 + j];
+      for (int j = 0; j < 3; ++j) op.levels[6 * i + j] = op.levels[6 * i + 3 + j];
+    }
   }
-  write(op, query, 0, standing);
 
   walk.each(op.skipped, [&](int64_t id, int64_t) { leave_out(scores[id]); });
   const int faults = block_sum<int>(has_fault || walk.has_fault());
-  if (faults > 0 && threadIdx.x == 0) {
-    for (int i = 0; i < 4; ++i) op.ranks[4 * query + i] = kNotFinite;
+  for (int64_t i = 4 * begin; faults > 0 && threadIdx.x == 0 && i < 4 * end; ++i) {
+    op.ranks[i] = kNotFinite;
   }
   if (op.k > 0) select_best(stored, op.k, false, op.top_scores, op.top_ids);
 }
@@ -97,7 +108,8 @@ __global__ void __launch_bounds__(kBlockThreads, 2)
 }  // namespace
 
 void run(Tag, const Survey& op, const Launch& launch) {
-  float* saved = launch.scratch<float>(op.adjustments.excluded.total);
+  const Saved saved{launch.scratch<float>(op.answers.total),
+                    launch.scratch<float>(op.adjustments.excluded.total)};
   store_scores(launch, op.scores, op.k, [&](const StoredScores& stored, const Grid& grid) {
     start(launch, survey_rows, grid, op, stored, saved);
   });

@@ -48,15 +48,22 @@ struct NetworkCorrections {
 };
 RHKH_CPU_KERNEL(NetworkCorrections)
 
-// Gives one network's loss on each of some shortlists, and the gradient of their mean. The
-// result does not depend on the number of threads.
+// Says which of its query's listed candidates compete with each answer.
+struct Labels {
+  int64_t count;
+  const int64_t* owners;                            // (count): the shortlist
+  const int8_t *is_answer, *is_rival, *is_sibling;  // (count, length)
+  const float *log_rest, *answer_scores;            // (count)
+};
+
+// Gives one network's loss on some rows of the labels, and the gradient of their mean. The result
+// does not depend on the number of threads.
 struct NetworkLosses {
   static constexpr double kFloorMargin = 25;
 
   Shortlists lists;
   Networks networks;
-  const int8_t *is_answer, *is_rival, *is_sibling;  // (lists.count, length)
-  const float *log_rest, *answer_scores;            // (lists.count)
+  Labels labels;
   int64_t count;
   const int64_t* rows;  // (count)
   double valid_share, fold_share, others_weight;

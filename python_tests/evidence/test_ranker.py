@@ -10,7 +10,6 @@ from python_tests.training.trainers import PLAIN
 from rhkh_ext import Facts, Hypergraph, Settings, ops
 from rhkh_ext.data import distinct
 from rhkh_ext.evaluation import KnownAnswers, Ranker, chunks
-from rhkh_ext.evaluation.target import TargetQueries
 from rhkh_ext.evidence import Evidence, EvidenceRanker
 from rhkh_ext.evidence.combiner import Combiner
 from rhkh_ext.evidence.network import FOLDS, Networks
@@ -106,10 +105,13 @@ def test_a_network_learns_only_the_answers_of_its_own_fold():
     ranker = ranker_of("cpu", 48, valid=valid)
 
     def siblings(chunk):
-        return ranker.shortlist(chunk, 48)[1].ids, ranker.example(chunk, 48).is_sibling
+        _, labels, _ = ranker.examples(chunk, 48, torch.tensor(valid.owners % FOLDS))
+        second = chunk.copies.numbers == 1
+        ids = ranker.shortlist(chunk, 48)[1].ids[labels.owners[second]]
+        return ids[labels.is_sibling[second]]
 
-    ids, is_sibling = ranker.map(siblings, valid, KnownAnswers(valid, GRAPH))
-    assert sorted(ids[1][is_sibling[1]].tolist()) == valid.entities[1::2][2::2].tolist() != []
+    (found,) = ranker.map(siblings, valid, KnownAnswers(valid, GRAPH))
+    assert sorted(found.tolist()) == valid.entities[1::2][2::2].tolist() != []
 
 
 def test_a_hidden_fact_gives_itself_no_evidence():
@@ -122,34 +124,39 @@ def test_a_hidden_fact_gives_itself_no_evidence():
     torch.testing.assert_close(hidden, ranker.survey(TRAIN[:1]).shifted.score)
 
 
+@pytest.mark.parametrize("most", [2, 256])
 @pytest.mark.parametrize("length", [0, 6, 48])
-def test_copies_of_a_hub_query_get_the_same_results_from_a_smaller_table(
-    hardware, monkeypatch, length
+def test_copies_of_a_query_are_scored_once_with_the_same_results(
+    hardware, monkeypatch, length, most
 ):
-    ranker, known = ranker_of(hardware, length), KnownAnswers(FACTS, GRAPH)
-    facts = FACTS[FACTS.relations == 0]
+    """Valid holds some of the answers, and the last few are not known."""
+    ranker, known = (
+        ranker_of(hardware, length, valid=HELD_OUT[:40]),
+        KnownAnswers(FACTS[:-9], GRAPH),
+    )
 
     def results():
-        alone = Ranker(ranker.model, GRAPH).rank(facts, known)
-        return alone, ranker.survey(facts, known), ranker.topk(opened(facts), 8, known)
+        alone = Ranker(ranker.model, GRAPH).rank(FACTS, known)
+        best = [
+            ranker.topk(facts, 8, known, include_known=True) for facts in (FACTS, opened(FACTS))
+        ]
+        return alone, ranker.survey(FACTS, known), best, ranker.topk(FACTS, 8, known)
 
-    expected, sizes = results(), []
-    monkeypatch.setattr(chunks, "HUB_ANSWERS", 3)
-    monkeypatch.setattr(chunks, "HUB_COPIES", 2)
-    among = TargetQueries.among
-    monkeypatch.setattr(
-        TargetQueries, "among", lambda own, ids: sizes.append(len(ids)) or among(own, ids)
-    )
-    torch.testing.assert_close(results(), expected, rtol=1e-4, atol=1e-4)
-    assert min(sizes) < ENTITIES - 3
+    def scored():
+        return sum(ranker.map(lambda chunk: chunk.queries.size, FACTS, known))
+
+    monkeypatch.setattr(chunks, "MAX_COPIES", 1)
+    expected, before = results(), scored()
+    monkeypatch.setattr(chunks, "MAX_COPIES", most)
+    torch.testing.assert_close(results(), expected, rtol=1e-5, atol=1e-5)
+    assert scored() < 0.9 * before
 
 
 def test_more_effort_takes_smaller_chunks_and_no_more_memory(monkeypatch):
-    ranker, sizes = ranker_of("cpu", 6), []
+    ranker = ranker_of("cpu", 6)
     paths = next(source for source in ranker.evidence.sources if source.name == "paths")
     monkeypatch.setattr("rhkh_ext.evidence.ranker.LINKS_CHUNK", 160 * paths.max_links)
     paths.options["limit"] *= 16
-    ranker.map(lambda chunk: sizes.append(chunk.queries.size) or [], HELD_OUT, None)
-    assert max(sizes) == 10
+    assert max(ranker.map(lambda chunk: chunk.queries.size, HELD_OUT, None)) == 10
     one = queries_of(TRAIN, GRAPH).pick(slice(1))
     assert len(paths.links(ranker.indexes, one).items) == paths.max_links

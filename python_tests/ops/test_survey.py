@@ -32,15 +32,18 @@ def assert_same(found, expected, log_sum_error=1e-3):
     count=st.sampled_from([0, 1, 5, 17, 40]),
     candidates=st.sampled_from([1, 7, 193, 500]),
     k=st.sampled_from([0, 3, 48]),
-    given_lists=st.sets(st.sampled_from(["bias", "exclude", "shifts", "skip"])),
+    given_lists=st.sets(st.sampled_from(["bias", "exclude", "shifts", "skip", "counts"])),
 )
 @example(count=300, candidates=400, k=48, given_lists={"bias", "exclude", "shifts", "skip"})
+@example(count=40, candidates=500, k=3, given_lists={"exclude", "shifts", "counts"})
 def test_matches_reference_ties_included(device, threads, count, candidates, k, given_lists):
     queries, table = (
         small_integers(rows, 5, seed=rows, device=device) for rows in (count, candidates)
     )
-    answers = (torch.arange(count, device=device) * 7919 + 1) % (candidates + 1) - 1
+    counts = 1 + torch.arange(count) % 4 * 3 * ("counts" in given_lists)
+    answers = (torch.arange(int(counts.sum()), device=device) * 7919 + 1) % (candidates + 1) - 1
     options = {
+        "counts": counts,
         "bias": small_integers(candidates, device=device),
         "exclude": random_exclusions(count, candidates, device),
         "shifts": random_shifts(count, candidates, device),
@@ -139,6 +142,18 @@ def test_agrees_with_rank_topk_and_the_softmax(hardware):
     )
     found = whole.log_probability.float(), whole.confidence.float()
     torch.testing.assert_close(found, expected, rtol=0, atol=2e-4)
+
+
+def test_several_answers_stand_as_each_would_with_the_others_excluded(hardware):
+    queries, table = normal(2, 6, device=hardware), normal(300, 6, seed=1, device=hardware)
+    answers = torch.tensor([5, 9, 200, 9], device=hardware)
+    found = ops.survey(queries, table, answers, counts=torch.tensor([3, 1]))
+    exclude = torch.tensor([0, 3, 6, 9, 9], device=hardware), answers[:3].repeat(3)
+    expected = ops.survey(queries[[0, 0, 0, 1]], table, answers, exclude=exclude)
+    torch.testing.assert_close(found[:2], expected[:2])
+    for counts in [4, 0], [2, 1]:
+        with pytest.raises((IndexError, ValueError)):
+            ops.survey(queries, table, answers, counts=torch.tensor(counts))
 
 
 def test_refuses_a_score_that_is_not_finite_and_an_id_out_of_range(hardware):

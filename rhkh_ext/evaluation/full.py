@@ -71,13 +71,15 @@ class FullQueries:
     def survey(
         self,
         answers: Tensor,
+        counts: Tensor,
         k: int,
         exclude: Exclusions | None,
         shifts: Shifts | None,
         skip: Exclusions | None,
     ) -> Survey:
         scores = self._scores_for(answers, self.rough if k == 0 and shifts is None else None)
-        return survey_scores(scores, answers, k, exclude, shifts, skip)
+        lists = torch.arange(len(answers) + 1, device=answers.device), answers
+        return survey_scores(scores, lists, k, exclude, shifts, skip)
 
     def _scores_for(self, answers: Tensor, rough: RoughScorer | None) -> Tensor:
         sweep = Sweep(self.open_facts)

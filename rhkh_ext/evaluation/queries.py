@@ -33,16 +33,17 @@ class ScoredQueries(Protocol):
     def survey(
         self,
         answers: Tensor,
+        counts: Tensor,
         k: int,
         exclude: Exclusions | None,
         shifts: Shifts | None,
         skip: Exclusions | None,
     ) -> Survey:
-        """The results may be on the CPU already."""
+        """Only target scoring takes counts above 1. The results may be on the CPU already."""
 
 
 class Group(NamedTuple):
-    numbers: Tensor  # on the CPU: where these queries stand among all that were asked
+    numbers: Tensor  # on the CPU: where these queries stand among the distinct ones
     queries: ScoredQueries
 
 

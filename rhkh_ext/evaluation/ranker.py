@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.errors import UserError
-from rhkh_ext.evaluation.chunks import Chunk, chunks_of
+from rhkh_ext.evaluation.chunks import Chunk, Copies, chunks_of
 from rhkh_ext.evaluation.full import FullQueries, full_groups
 from rhkh_ext.evaluation.queries import Group, ids_at
 from rhkh_ext.evaluation.reranking import RerankedQueries
@@ -32,6 +32,7 @@ from rhkh_ext.ops.threads import overlapped
 from rhkh_ext.settings import WHOLE_FACT_LOSSES
 
 SCORINGS = ("target", "full")
+Result = TypeVar("Result")
 
 
 class Best(NamedTuple):
@@ -93,14 +94,7 @@ class Ranker:
 
     def rank(self, facts: Facts, known: KnownAnswers | None = None) -> tuple[Tensor, ...]:
         """Gives each answer's best and worst rank among ties."""
-
-        def ranks(chunk: Chunk) -> tuple[Tensor, ...]:
-            if chunk.is_hub:
-                return tuple(chunk.moved(chunk.survey(0).plain[:2]))
-            exclude = chunk.known.answers(chunk.queries.keys)
-            return chunk.scored.rank(chunk.moved(chunk.queries.answers), chunk.moved(exclude))
-
-        return tuple(self.map(ranks, facts, known, rounded=True))
+        return tuple(self._by_copy(Chunk.rank, facts, known, rounded=True))
 
     def survey(
         self,
@@ -119,11 +113,11 @@ class Ranker:
         The queries that `afresh` marks are ranked as if none of their answers were known.
         """
 
-        def standings(chunk: Chunk) -> Survey:
-            found = self._survey(chunk, 0)[0]
-            return found._replace(scores=found.scores[:, :0], ids=found.ids[:, :0])
+        def standings(chunk: Chunk) -> tuple[Tensor, ...]:
+            return self._survey(chunk, 0)[0][:2]
 
-        return Survey._make(self.map(standings, facts, known, places, hidden, rounded, afresh))
+        ranks, levels = self._by_copy(standings, facts, known, places, hidden, rounded, afresh)
+        return Survey(ranks, levels, levels[:, 0, :0], ranks[:, 0, :0])
 
     def topk(
         self,
@@ -141,19 +135,19 @@ class Ranker:
         ids = None if candidates is None else self._checked(candidates)
         k = min(k, len(self.table) if ids is None else len(ids))
         best = partial(self._best, k=k, ids=ids, include_known=include_known)
-        return Best._make(self.map(best, facts, known, places, hidden, afresh=afresh))
+        return Best._make(self._by_copy(best, facts, known, places, hidden, afresh=afresh))
 
     def map(
         self,
-        function: Callable[[Chunk], Sequence[Tensor]],
+        function: Callable[[Chunk], Result],
         facts: Facts,
         known: KnownAnswers | None,
         places: Ids | None = None,
         hidden: Ids | None = None,
         rounded: bool = False,
         afresh: Tensor | bool = False,
-    ) -> list[Tensor]:
-        """Calls `function` on every chunk of the queries, and joins the rows that it gives.
+    ) -> list[Result]:
+        """Calls `function` on every chunk of the queries.
 
         With evidence, two calls may run at the same time.
         """
@@ -161,16 +155,25 @@ class Ranker:
         asked = Queries.of(facts, self.graph, hidden, places)
         asked = asked._replace(keys=asked.keys + afresh)  # no index has the altered keys
         known = known or KnownAnswers(facts[:0], self.graph)
+        is_target = self._weights is None
+        copies = Copies.among(asked, known) if is_target else Copies.none(asked.size)
         with self._inference():
             # The model has learnt nothing of a value that train lacks, so it reads a near one.
-            groups = self._groups(self.graph.with_stand_ins(facts), places, rounded)
-            device, size = self.table.device, self._chunk_size()
-            chunks = (c for group in groups for c in chunks_of(group, asked, known, device, size))
+            read, firsts = self.graph.with_stand_ins(facts), places[copies.firsts.numpy()]
+            arguments = asked, copies, known, self.table.device, self._chunk_size()
+            groups = self._groups(read, firsts, rounded)
+            chunks = (chunk for group in groups for chunk in chunks_of(group, *arguments))
             # Evidence takes many small steps in Python, which threads cannot share.
-            each = partial(overlapped, device=device) if self.uses_evidence else map
-            pieces = list(each(lambda chunk: [chunk.numbers, *function(chunk)], chunks))
-        numbers, *outputs = (torch.cat(column).cpu() for column in zip(*pieces, strict=True))
-        del pieces  # or a third copy of the rows would be held
+            each = partial(overlapped, device=self.table.device) if self.uses_evidence else map
+            return list(each(function, chunks))
+
+    def _by_copy(
+        self, function: Callable[[Chunk], Sequence[Tensor]], *arguments: Any, **options: Any
+    ) -> list[Tensor]:
+        """Runs `map` on a function that gives a row for each copy, and puts the rows in order."""
+        parts = self.map(lambda c: [c.copies.numbers, *function(c)], *arguments, **options)
+        numbers, *outputs = (torch.cat(column).cpu() for column in zip(*parts, strict=True))
+        del parts  # or a third copy of the rows would be held
         order = numbers.argsort()
         return [output[order] for output in outputs]
 
@@ -203,12 +206,13 @@ class Ranker:
         )
         scores, listed = scores[:, :k], listed.gather(1, order[:, :k])
 
-        standing = found.shifted
+        standing, owners = found.shifted, chunk.copies.owners
+        scores, listed = scores[owners], listed[owners]
         # If the facts are complete, their answers count as known, like those that are excluded.
         chances = (scores - standing.log_sum[:, None].double()).exp().clamp(max=1)
-        is_new = (listed >= 0) & (listed != chunk.queries.answers[:, None])
+        is_new = (listed >= 0) & (listed != chunk.answers[:, None])
         if include_known:
-            is_new &= ~chunk.known.contains(keys, listed)
+            is_new &= ~chunk.known.contains(keys[owners], listed)
         return Best(
             scores.float(), listed, chances.where(is_new, 0).float(), standing.score.float()
         )

@@ -57,6 +57,7 @@ class RerankedQueries:
     def survey(
         self,
         answers: Tensor,
+        counts: Tensor,
         k: int,
         exclude: Exclusions | None,
         shifts: Shifts | None,

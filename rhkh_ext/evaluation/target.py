@@ -52,6 +52,7 @@ class TargetQueries:
     def survey(
         self,
         answers: Tensor,
+        counts: Tensor,
         k: int,
         exclude: Exclusions | None,
         shifts: Shifts | None,
@@ -63,6 +64,7 @@ class TargetQueries:
             table,
             answers,
             k,
+            counts=counts,
             bias=bias,
             exclude=exclude,
             shifts=shifts,

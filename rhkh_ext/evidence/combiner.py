@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rhkh_ext import ops
 from rhkh_ext.evidence.network import FOLDS, Networks, final_scores
-from rhkh_ext.evidence.shortlist import Shortlist
+from rhkh_ext.evidence.shortlist import Examples, Shortlist
 from rhkh_ext.settings import Settings
 from rhkh_ext.training.optimizer import coefficients
 
@@ -36,29 +36,30 @@ class Combiner(NamedTuple):
         return cls(Networks.of_zeros(FOLDS, inputs, 0, 0), length)
 
     @classmethod
-    def fitted(
-        cls, examples: Shortlist, folds: Tensor, slots: int, seed: int, effort: int = 1
-    ) -> Combiner:
-        (count, length, inputs), random = examples.candidates.shape, torch.Generator()
-        networks = Networks.of_zeros(FOLDS, inputs, slots, HIDDEN * (count >= MIN_QUERIES))
-        listed = examples.candidates[:4096][examples.scores[:4096] > -torch.inf]
+    def fitted(cls, examples: Examples, slots: int, seed: int, effort: int = 1) -> Combiner:
+        shortlist, random = examples.shortlist, torch.Generator().manual_seed(seed)
+        count, length, inputs = shortlist.candidates.shape
+        hidden = HIDDEN * (len(examples.folds) >= MIN_QUERIES)
+        networks = Networks.of_zeros(FOLDS, inputs, slots, hidden)
+        sample = shortlist.pick(slice(0, count, 1 + count // CHECKED_QUERIES))
         for scale, x in (
-            (networks.candidate_scale, listed),
-            (networks.query_scale, examples.queries),
+            (networks.candidate_scale, sample.candidates[sample.scores > -torch.inf]),
+            (networks.query_scale, shortlist.queries),
         ):
             if len(x):
                 scale.copy_(torch.stack([x.mean(0), 1 / x.std(0, correction=0).clamp(min=0.1)]))
-        random.manual_seed(seed)
         for fold in range(FOLDS):
-            _fit_network(networks, fold, examples, folds, random, effort)
+            _fit_network(networks, fold, examples, random, effort)
         return cls(networks, length)
 
-    def scores(self, shortlist: Shortlist, folds: Tensor) -> Tensor:
-        """Gives the final scores, in float64. `folds` is -1 for a query that is not from valid."""
+    def scores(self, shortlist: Shortlist, owners: Tensor, folds: Tensor) -> Tensor:
+        """Gives the final scores of the queries `owners`, in float64.
+
+        `folds` has the fold of valid that each of them comes from, or -1.
+        """
         found = self.networks.corrections(shortlist)
-        own = found[folds.clamp(min=0), torch.arange(len(folds))]
-        chosen = torch.where(folds[:, None] < 0, found.mean(0), own)
-        return final_scores(shortlist.scores.double(), chosen)
+        chosen = torch.cat([found, found.mean(0, keepdim=True)])[folds, owners]
+        return final_scores(shortlist.scores[owners].double(), chosen)
 
     def state(self) -> dict[str, Tensor]:
         fields = self.networks._asdict() | {"length": self.length}
@@ -73,26 +74,26 @@ class Combiner(NamedTuple):
 def _fit_network(
     networks: Networks,
     fold: int,
-    examples: Shortlist,
-    folds: Tensor,
+    examples: Examples,
     random: torch.Generator,
     effort: int,
 ) -> None:
     """Runs Adam on the other folds, and keeps the weights that do best on this one."""
-    weights = networks.weights[fold]
+    weights, (shortlist, labels, folds) = networks.weights[fold], examples
     for name, part in networks.parts(weights).items():
         if name in ("first", "query_first", "second", "context"):
             part.normal_(0, max(len(part), 1) ** -0.5, generator=random)
     rows, held_out = (torch.nonzero(mask)[:, 0] for mask in (folds != fold, folds == fold))
+    held_out = held_out[:: 1 + len(held_out) // CHECKED_QUERIES]
     epochs = min(max(math.ceil(effort * EXAMPLES / len(rows)), MIN_EPOCHS), MAX_EPOCHS)
     order = torch.cat([rows[torch.randperm(len(rows), generator=random)] for _ in range(epochs)])
     batches = order.split(min(max(len(order) // STEPS, MIN_BATCH), MAX_BATCH))
     schedule = coefficients(OPTIMISER, torch.arange(1, len(batches) + 1), len(batches))[:, -1]
     (gradient, mean, square), checked = weights.new_zeros(3, 1, len(weights)), []
     for step, (chosen, rates) in enumerate(zip(batches, schedule, strict=True)):
-        networks.losses(fold, examples, chosen, gradient[0])
+        networks.losses(fold, shortlist, labels, chosen, gradient[0])
         ops.adaptive_step(weights[None], gradient, mean, square, rates)
         if step == 0 or (len(batches) - 1 - step) % (len(batches) // CHECKS + 1) == 0:
-            loss = networks.losses(fold, examples, held_out[:CHECKED_QUERIES]).mean()
+            loss = networks.losses(fold, shortlist, labels, held_out).mean()
             checked.append((float(loss), weights.clone()))
     weights.copy_(min(checked, key=lambda pair: pair[0])[1])

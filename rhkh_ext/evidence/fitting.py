@@ -22,7 +22,7 @@ from rhkh_ext.evidence.inductive import GraphRanker
 from rhkh_ext.evidence.network import FOLDS
 from rhkh_ext.evidence.ranker import EvidenceRanker
 from rhkh_ext.evidence.regression import softmax_regression
-from rhkh_ext.evidence.shortlist import Shortlist, candidate_width, role_count_input, source_scores
+from rhkh_ext.evidence.shortlist import Examples, candidate_width, role_count_input, source_scores
 from rhkh_ext.evidence.source import Source
 from rhkh_ext.evidence.weights import Preview, fit_weights
 from rhkh_ext.graph.indexes import Indexes
@@ -32,7 +32,7 @@ from rhkh_ext.settings import Settings
 
 log = logging.getLogger("rhkh_ext")
 
-FittedOnGraph = tuple[list[Source], Shortlist | None]
+FittedOnGraph = tuple[list[Source], Examples | None]
 
 LENGTH = 48  # of the shortlist; any `evidence_effort` above 1 doubles it
 MAX_QUERIES, MAX_POSITIONS = 40_000, 500_000  # of valid; a query's work grows with its arity
@@ -57,25 +57,25 @@ def fit_sources(
 
 def fit_on_graph(indexes: Indexes, settings: Settings, stop: Event | None = None) -> FittedOnGraph:
     """Gives the fitted sources, and any shortlists that the graph's combiner can learn from."""
-    examples: list[Shortlist] = []
+    examples: list[Examples] = []
 
     def collect(sources: Sequence[Source], queries: Queries) -> None:
         # An answer that is in no other fact would be missing from a user's graph.
         queries = queries.pick(indexes.degrees[queries.answers] > 1)
         if queries.size >= MIN_GRAPH_QUERIES:
-            examples.append(GraphRanker(sources, None, indexes).examples(queries, LENGTH))
+            examples.append(GraphRanker(sources, None, indexes).own_examples(queries, LENGTH))
 
     sources = fit_sources(indexes, settings.seed, stop, settings.evidence_effort, collect)
     return sources, next(iter(examples), None)
 
 
 def fit_graph_combiner(
-    sources: Sequence[Source], examples: Shortlist | None, slots: int, seed: int
+    sources: Sequence[Source], examples: Examples | None, slots: int, seed: int
 ) -> Combiner:
     """Fits the combiner for queries that go without the model. See inductive.py."""
     if examples is None:
         return Combiner.unfitted(candidate_width(sources), LENGTH)
-    return Combiner.fitted(examples, torch.arange(len(examples.slots)) % FOLDS, slots, seed)
+    return Combiner.fitted(examples, slots, seed)
 
 
 def fit_evidence(
@@ -131,18 +131,20 @@ def fit_combiner(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed
     is_used[np.unique(order % FOLDS, return_index=True)[1]] = True  # no fold may be empty
     order = order[is_used]
 
-    def shortlists(facts: Facts) -> Shortlist:
-        return Shortlist._make(ranker.map(lambda c: ranker.example(c, length), facts, known))
+    def examples(facts: Facts) -> Examples:
+        folds = torch.tensor(order[facts.owners] % FOLDS)
+        return Examples.joined(
+            ranker.map(lambda c: ranker.examples(c, length, folds), facts, known)
+        )
 
     facts = valid[order]
     if share := ranker.model.settings.role_dropout:  # the combiner must also see rows with gaps
         again = order[: math.ceil(2 * share * len(order))]
         facts = Facts.concatenate([facts, thinned(valid[again], ranker.graph, 1, random)])
         order = np.concatenate([order, again])
-    sample = shortlists(facts[: 1 + np.searchsorted(facts.offsets, BETA_QUERIES)])
+    sample = examples(facts[: 1 + np.searchsorted(facts.offsets, BETA_QUERIES)])
     evidence.betas = _best_betas(sample, evidence.betas)
-    examples, folds = shortlists(facts), torch.tensor(order[facts.owners] % FOLDS)
-    return Combiner.fitted(examples, folds, ranker.graph.num_slots, seed, effort)
+    return Combiner.fitted(examples(facts), ranker.graph.num_slots, seed, effort)
 
 
 def _is_enough(valid: Facts) -> bool:
@@ -150,14 +152,14 @@ def _is_enough(valid: Facts) -> bool:
     return len(valid.entities) >= MIN_VALID and len(valid) >= FOLDS
 
 
-def _best_betas(sample: Shortlist, start: Tensor) -> Tensor:
+def _best_betas(examples: Examples, start: Tensor) -> Tensor:
     """Minimises the cross-entropy of the first scores. The model's scores get a temperature of
     their own, and the betas are given relative to it."""
-    sample = sample.pick(sample.is_answer.any(1))
-    is_counted = sample.is_answer | sample.is_rival
+    labels = examples.labels.pick(examples.labels.is_answer.any(1))
+    sample, is_counted = examples.shortlist.pick(labels.owners), labels.is_answer | labels.is_rival
     sums = source_scores(sample.candidates, len(start)).double()
     alone = (sample.scores - sums @ start).where(is_counted, 0)
     inputs = torch.cat([alone[..., None], sums], 2)
-    base, answers = torch.where(is_counted, 0, -torch.inf), sample.is_answer.byte().argmax(1)
+    base, answers = torch.where(is_counted, 0, -torch.inf), labels.is_answer.byte().argmax(1)
     weights = softmax_regression(base, inputs, answers, torch.cat([start.new_ones(1), start]), 10)
     return (weights[1:] / weights[0].clamp(min=0.05)).clamp(min=0)

@@ -15,15 +15,16 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.data.facts import Facts, Ids
-from rhkh_ext.evaluation.chunks import Chunk, chunks_of
+from rhkh_ext.evaluation.chunks import Chunk, Copies, chunks_of
 from rhkh_ext.evaluation.queries import Group, ScoredQueries, keeping
 from rhkh_ext.evaluation.ranker import Ranker
 from rhkh_ext.evaluation.target import TargetQueries
 from rhkh_ext.evidence.combiner import Combiner
 from rhkh_ext.evidence.evidence import Evidence
 from rhkh_ext.evidence.links import Links
+from rhkh_ext.evidence.network import FOLDS
 from rhkh_ext.evidence.ranker import EvidenceRanker
-from rhkh_ext.evidence.shortlist import Shortlist
+from rhkh_ext.evidence.shortlist import Examples
 from rhkh_ext.evidence.source import Source
 from rhkh_ext.evidence.weights import spread_masses
 from rhkh_ext.graph.indexes import Indexes
@@ -67,15 +68,14 @@ class GraphRanker(EvidenceRanker):
             vectors, device = (slots[rows, None] == some).float(), self.table.device
             yield rows, Targets(slice(None), send(vectors, device), send(table, device), None)
 
-    def examples(self, queries: Queries, length: int) -> Shortlist:
+    def own_examples(self, queries: Queries, length: int) -> Examples:
         """Gives the shortlists of the graph's own queries, which hide their facts."""
-        parts, known = [], self.indexes.answers
+        parts, folds = [], torch.arange(queries.size) % FOLDS
+        arguments = Copies.none(queries.size), self.indexes.answers, CPU, self._chunk_size()
         for rows, targets in self.priors(queries.slots):
-            group = Group(rows, TargetQueries(targets))
-            for chunk in chunks_of(group, queries, known, self.table.device, self._chunk_size()):
-                parts.append((chunk.numbers, *self.shortlist(chunk, length)[0]))
-        numbers, *columns = map(torch.cat, zip(*parts, strict=True))
-        return Shortlist._make(columns).pick(numbers.argsort())
+            chunks = chunks_of(Group(rows, TargetQueries(targets)), queries, *arguments)
+            parts += [self.examples(chunk, length, folds) for chunk in chunks]
+        return Examples.joined(parts)
 
     def _shifts(self, queries: Queries, links: Sequence[Links]) -> Shifts:
         """A hidden fact must not count towards its answer's prior."""
@@ -152,6 +152,6 @@ class InductiveRanker(EvidenceRanker):
         if not isinstance(chunk.scored, _PriorQueries):
             return super()._survey(chunk, k)
         found, shifts = self._graph_ranker._survey(chunk, k)
-        own = chunk._replace(scored=chunk.scored.own, is_hub=False).survey(0).plain
+        own = chunk._replace(scored=chunk.scored.own).survey(0).plain
         plain = Standing(*own[:2], *(level.double() for level in own[2:]))
         return Survey.of(found.shifted, plain, found.scores, found.ids), shifts

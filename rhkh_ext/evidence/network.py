@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, softplus
 
-from rhkh_ext.evidence.shortlist import QUERY_INPUTS, Shortlist
+from rhkh_ext.evidence.shortlist import QUERY_INPUTS, Labels, Shortlist
 from rhkh_ext.hardware import CPU
 from rhkh_ext.ops.backend import has_kernels
 from rhkh_ext.ops.binding import launch
@@ -55,29 +55,30 @@ class Networks(NamedTuple):
             found = [self._reference(own, shortlist)[0] for own in self.weights]
             return torch.stack(found).float()
         out = shortlist.scores.new_empty(len(self.weights), *shortlist.scores.shape)
-        launch("network_corrections", *shortlist[:5], *self, out)
+        launch("network_corrections", *shortlist, *self, out)
         return out
 
     def losses(
-        self, number: int, shortlist: Shortlist, rows: Tensor, gradient: Tensor | None = None
+        self,
+        number: int,
+        shortlist: Shortlist,
+        labels: Labels,
+        rows: Tensor,
+        gradient: Tensor | None = None,
     ) -> Tensor:
-        """Gives one network's loss on each of the `rows`, and fills in their mean's `gradient`."""
+        """Gives one network's loss on some `rows` of the labels, and fills in their mean's `gradient`."""
         if not has_kernels(CPU):
             with torch.enable_grad():
-                weights, chosen = (
-                    self.weights[number].clone().requires_grad_(),
-                    shortlist.pick(rows),
-                )
-                losses = reference_losses(chosen, *self._reference(weights, chosen))
+                weights, own = self.weights[number].clone().requires_grad_(), labels.pick(rows)
+                chosen = shortlist.pick(own.owners)
+                losses = reference_losses(chosen.scores, own, *self._reference(weights, chosen))
                 if gradient is not None:
                     gradient.copy_(torch.autograd.grad(losses.mean(), weights)[0])
             return losses.detach().float()
         network = self._replace(weights=self.weights[number, None])
-        marks = shortlist.is_answer, shortlist.is_rival, shortlist.is_sibling
-        masks = (mark.view(torch.int8) for mark in marks)
-        labels = *masks, shortlist.log_rest, shortlist.answer_scores
+        fields = (x.view(torch.int8) if x.dtype == torch.bool else x for x in labels)
         out = shortlist.scores.new_empty(len(rows))
-        arguments = *shortlist[:5], *network, *labels, rows, VALID_SHARE, FOLD_SHARE, OTHERS_WEIGHT
+        arguments = *shortlist, *network, *fields, rows, VALID_SHARE, FOLD_SHARE, OTHERS_WEIGHT
         launch("network_losses", *arguments, out, gradient)
         return out
 
@@ -126,7 +127,7 @@ def final_scores(scores: Tensor, corrections: Tensor) -> Tensor:
     return torch.logaddexp(corrected.maximum(floor - 25), floor).masked_fill(~is_listed, -torch.inf)
 
 
-def reference_losses(shortlist: Shortlist, corrections: Tensor, level: Tensor) -> Tensor:
+def reference_losses(first: Tensor, labels: Labels, corrections: Tensor, level: Tensor) -> Tensor:
     """Gives each query's cross-entropy, allowing for the true answers that valid does not have.
 
     Those count as wrong here, but a user's query leaves them out once they are known. A plain
@@ -136,16 +137,16 @@ def reference_losses(shortlist: Shortlist, corrections: Tensor, level: Tensor) -
     are in the same fold of valid, and only that term teaches the level. It leaves out the answers
     of the other fold, which the network must not learn.
     """
-    scores = final_scores(shortlist.scores.double(), corrections)
+    scores = final_scores(first.double(), corrections)
     relative, unseen = scores.clamp(min=-1e4).log_softmax(1), math.log(1 - VALID_SHARE)
     # These are the log-odds of being in valid, up to a constant.
     scores = scores - softplus(relative + level.detach() + unseen)
-    is_answer, is_rival = shortlist.is_answer, shortlist.is_rival
-    own = scores.where(is_answer, 0).sum(1).where(is_answer.any(1), shortlist.answer_scores)
+    is_answer, is_rival = labels.is_answer, labels.is_rival
+    own = scores.where(is_answer, 0).sum(1).where(is_answer.any(1), labels.answer_scores)
     rivals = scores.masked_fill(~is_rival, -torch.inf)
-    choice = torch.cat([rivals, shortlist.log_rest[:, None], own[:, None]], 1).logsumexp(1) - own
+    choice = torch.cat([rivals, labels.log_rest[:, None], own[:, None]], 1).logsumexp(1) - own
 
     z = relative + level
     cases = softplus(z + math.log(1 - VALID_SHARE + FOLD_SHARE))
     absent, present = cases - softplus(z + unseen), cases - z - math.log(FOLD_SHARE)
-    return choice + OTHERS_WEIGHT * (absent * is_rival + present * shortlist.is_sibling).sum(1)
+    return choice + OTHERS_WEIGHT * (absent * is_rival + present * labels.is_sibling).sum(1)

@@ -17,7 +17,7 @@ from rhkh_ext.evidence.evidence import Evidence
 from rhkh_ext.evidence.links import Links
 from rhkh_ext.evidence.network import FOLDS
 from rhkh_ext.evidence.scoring import describe_candidates, sum_links
-from rhkh_ext.evidence.shortlist import Shortlist, inputs_of, penalties_of
+from rhkh_ext.evidence.shortlist import Examples, Labels, Shortlist, inputs_of, penalties_of
 from rhkh_ext.graph.answers import KnownAnswers
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.queries import Queries, key_terms, query_keys
@@ -63,28 +63,30 @@ class EvidenceRanker(Ranker):
         more = [source.inputs(self.indexes, queries, ids) for source in sources]
         inputs = inputs_of(self.indexes, queries, scores, described, betas, more)
         penalties = penalties_of(self.indexes, queries, described)
-        is_answer = (ids == queries.answers[:, None]) & (ids >= 0)
-        is_rival = (ids >= 0) & ~is_answer & ~chunk.known.contains(queries.keys, ids)
+        return Shortlist(scores, *inputs, queries.slots, penalties), found._replace(ids=ids), shifts
+
+    def examples(self, chunk: Chunk, length: int, folds: Tensor) -> Examples:
+        """Gives what the combiner can learn from a chunk. `folds` has each asked query's fold."""
+        shortlist, found, _ = self.shortlist(chunk, length)
+        labels, folds = self._labels(chunk, shortlist, found), folds[chunk.copies.numbers]
+        others = self._folds(chunk.queries, found.ids.T.contiguous()).T.where(found.ids >= 0, -1)
+        is_other = ~labels.is_answer & ~labels.is_rival
+        is_sibling = is_other & (others[labels.owners] == folds[:, None])
+        return Examples(shortlist, labels._replace(is_sibling=is_sibling), folds)
+
+    def _labels(self, chunk: Chunk, shortlist: Shortlist, found: Survey) -> Labels:
+        owners, is_known = chunk.copies.owners, chunk.known.contains(chunk.queries.keys, found.ids)
+        ids, scores = found.ids[owners], shortlist.scores[owners]
+        is_answer = (ids == chunk.answers[:, None]) & (ids >= 0)
+        is_rival = (ids >= 0) & ~is_answer & ~is_known[owners]
         # The unlisted rivals' mass is the total less the listed ones'. Rounding can inflate that
         # difference, so it is capped as if every entity had the list's last score.
         total = found.shifted.log_sum.double()
         listed = (scores.double() - total[:, None]).where(is_rival, -math.inf).exp().sum(1)
         rest = (total + (1 - listed).clamp(min=0).log()).float()
         rest = rest.minimum(scores[:, -1] + math.log(len(self.table)))
-        masks = is_answer, is_rival, torch.zeros_like(is_rival), rest, found.shifted.score
-        return (
-            Shortlist(scores, *inputs, queries.slots, penalties, *masks),
-            found._replace(ids=ids),
-            shifts,
-        )
-
-    def example(self, chunk: Chunk, length: int) -> Shortlist:
-        """Gives the shortlists of valid's queries, for the combiner to learn from."""
-        shortlist, found, _ = self.shortlist(chunk, length)
-        own = self._folds(chunk.queries, chunk.queries.answers)
-        others = self._folds(chunk.queries, found.ids.T.contiguous())
-        is_sibling = ((others == own) & (own >= 0)).T & ~shortlist.is_answer & ~shortlist.is_rival
-        return shortlist._replace(is_sibling=is_sibling & (found.ids >= 0))
+        no_siblings = torch.zeros_like(is_rival)
+        return Labels(owners, is_answer, is_rival, no_siblings, rest, found.shifted.score)
 
     def _survey(self, chunk: Chunk, k: int) -> tuple[Survey, Shifts | None]:
         sources, combiner = self.evidence.sources, self.evidence.combiner
@@ -93,12 +95,14 @@ class EvidenceRanker(Ranker):
             shifts = self._shifts(chunk.queries, links)
             return chunk.survey(k, shifts), shifts
         shortlist, found, shifts = self.shortlist(chunk, combiner.length)
-        queries = chunk.queries
-        folds = self._folds(queries, queries.answers) if k == 0 else -torch.ones_like(chunk.numbers)
-        scores = combiner.scores(shortlist, folds)
-        final = _final_standing(shortlist, found.shifted, scores)
+        labels = self._labels(chunk, shortlist, found)
+        owners, folds = labels.owners, -torch.ones_like(labels.owners)
+        if k == 0:
+            folds = self._folds(chunk.queries.pick(owners), chunk.answers)
+        scores = combiner.scores(shortlist, owners, folds)
+        final = _final_standing(shortlist.scores[owners], scores, labels, found.shifted)
         plain = Standing(*found.plain[:2], *(x.double() for x in found.plain[2:]))
-        return Survey.of(final, plain, scores, found.ids), shifts
+        return Survey.of(final, plain, scores[chunk.copies.offsets[:-1]], found.ids), shifts
 
     def _shifts(self, queries: Queries, links: Sequence[Links]) -> Shifts:
         """Gives what the sources add to the model's scores."""
@@ -131,17 +135,17 @@ class EvidenceRanker(Ranker):
         return min(size, LINKS_CHUNK // max(source.max_links for source in self.evidence.sources))
 
 
-def _final_standing(shortlist: Shortlist, first: Standing, scores: Tensor) -> Standing:
-    """Updates each answer's standing, given that the shortlist now has the final `scores`."""
-    is_listed, is_rival = shortlist.is_answer.any(1), shortlist.is_rival
-    own = scores.where(shortlist.is_answer, 0).sum(1).where(is_listed, first.score.double())
+def _final_standing(before: Tensor, scores: Tensor, labels: Labels, first: Standing) -> Standing:
+    """Updates each answer's standing, given that its shortlist went from `before` to `scores`."""
+    is_listed, is_rival = labels.is_answer.any(1), labels.is_rival
+    own = scores.where(labels.is_answer, 0).sum(1).where(is_listed, first.score.double())
 
-    def rank(before: Tensor, beats: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-        listed = (beats(shortlist.scores, first.score[:, None]) & is_rival).sum(1)
+    def rank(earlier: Tensor, beats: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        listed = (beats(before, first.score[:, None]) & is_rival).sum(1)
         ahead = (beats(scores, own[:, None]) & is_rival).sum(1)
-        return ((before - listed).where(~is_listed, 1) + ahead) * (before > 0)
+        return ((earlier - listed).where(~is_listed, 1) + ahead) * (earlier > 0)
 
     rivals = scores.masked_fill(~is_rival, -torch.inf)
     peak = rivals.amax(1).where(is_rival.any(1), first.peak.double())
-    log_sum = torch.logaddexp(rivals.logsumexp(1), shortlist.log_rest.double())
+    log_sum = torch.logaddexp(rivals.logsumexp(1), labels.log_rest.double())
     return Standing(rank(first.best, torch.gt), rank(first.worst, torch.ge), own, peak, log_sum)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -23,21 +24,51 @@ def candidate_width(sources: Sequence[Source]) -> int:
 
 
 class Shortlist(NamedTuple):
-    # These depend on the graph alone, and never on which valid or test facts exist.
+    """This depends on the graph alone, and never on which valid or test facts exist."""
+
     scores: Tensor  # (queries, K): the first scores, best first; -inf where the list has run out
     candidates: Tensor  # (queries, K, inputs)
     queries: Tensor  # (queries, inputs)
     slots: Tensor  # (queries,)
     penalties: Tensor  # (queries, K)
-    # These say which candidates compete with the answer. They depend on the known answers.
-    is_answer: Tensor  # (queries, K)
-    is_rival: Tensor  # (queries, K): neither the answer nor a known answer
-    is_sibling: Tensor  # (queries, K): another answer in this fold of valid; only fitting marks it
-    log_rest: Tensor  # (queries,): the log-sum-exp of the first scores of all other rivals
-    answer_scores: Tensor  # (queries,): the answer's first score
 
     def pick(self, rows: Tensor | slice) -> Shortlist:
         return Shortlist._make(column[rows] for column in self)
+
+
+class Labels(NamedTuple):
+    """Says which of its query's listed candidates compete with each answer."""
+
+    owners: Tensor  # (answers,): the query
+    is_answer: Tensor  # (answers, K)
+    is_rival: Tensor  # (answers, K): neither the answer nor a known answer
+    is_sibling: Tensor  # (answers, K): another answer in this fold of valid; only fitting marks it
+    log_rest: Tensor  # (answers,): the log-sum-exp of the first scores of all other rivals
+    answer_scores: Tensor  # (answers,): the answer's first score
+
+    def pick(self, rows: Tensor | slice) -> Labels:
+        return Labels._make(column[rows] for column in self)
+
+
+class Examples(NamedTuple):
+    """What a combiner learns from."""
+
+    shortlist: Shortlist
+    labels: Labels
+    folds: Tensor  # (answers,)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Examples]) -> Examples:
+        lists, labels, folds = zip(*parts, strict=True)
+        starts = accumulate((len(own.slots) for own in lists), initial=0)
+        moved = (
+            own._replace(owners=own.owners + n) for own, n in zip(labels, starts, strict=False)
+        )
+        return cls(
+            Shortlist._make(map(torch.cat, zip(*lists, strict=True))),
+            Labels._make(map(torch.cat, zip(*moved, strict=True))),
+            torch.cat(folds),
+        )
 
 
 def source_scores(candidates: Tensor, sources: int) -> Tensor:

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from rhkh_ext.ops import target_scores
-from rhkh_ext.ops.backend import fetch
+from rhkh_ext.ops.backend import fetch, send
 from rhkh_ext.ops.binding import launch, operator
 from rhkh_ext.ops.checks import as_ids, check_range
-from rhkh_ext.ops.rank import rank_scores
 from rhkh_ext.ops.target_scores import Adjustments, Exclusions, Shifts, rows_of
 from rhkh_ext.ops.topk import topk_scores
 
 
 class Standing(NamedTuple):
-    """How each answer stands among its rivals, which are the other candidates not excluded."""
+    """How each answer stands among its rivals, the candidates that are not left out."""
 
     best: Tensor  # its best and worst rank among ties; 0 if the query has no answer
     worst: Tensor
@@ -43,7 +43,7 @@ class Standing(NamedTuple):
 
 
 class Survey(NamedTuple):
-    ranks: Tensor  # (Q, 2, 2) and (Q, 2, 3): the columns of the two standings
+    ranks: Tensor  # (answers, 2, 2) and (answers, 2, 3): the columns of the two standings
     levels: Tensor
     scores: Tensor  # (Q, k): the best candidates, as `topk` gives them
     ids: Tensor
@@ -71,9 +71,10 @@ class Survey(NamedTuple):
 def survey(
     queries: Tensor,  # (Q, d)
     table: Tensor,  # (N, d)
-    answers: Tensor,  # (Q,); -1 if a query has none
+    answers: Tensor,  # (A,); -1 if a query has none
     k: int = 0,
     *,
+    counts: Tensor | None = None,  # (Q,), on the CPU; by default a query has one answer
     bias: Tensor | None = None,  # (N,)
     exclude: Exclusions | None = None,
     shifts: Shifts | None = None,
@@ -82,19 +83,25 @@ def survey(
 ) -> Survey:
     """Gives each answer's standing with and without `shifts`, and the `k` best candidates.
 
-    The standings leave out `exclude`, and the best candidates leave out `skip`. The other rules are
-    those of `rank` and `topk`. `to_cpu` brings the results to the CPU, and waits for a GPU once.
+    Query `q` has the next `counts[q]` of the answers, and at least one. The standings leave out
+    those and `exclude`, and the best candidates leave out `skip`. The other rules are those of
+    `rank` and `topk`. `to_cpu` brings the results to the CPU, and waits for a GPU once.
     """
     op, count = "survey", len(queries)
     queries, table, bias, is_native = target_scores.prepare(op, queries, table, bias)
-    answers, k = as_ids(op, "answers", answers, queries.device, count), min(k, len(table))
+    offsets, total = torch.arange(count + 1, device=queries.device), count
+    if counts is not None:
+        counts = as_ids(op, "counts", counts, torch.device("cpu"), count)
+        check_range(op, "counts", counts, 1, len(answers) + 1)
+        offsets, total = send(pad(counts.cumsum(0), (1, 0)), queries.device), int(counts.sum())
+    answers, k = as_ids(op, "answers", answers, queries.device, total), min(k, len(table))
     adjustments = target_scores.adjustments(op, queries, exclude, shifts)
     skipped = target_scores.adjustments(op, queries, skip, None)[:2]
     if not is_native:
         _check(table, answers, (*adjustments, *skipped))
-        found = reference(queries, table, answers, k, bias, exclude, shifts, skip)
+        found = reference(queries, table, (offsets, answers), k, bias, exclude, shifts, skip)
         return Survey._make(fetch(found)) if to_cpu else found
-    run = partial(_survey, queries, table, bias, answers, k, *adjustments, *skipped)
+    run = partial(_survey, queries, table, bias, offsets, answers, k, *adjustments, *skipped)
     if not (to_cpu and queries.is_cuda):
         return Survey(*run(True))
     found = Survey._make(fetch(run(False)))
@@ -106,7 +113,7 @@ def survey(
 def reference(
     queries: Tensor,
     table: Tensor,
-    answers: Tensor,
+    answers: Exclusions,
     k: int,
     bias: Tensor | None,
     exclude: Exclusions | None,
@@ -116,33 +123,40 @@ def reference(
     parts = []
     for rows, scores, _ in target_scores.score_blocks(queries, table, bias, (None,) * 5):
         lists = (None if own is None else rows_of(own, rows) for own in (exclude, shifts, skip))
-        parts.append(survey_scores(scores, answers[rows], k, *lists))
+        parts.append(survey_scores(scores, rows_of(answers, rows), k, *lists))
     return Survey.joined(parts)
 
 
 def survey_scores(
     scores: Tensor,
-    answers: Tensor,
+    answers: Sequence[Tensor],
     k: int,
     exclude: Sequence[Tensor] | None = None,
     shifts: Sequence[Tensor] | None = None,
     skip: Sequence[Tensor] | None = None,
 ) -> Survey:
-    """`survey` for a matrix of scores, which it overwrites."""
+    """`survey` for a matrix of scores, which it overwrites. The answers are lists too."""
     plain = shifted = _standing(scores, answers, exclude or ())
     if shifts is not None:
         shifted = _standing(target_scores.shifted(scores, Shifts(*shifts)), answers, exclude or ())
     return Survey.of(shifted, plain, *topk_scores(scores, k, *skip or ()))
 
 
-def _standing(scores: Tensor, answers: Tensor, exclude: Sequence[Tensor]) -> Standing:
-    ranks = rank_scores(scores.clone(), answers, *exclude)
-    is_answer = torch.arange(scores.shape[1], device=scores.device) == answers[:, None]
-    own = scores.masked_fill(~is_answer, -torch.inf).amax(1)
-    rivals = target_scores.without(
-        scores.masked_fill(is_answer, -torch.inf), *exclude or (None, None)
+def _standing(scores: Tensor, answers: Sequence[Tensor], exclude: Sequence[Tensor]) -> Standing:
+    target_scores.check_finite("survey", ~torch.stack(scores.aminmax(dim=1)).isfinite())
+    offsets, ids = answers
+    owners, is_answer = torch.repeat_interleave(offsets.diff(), output_size=len(ids)), ids >= 0
+    own = scores[owners, ids].where(is_answer, -torch.inf)
+    rivals = pad(scores, (0, 1))  # the id -1 then marks a spare column
+    for lists in answers, exclude or (None, None):
+        target_scores.without(rivals, *lists)
+    rivals, step = rivals[:, :-1], max(len(scores), 1)
+    parts = list(zip(owners.split(step), own[:, None].split(step), strict=True))
+    best, worst = (
+        (1 + torch.cat([beats(rivals[rows], x).sum(1) for rows, x in parts])) * is_answer
+        for beats in (torch.gt, torch.ge)
     )
-    return Standing(*ranks, own, rivals.amax(1), rivals.logsumexp(1))
+    return Standing(best, worst, own, rivals.amax(1)[owners], rivals.logsumexp(1)[owners])
 
 
 def _check(table: Tensor, answers: Tensor, lists: Adjustments) -> None:
@@ -151,25 +165,29 @@ def _check(table: Tensor, answers: Tensor, lists: Adjustments) -> None:
         target_scores.check_adjustments("survey", adjustments, table)
 
 
-def _run(
-    queries: Tensor, table: Tensor, bias: Tensor | None, answers: Tensor, _: int, *rest: Any
-) -> None:
-    lists, checks, outputs = rest[:-5], rest[-5], rest[-4:]
+def _run(queries: Tensor, table: Tensor, bias: Tensor | None, *rest: Any) -> None:
+    (offsets, answers), lists, checks, outputs = rest[:2], rest[3:-5], rest[-5], rest[-4:]
     with target_scores.checking(queries, lambda: _check(table, answers, lists)):
-        launch("survey", queries, table, bias, answers, *lists, *outputs)
+        launch("survey", queries, table, bias, offsets, answers, *lists, *outputs)
         if checks:
             target_scores.check_finite("survey", outputs[0] < 0)
 
 
 @operator(
-    "survey(Tensor queries, Tensor table, Tensor? bias, Tensor answers, SymInt k, "
+    "survey(Tensor queries, Tensor table, Tensor? bias, Tensor offsets, Tensor answers, SymInt k, "
     f"{target_scores.ADJUSTMENTS_SCHEMA}, Tensor? skipped_offsets, Tensor? skipped_ids, "
     "bool checks) -> (Tensor, Tensor, Tensor, Tensor)",
     _run,
 )
 def _survey(
-    queries: Tensor, table: Tensor, bias: Tensor | None, answers: Tensor, k: int, *_: object
+    queries: Tensor,
+    table: Tensor,
+    bias: Tensor | None,
+    offsets: Tensor,
+    answers: Tensor,
+    k: int,
+    *_: object,
 ) -> tuple[Tensor, ...]:
-    count = queries.shape[0]
-    ranks, levels = answers.new_empty(count, 2, 2), queries.new_empty(count, 2, 3)
+    count, total = queries.shape[0], answers.shape[0]
+    ranks, levels = answers.new_empty(total, 2, 2), queries.new_empty(total, 2, 3)
     return ranks, levels, queries.new_empty(count, k), answers.new_empty(count, k)
