@@ -4,6 +4,7 @@
 #include "ops/nearness_evidence.h"
 #include "ops/overlap_evidence.h"
 #include "ops/pair_evidence.h"
+#include "ops/part_counts.h"
 #include "ops/path_evidence.h"
 #include "ops/peer_evidence.h"
 #include "ops/trait_inputs.h"
@@ -173,6 +174,7 @@ void bind_evidence(py::module_& module) {
   module.attr("max_affinity_slots") = DescribeCandidates::kMaxSlots;
   module.attr("trait_constants") =
       py::make_tuple(TraitInputs::kColumns, TraitInputs::kMaxGiven, TraitInputs::kNeighbours);
+  module.attr("part_constants") = py::make_tuple(PartCounts::kColumns, PartCounts::kMaxGiven);
 
   define(module, "overlap_evidence", [](Fields& in) {
     return OverlapEvidence{in.fact_index(),        in.queries(), in.ids("slot relations"),
@@ -219,6 +221,16 @@ void bind_evidence(py::module_& module) {
     TraitInputs op{index, in.queries(), in.number(), in.number(), in.size(1), {}, {}};
     op.ids = in.array("ids", {in.count(), op.width});
     op.out = in.array<float>("out", {in.count(), op.width, TraitInputs::kColumns});
+    return op;
+  });
+
+  define(module, "part_counts", [](Fields& in) {
+    const int64_t bits = 63 - __builtin_clzll(greater(in.size() - 1, 1));
+    PartIndex index{bits, in.array("starts", {(int64_t{1} << bits) + 1}), {}};
+    index.parts = reinterpret_cast<PartIndex::Part*>(in.array("parts", {in.size(), 2}));
+    PartCounts op{index, in.queries(), in.size(1), {}, {}};
+    op.ids = in.array("ids", {in.count(), op.width});
+    op.out = in.array<float>("out", {in.count(), op.width, PartCounts::kColumns});
     return op;
   });
 

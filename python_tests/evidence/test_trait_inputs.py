@@ -4,18 +4,11 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from python_tests.evidence.walks import GRAPHS, queries_of
+from python_tests.evidence.walks import GRAPHS, candidates, queries_of
 from python_tests.ops.oracle import random_graph
 from rhkh_ext import Facts, Hypergraph, ops
 from rhkh_ext.evidence.traits import reference, trait_inputs
 from rhkh_ext.graph.indexes import Indexes
-
-
-def candidates(queries, entities, width):
-    """Distinct ids for each query, with -1 where the entities run out."""
-    random = torch.Generator().manual_seed(0)
-    ids = torch.rand(queries.size, max(entities, width), generator=random).argsort(1)[:, :width]
-    return ids.where(ids < entities, -1)
 
 
 @given(

@@ -22,6 +22,13 @@ def queries_of(facts, graph, hide=False):
     return Queries.of(facts, graph, np.arange(len(facts)) if hide else None)
 
 
+def candidates(queries, entities, width):
+    """Distinct ids for each query, with -1 where the entities run out."""
+    random = torch.Generator().manual_seed(0)
+    ids = torch.rand(queries.size, max(entities, width), generator=random).argsort(1)[:, :width]
+    return ids.where(ids < entities, -1)
+
+
 def many_and_one(seed):
     """A graph's indexes, its own queries, and number `seed` of them alone with another answer."""
     graph = random_graph([2, 3, 5], 200, 40, seed)

@@ -33,10 +33,11 @@ from rhkh_ext.ops.checks import check_range
 LIMIT = 256  # how many training facts one query may read near its values
 # The header has these too, and says what they mean.
 MAX_CANDIDATES, READ, RELATED, SPREAD, KINDS, LINKS, ACTIVITY = 2, 4, 24, 10, 4, 3, 64
+COLUMNS = (KINDS + 2) * SCALES
 
 
 class Nearness(Source):
-    name, beta, num_inputs = "nearness", 0.5, (KINDS + 2) * SCALES
+    name, beta = "nearness", 0.5
     initial_accumulator = 50.0  # a candidate has many links that say much the same
 
     @classmethod
@@ -49,6 +50,10 @@ class Nearness(Source):
 
     def links(self, indexes: Indexes, queries: Queries) -> Links:
         return nearness_evidence(indexes, queries, **self.options)
+
+    @property
+    def num_inputs(self) -> int:
+        return COLUMNS
 
     def inputs(self, indexes: Indexes, queries: Queries, ids: Tensor) -> Tensor:
         return nearness_inputs(indexes, queries, ids, **self.options).log1p_()
@@ -89,12 +94,12 @@ def _max_links(limit: int) -> int:
 
 
 def nearness_inputs(indexes: Indexes, queries: Queries, ids: Tensor, limit: int = LIMIT) -> Tensor:
-    """Describes the distinct `ids` of each query, `(queries, K, Nearness.num_inputs)`."""
+    """Describes the distinct `ids` of each query, `(queries, K, COLUMNS)`."""
     arguments = _arguments("nearness_inputs", indexes, queries, limit)
     check_range("nearness_inputs", "ids", ids, -1, indexes.graph.num_entities)
     if not has_kernels(CPU):
         return inputs_reference(indexes, queries, ids, limit)
-    out = torch.empty(*ids.shape, Nearness.num_inputs, dtype=torch.float32)
+    out = torch.empty(*ids.shape, COLUMNS, dtype=torch.float32)
     launch("nearness_inputs", *arguments, ids, out)
     return out
 
@@ -311,4 +316,4 @@ def inputs_reference(indexes: Indexes, queries: Queries, ids: Tensor, limit: int
     items, rows, counts = paired(owners, own_points >= 0)
     given = queries.entities[places[items]], queries.pair_slots[places[items]]
     add_activity(rows, counts, *given, own_points[rows])
-    return out.view(*ids.shape, Nearness.num_inputs)
+    return out.view(*ids.shape, COLUMNS)

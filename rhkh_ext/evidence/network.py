@@ -66,7 +66,7 @@ class Networks(NamedTuple):
         rows: Tensor,
         gradient: Tensor | None = None,
     ) -> Tensor:
-        """Gives one network's loss on some `rows` of the labels, and fills in their mean's `gradient`."""
+        """Gives one network's loss on each of the `rows`, and fills in their mean's `gradient`."""
         if not has_kernels(CPU):
             with torch.enable_grad():
                 weights, own = self.weights[number].clone().requires_grad_(), labels.pick(rows)

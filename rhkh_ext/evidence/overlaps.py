@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rhkh_ext.evidence import parts
 from rhkh_ext.evidence.links import LinkList, Links
 from rhkh_ext.evidence.source import Reason, Source
 from rhkh_ext.graph.fact_index import FactIndex
@@ -25,7 +26,20 @@ LIMIT = 2048  # how many positions of training facts one query may read
 
 
 class Overlaps(Source):
+    """With the option `parts`, it also gives the combiner the counts of parts.py."""
+
     name, beta = "overlaps", 0.5
+
+    @classmethod
+    def options_for(cls, indexes: Indexes) -> dict[str, int]:
+        return {"parts": 1} if parts.suits(indexes) else {}
+
+    @property
+    def num_inputs(self) -> int:
+        return parts.COLUMNS if self.options else 0
+
+    def inputs(self, indexes: Indexes, queries: Queries, ids: Tensor) -> Tensor:
+        return parts.part_counts(indexes, queries, ids)
 
     def links(self, indexes: Indexes, queries: Queries) -> Links:
         return overlap_evidence(indexes, queries)

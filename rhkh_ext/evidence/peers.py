@@ -5,7 +5,7 @@ csrc/ops/peer_evidence.h defines the links.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -30,17 +30,15 @@ class Peers(Source):
 
     name, beta = "peers", 0.5
 
-    def __init__(self, tables: Sequence[Tensor], options: Mapping[str, int]) -> None:
-        super().__init__(tables, options)
-        self.num_inputs = traits.COLUMNS if options else 0
-
     @classmethod
     def options_for(cls, indexes: Indexes) -> dict[str, int]:
         return {"limit": traits.LIMIT} if traits.suits(indexes) else {}
 
+    @property
+    def num_inputs(self) -> int:
+        return traits.COLUMNS if self.options else 0
+
     def inputs(self, indexes: Indexes, queries: Queries, ids: Tensor) -> Tensor:
-        if not self.options:
-            return super().inputs(indexes, queries, ids)
         limit = self.options["limit"]
         return traits.trait_inputs(indexes, queries, ids, limit, min(limit // 4, traits.MAX_SAMPLE))
 

@@ -60,7 +60,7 @@ class EvidenceRanker(Ranker):
         ids = torch.nn.functional.pad(found.ids, spare, value=-1)
 
         described = describe_candidates(self.indexes, queries, sources, links, ids)
-        more = [source.inputs(self.indexes, queries, ids) for source in sources]
+        more = [own.inputs(self.indexes, queries, ids) for own in sources if own.num_inputs]
         inputs = inputs_of(self.indexes, queries, scores, described, betas, more)
         penalties = penalties_of(self.indexes, queries, described)
         return Shortlist(scores, *inputs, queries.slots, penalties), found._replace(ids=ids), shifts

@@ -36,7 +36,6 @@ class Source:
     beta: ClassVar[float]  # the source's weight beside the model, where valid cannot choose one
     # A large initial accumulator keeps Adagrad's steps small for rare patterns.
     initial_accumulator: ClassVar[float] = 2.0
-    num_inputs = 0  # how many columns `inputs` gives
 
     def __init__(self, tables: Sequence[Tensor], options: Mapping[str, int]) -> None:
         self.tables, self.options = list(tables), dict(options)
@@ -54,12 +53,17 @@ class Source:
     def links(self, indexes: Indexes, queries: Queries) -> Links:
         raise NotImplementedError
 
+    @property
+    def num_inputs(self) -> int:
+        """How many columns `inputs` gives. With 0, it is never called."""
+        return 0
+
     def inputs(self, indexes: Indexes, queries: Queries, ids: Tensor) -> Tensor:
         """Tells the combiner more about each query's distinct candidates than the links do.
 
         The result is `(queries, K, num_inputs)`, in float32. An id of -1 is no candidate.
         """
-        return torch.empty(*ids.shape, 0, dtype=torch.float32)
+        raise NotImplementedError
 
     def reasons(self, indexes: Indexes, query: Queries) -> Iterator[Reason]:
         """Yields the training facts behind the links of one query."""
