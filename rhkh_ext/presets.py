@@ -121,12 +121,16 @@ def _kinds_of(data: Dataset) -> list[str]:
     """The kinds of data for which a model may refine its default preset, as "default/KIND"."""
     entities, positions = data.num_entities, len(data.train.entities)
     is_binary = max(data.arities) == 2
+    is_medium = entities > 2000 and not _is_large(data)
+    is_dense = positions > max(64 * entities, 500_000)
+    is_plain = not (data.vocabulary.qualifiers or data.vocabulary.ordered or _expects_gaps(data))
     kinds = {
+        "large": _is_large(data),
         "binary": is_binary,
-        "medium": 2000 < entities <= MAX_SOFTMAX_ENTITIES and not _is_large(data),
-        "dense": not is_binary and entities > 2000 and positions > max(64 * entities, 500_000),
+        "medium": is_medium and entities <= MAX_SOFTMAX_ENTITIES,
+        "sparse": is_medium and is_plain and not is_binary and positions <= 16 * entities,
+        "dense": is_dense and not is_binary and entities > 2000,
         "crowded": is_binary and entities <= 2000 and positions > 64 * entities,
-        "varied": bool(data.vocabulary.qualifiers) or _has_gaps(data),
         "qualified": bool(data.vocabulary.qualifiers) and positions > 200_000,
         "ordered": bool(data.vocabulary.ordered) and entities > 2000 and positions > 200_000,
     }

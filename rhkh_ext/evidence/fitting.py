@@ -34,7 +34,7 @@ log = logging.getLogger("rhkh_ext")
 
 FittedOnGraph = tuple[list[Source], Examples | None]
 
-LENGTH = 32  # of the shortlist; any `evidence_effort` above 1 doubles it
+LENGTH = 48  # of the shortlist; any `evidence_effort` above 1 doubles it
 MAX_QUERIES, MAX_POSITIONS = 40_000, 500_000  # of valid; a query's work grows with its arity
 BETA_QUERIES = 2048
 MIN_GRAPH_QUERIES = 100  # with fewer, the graph's combiner is not fitted

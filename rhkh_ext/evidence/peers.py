@@ -28,7 +28,7 @@ MAX_POSITIONS: int = native.max_peer_positions  # only a query's first positions
 class Peers(Source):
     """Also gives the combiner the inputs of traits.py. The option `limit` bounds the traits."""
 
-    name, beta = "peers", 0.5
+    name, beta, max_bits = "peers", 0.5, (18, 0)  # it has few patterns, and one coarse one
 
     @classmethod
     def options_for(cls, indexes: Indexes) -> dict[str, int]:

@@ -12,8 +12,6 @@ from rhkh_ext.evidence.links import LinkList, Links
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.queries import Queries
 
-MAX_BITS = 22, 18  # the two tables of weights have at most 2^22 and 2^18 rows
-
 
 class Reason(NamedTuple):
     """Some training facts that bear on a candidate, and what they add to its source's score."""
@@ -36,6 +34,7 @@ class Source:
     beta: ClassVar[float]  # the source's weight beside the model, where valid cannot choose one
     # A large initial accumulator keeps Adagrad's steps small for rare patterns.
     initial_accumulator: ClassVar[float] = 2.0
+    max_bits: ClassVar[tuple[int, int]] = 22, 18  # the tables have at most 2^22 and 2^18 rows
 
     def __init__(self, tables: Sequence[Tensor], options: Mapping[str, int]) -> None:
         self.tables, self.options = list(tables), dict(options)
@@ -82,7 +81,7 @@ class Source:
             return None
         options = {k: v * effort if k == "limit" else v for k, v in options.items()}
         bits = (64 * len(indexes.graph.entities)).bit_length()
-        return cls([empty_table(1 << min(bits, most)) for most in MAX_BITS], options)
+        return cls([empty_table(1 << min(bits, most)) for most in cls.max_bits], options)
 
     def state(self) -> dict[str, Tensor]:
         """Gives the tensors to save. They leave out the rows of zeros."""

@@ -12,6 +12,15 @@ BINARY = {
     "weight_decay": 0.02,
 }
 
+# With few facts for each entity, a small model learns as much as a large one, and sooner.
+SMALL_MODEL = {
+    "dim": 128,
+    "filters": 1,
+    "dropout": 0.1,
+    "feature_dropout": 0.0,
+    "label_smoothing": 0.0,
+}
+
 # With so many facts for each entity the model cannot memorise them, and regularising only slows it.
 DENSE = {
     "self_dropout": 0.0,
@@ -37,7 +46,6 @@ QUALIFIED = {
 # Dated events recur, and so do the pairs of a small and crowded graph. There is more to gain from
 # remembering them than from regularising.
 RECURRING = {
-    "bilinear": True,
     "self_dropout": 0.0,
     "dropout": 0.1,
     "feature_dropout": 0.0,
@@ -96,11 +104,13 @@ PAPER = {
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
+    "default": {"bilinear": True},
+    "default/large": SMALL_MODEL,
     "default/binary": BINARY,
     # Encoding every entity would cost more than the rest of a step.
     "default/medium": {"loss": "sampled", "negatives": 512, "entity_rate": 6.0},
+    "default/sparse": {**SMALL_MODEL, "negatives": 256},
     "default/dense": {**DENSE, "chunk_size": 256},
-    "default/varied": {"bilinear": True},
     "default/qualified": QUALIFIED,
     "default/ordered": RECURRING,
     "default/crowded": RECURRING,

@@ -32,7 +32,7 @@ from rhkh_ext.training.step import Step, Work
 
 Record = dict[str, Any]  # one epoch's number, loss, seconds and, if validated, valid_mrr
 # `min_gain` looks back over at least RECENT_STEPS steps, and stops no run before MIN_EPOCHS.
-RECENT_STEPS, MIN_EPOCHS = 180, 8
+RECENT_STEPS, MIN_EPOCHS = 120, 8
 PADDING_MULTIPLE = 256  # this keeps padded sizes few, and each size needs its own CUDA graph
 
 
