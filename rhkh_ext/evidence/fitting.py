@@ -34,12 +34,18 @@ log = logging.getLogger("rhkh_ext")
 
 FittedOnGraph = tuple[list[Source], Examples | None]
 
-LENGTH = 48  # of the shortlist; any `evidence_effort` above 1 doubles it
+LENGTH, NARROW_LENGTH = 48, 32  # of the shortlist
 MAX_QUERIES, MAX_POSITIONS = 40_000, 500_000  # of valid; a query's work grows with its arity
 BETA_QUERIES = 2048
 MIN_GRAPH_QUERIES = 100  # with fewer, the graph's combiner is not fitted
 MIN_VALID = 100  # with fewer queries in valid, nothing is fitted on it
 ROLE_COUNT_WEIGHT = 0.5  # without valid facts, this alone demotes the wrong kind of entity
+
+
+def shortlist_length(indexes: Indexes, effort: int = 1) -> int:
+    if effort > 1:
+        return 2 * LENGTH
+    return NARROW_LENGTH if indexes.has_narrow_queries else LENGTH
 
 
 def fit_sources(
@@ -63,7 +69,8 @@ def fit_on_graph(indexes: Indexes, settings: Settings, stop: Event | None = None
         # An answer that is in no other fact would be missing from a user's graph.
         queries = queries.pick(indexes.degrees[queries.answers] > 1)
         if queries.size >= MIN_GRAPH_QUERIES:
-            examples.append(GraphRanker(sources, None, indexes).own_examples(queries, LENGTH))
+            ranker = GraphRanker(sources, None, indexes)
+            examples.append(ranker.own_examples(queries, shortlist_length(indexes)))
 
     sources = fit_sources(indexes, settings.seed, stop, settings.evidence_effort, collect)
     return sources, next(iter(examples), None)
@@ -116,7 +123,7 @@ def fit_evidence(
 def fit_combiner(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed: int) -> Combiner:
     """Chooses the betas of the ranker's evidence, and then fits the networks to its shortlists."""
     evidence, effort = ranker.evidence, ranker.model.settings.evidence_effort
-    length = LENGTH * min(effort, 2)
+    length = shortlist_length(ranker.indexes, effort)
     if not _is_enough(valid):
         combiner = Combiner.unfitted(candidate_width(evidence.sources), LENGTH)
         for weights in combiner.networks.weights:

@@ -35,11 +35,11 @@ class Paths(Source):
         """Longer paths pay only where they branch little, and most where facts are binary."""
         if indexes.graph.is_wide_table:  # there a path only leads through chance agreements
             return None
-        degrees, is_binary = indexes.degrees, indexes.graph.max_arity == 2
+        degrees, limit = indexes.degrees, LIMIT // 2 if indexes.has_narrow_queries else LIMIT
         if degrees.square().sum() > FEW_BRANCHES * degrees.sum():
-            return {"hops": 3, "limit": LIMIT if is_binary else LIMIT // 2}
-        is_deep = is_binary and len(degrees) > 1000
-        return {"hops": 6, "limit": 2 * LIMIT} if is_deep else {"hops": 4, "limit": LIMIT}
+            return {"hops": 3, "limit": limit}
+        is_deep = indexes.graph.max_arity == 2 and len(degrees) > 1000
+        return {"hops": 6, "limit": 2 * limit} if is_deep else {"hops": 4, "limit": limit}
 
     @property
     def max_links(self) -> int:

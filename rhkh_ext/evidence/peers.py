@@ -32,7 +32,8 @@ class Peers(Source):
 
     @classmethod
     def options_for(cls, indexes: Indexes) -> dict[str, int]:
-        return {"limit": traits.LIMIT} if traits.suits(indexes) else {}
+        limit = traits.LIMIT // 2 if indexes.has_narrow_queries else traits.LIMIT
+        return {"limit": limit} if traits.suits(indexes) else {}
 
     @property
     def num_inputs(self) -> int:
