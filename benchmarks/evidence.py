@@ -15,7 +15,7 @@ from benchmarks.timing import Job, command_line, medians, report
 from rhkh_ext import Facts, ops
 from rhkh_ext.evaluation import KnownAnswers, evaluate
 from rhkh_ext.evidence import Evidence, EvidenceRanker
-from rhkh_ext.evidence.fitting import fit_combiner, fit_sources
+from rhkh_ext.evidence.fitting import fit_combiners, fit_sources
 from rhkh_ext.graph.queries import Queries
 
 
@@ -35,7 +35,7 @@ def measure(run: rhkh_ext.Run) -> Iterator[dict[str, Any]]:
             sources[:count], torch.tensor([s.beta for s in sources[:count]]).double()
         )
         ranker = EvidenceRanker(run.ranker(evidence=False), evidence, run.indexes, valid)
-        evidence.combiner = fit_combiner(ranker, valid, known, run.settings.seed)
+        fit_combiners(ranker, valid, known, run.settings.seed)
         result = evaluate(ranker, valid, run.known)
         walk = partial(source.links, run.indexes, queries)
         times = medians({"kernel": walk, "reference": partial(on_references, walk)}, budget=0.1)

@@ -15,6 +15,7 @@ from rhkh_ext.evidence.combiner import Combiner
 from rhkh_ext.evidence.network import FOLDS, Networks
 from rhkh_ext.evidence.shortlist import candidate_width
 from rhkh_ext.graph.indexes import Indexes
+from rhkh_ext.graph.queries import query_keys
 from rhkh_ext.models import MODELS
 
 ENTITIES = 30
@@ -25,7 +26,10 @@ GRAPH = Hypergraph(TRAIN, ENTITIES)
 
 
 def ranker_of(device, length, model="rhkh", loss="softmax", valid=TRAIN[:0]):
-    """The combiner has random weights and a shortlist of `length`. With 0 there is no combiner."""
+    """The combiner has random weights and a shortlist of `length`. With 0 there is no combiner.
+
+    With 1, a query that has several answers in the graph is a hub.
+    """
     torch.manual_seed(0)
     indexes = Indexes(GRAPH)
     sources = random_sources(indexes)
@@ -34,6 +38,7 @@ def ranker_of(device, length, model="rhkh", loss="softmax", valid=TRAIN[:0]):
         networks = Networks.of_zeros(FOLDS, candidate_width(sources), GRAPH.num_slots, 16)
         networks.weights.normal_(0, 0.1)
         evidence.combiner = Combiner(networks, length)
+        evidence.hub_combiner = Combiner(networks._replace(weights=-networks.weights), 6 * length)
     evidence = Evidence.from_state(evidence.state())
     network = MODELS[model](GRAPH, Settings(**PLAIN | {"dim": 9, "loss": loss})).to(device)
     return EvidenceRanker(Ranker(network, GRAPH), evidence, indexes, valid)
@@ -51,7 +56,7 @@ def all_scores(ranker, facts, known=None):
     return best.scores.gather(1, best.ids.argsort(1))
 
 
-@pytest.mark.parametrize("length", [0, 6, 48])
+@pytest.mark.parametrize("length", [0, 1, 6, 48])
 @pytest.mark.parametrize(
     ("model", "loss", "backend"),
     [
@@ -99,6 +104,15 @@ def test_a_valid_fact_is_ranked_by_the_network_that_was_fitted_without_it():
     assert np.array_equal(changed, (facts.owners % 2 == 1) | (facts.owners >= 10))
 
 
+def test_only_a_hub_gets_the_longer_shortlist():
+    ranker, keys = ranker_of("cpu", 1), query_keys(HELD_OUT, GRAPH)
+    before = all_scores(ranker, HELD_OUT)
+    ranker.evidence.hub_combiner = None
+    changed = (all_scores(ranker, HELD_OUT) != before).sum(1)
+    is_hub = (keys[:, None] == query_keys(TRAIN, GRAPH)).sum(1) > 1
+    assert torch.equal(changed > 0, is_hub) and changed.max() == 6
+
+
 def test_a_network_learns_only_the_answers_of_its_own_fold():
     valid = Facts.from_padded([[0, 29, answer] for answer in range(6)])
     valid = valid[~np.isin(valid.entities[1::2], [b for r, a, b, _ in ROWS if (r, a) == (0, 29)])]
@@ -125,7 +139,7 @@ def test_a_hidden_fact_gives_itself_no_evidence():
 
 
 @pytest.mark.parametrize("most", [2, 256])
-@pytest.mark.parametrize("length", [0, 6, 48])
+@pytest.mark.parametrize("length", [0, 1, 6, 48])
 def test_copies_of_a_query_are_scored_once_with_the_same_results(
     hardware, monkeypatch, length, most
 ):

@@ -32,6 +32,7 @@ from rhkh_ext.ops.threads import overlapped
 from rhkh_ext.settings import WHOLE_FACT_LOSSES
 
 SCORINGS = ("target", "full")
+QUERIES_CHUNK = 1 << 14
 Result = TypeVar("Result")
 
 
@@ -160,9 +161,8 @@ class Ranker:
         with self._inference():
             # The model has learnt nothing of a value that train lacks, so it reads a near one.
             read, firsts = self.graph.with_stand_ins(facts), places[copies.firsts.numpy()]
-            arguments = asked, copies, known, self.table.device, self._chunk_size()
             groups = self._groups(read, firsts, rounded)
-            chunks = (chunk for group in groups for chunk in chunks_of(group, *arguments))
+            chunks = (c for group in groups for c in self._chunks(group, asked, copies, known))
             # Evidence takes many small steps in Python, which threads cannot share.
             each = partial(overlapped, device=self.table.device) if self.uses_evidence else map
             return list(each(function, chunks))
@@ -250,8 +250,10 @@ class Ranker:
         check_range("topk", "candidates", ids, 0, len(self.table))
         return ids.unique()
 
-    def _chunk_size(self) -> int:
-        return 1 << 14
+    def _chunks(
+        self, group: Group, asked: Queries, copies: Copies, known: KnownAnswers
+    ) -> Iterator[Chunk]:
+        return chunks_of(group, asked, copies, known, self.table.device, QUERIES_CHUNK)
 
     def _groups(self, facts: Facts, places: Ids, rounded: bool) -> Iterator[Group]:
         if self._weights is None or len(places) == 0:

@@ -21,6 +21,7 @@ EXAMPLES, MIN_EPOCHS, MAX_EPOCHS = 120_000, 4, 12  # a network sees about that m
 STEPS, MIN_BATCH, MAX_BATCH = 800, 16, 128  # the batch size aims at that many steps
 CHECKS, CHECKED_QUERIES = 5, 2048  # how often a network is tried on its held-out fold
 OPTIMISER = Settings(learning_rate=0.012, weight_decay=0.4, schedule="one-cycle")
+TUNER, TUNING_EPOCHS = OPTIMISER.replace({"learning_rate": 0.005}), 3
 
 
 class Combiner(NamedTuple):
@@ -48,9 +49,22 @@ class Combiner(NamedTuple):
         ):
             if len(x):
                 scale.copy_(torch.stack([x.mean(0), 1 / x.std(0, correction=0).clamp(min=0.1)]))
-        for fold in range(FOLDS):
-            _fit_network(networks, fold, examples, random, effort)
+        epochs = math.ceil(effort * EXAMPLES / max(len(examples.folds) * (1 - 1 / FOLDS), 1))
+        epochs = min(max(epochs, MIN_EPOCHS), MAX_EPOCHS)
+        for fold, weights in enumerate(networks.weights):
+            for name, part in networks.parts(weights).items():
+                if name in ("first", "query_first", "second", "context"):
+                    part.normal_(0, max(len(part), 1) ** -0.5, generator=random)
+            _fit_network(networks, fold, examples, epochs, OPTIMISER, random)
         return cls(networks, length)
+
+    def tuned(self, examples: Examples, seed: int) -> Combiner:
+        """Gives a copy that has also learnt from shortlists of another length."""
+        networks = self.networks._replace(weights=self.networks.weights.clone())
+        random = torch.Generator().manual_seed(seed)
+        for fold in range(FOLDS):
+            _fit_network(networks, fold, examples, TUNING_EPOCHS, TUNER, random)
+        return Combiner(networks, examples.shortlist.scores.shape[1])
 
     def scores(self, shortlist: Shortlist, owners: Tensor, folds: Tensor) -> Tensor:
         """Gives the final scores of the queries `owners`, in float64.
@@ -75,20 +89,17 @@ def _fit_network(
     networks: Networks,
     fold: int,
     examples: Examples,
+    epochs: int,
+    optimiser: Settings,
     random: torch.Generator,
-    effort: int,
 ) -> None:
     """Runs Adam on the other folds, and keeps the weights that do best on this one."""
     weights, (shortlist, labels, folds) = networks.weights[fold], examples
-    for name, part in networks.parts(weights).items():
-        if name in ("first", "query_first", "second", "context"):
-            part.normal_(0, max(len(part), 1) ** -0.5, generator=random)
     rows, held_out = (torch.nonzero(mask)[:, 0] for mask in (folds != fold, folds == fold))
     held_out = held_out[:: 1 + len(held_out) // CHECKED_QUERIES]
-    epochs = min(max(math.ceil(effort * EXAMPLES / len(rows)), MIN_EPOCHS), MAX_EPOCHS)
     order = torch.cat([rows[torch.randperm(len(rows), generator=random)] for _ in range(epochs)])
     batches = order.split(min(max(len(order) // STEPS, MIN_BATCH), MAX_BATCH))
-    schedule = coefficients(OPTIMISER, torch.arange(1, len(batches) + 1), len(batches))[:, -1]
+    schedule = coefficients(optimiser, torch.arange(1, len(batches) + 1), len(batches))[:, -1]
     (gradient, mean, square), checked = weights.new_zeros(3, 1, len(weights)), []
     for step, (chosen, rates) in enumerate(zip(batches, schedule, strict=True)):
         networks.losses(fold, shortlist, labels, chosen, gradient[0])

@@ -18,7 +18,7 @@ from rhkh_ext.evidence.source import Source, with_prefix
 
 # Each source's weights learn what the sources before it leave unexplained.
 SOURCES: tuple[type[Source], ...] = (Pairs, Nearness, Overlaps, Paths, Peers)
-_COMBINERS = ("combiner", "graph_combiner")
+_COMBINERS = ("combiner", "graph_combiner", "hub_combiner")
 
 
 @dataclass(eq=False)
@@ -30,6 +30,7 @@ class Evidence:
     betas: Tensor  # (sources,), float64
     combiner: Combiner | None = None
     graph_combiner: Combiner | None = None  # it needs no model; see inductive.py
+    hub_combiner: Combiner | None = None  # its shortlist is longer; see `EvidenceRanker.is_hub`
 
     def state(self) -> dict[str, Tensor]:
         state: dict[str, Tensor] = {}

@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
+from functools import partial
 from threading import Event
 from typing import Any
 
@@ -14,19 +15,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rhkh_ext.data.facts import Facts
+from rhkh_ext.data.facts import Facts, Ids
 from rhkh_ext.evaluation import KnownAnswers, Ranker
 from rhkh_ext.evidence.combiner import Combiner
 from rhkh_ext.evidence.evidence import SOURCES, Evidence
 from rhkh_ext.evidence.inductive import GraphRanker
 from rhkh_ext.evidence.network import FOLDS
-from rhkh_ext.evidence.ranker import EvidenceRanker
+from rhkh_ext.evidence.ranker import HUB_FACTOR, EvidenceRanker
 from rhkh_ext.evidence.regression import softmax_regression
 from rhkh_ext.evidence.shortlist import Examples, candidate_width, role_count_input, source_scores
 from rhkh_ext.evidence.source import Source
 from rhkh_ext.evidence.weights import Preview, fit_weights
 from rhkh_ext.graph.indexes import Indexes
-from rhkh_ext.graph.queries import Queries
+from rhkh_ext.graph.queries import Queries, query_keys
 from rhkh_ext.graph.thinning import thinned
 from rhkh_ext.settings import Settings
 
@@ -38,6 +39,7 @@ LENGTH, NARROW_LENGTH = 48, 32  # of the shortlist
 MAX_QUERIES, MAX_POSITIONS = 40_000, 500_000  # of valid; a query's work grows with its arity
 BETA_QUERIES = 2048
 MIN_GRAPH_QUERIES = 100  # with fewer, the graph's combiner is not fitted
+MIN_HUB_QUERIES = 250  # with fewer in a fold of valid, hubs get no combiner of their own
 MIN_VALID = 100  # with fewer queries in valid, nothing is fitted on it
 ROLE_COUNT_WEIGHT = 0.5  # without valid facts, this alone demotes the wrong kind of entity
 
@@ -102,7 +104,7 @@ def fit_evidence(
     sources, examples = started.result() if started else fit_on_graph(indexes, settings)
     evidence = Evidence(sources, torch.tensor([s.beta for s in sources], dtype=torch.float64))
     combined = EvidenceRanker(ranker, evidence, indexes, valid)
-    evidence.combiner = fit_combiner(combined, valid, known, settings.seed)
+    fit_combiners(combined, valid, known, settings.seed)
     evidence.graph_combiner = fit_graph_combiner(
         sources, examples, ranker.graph.num_slots, settings.seed
     )
@@ -120,7 +122,7 @@ def fit_evidence(
     return evidence, record | {"betas": betas, "calibrated": is_fitted, "seconds": seconds}
 
 
-def fit_combiner(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed: int) -> Combiner:
+def fit_combiners(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed: int) -> None:
     """Chooses the betas of the ranker's evidence, and then fits the networks to its shortlists."""
     evidence, effort = ranker.evidence, ranker.model.settings.evidence_effort
     length = shortlist_length(ranker.indexes, effort)
@@ -129,7 +131,8 @@ def fit_combiner(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed
         for weights in combiner.networks.weights:
             linear = combiner.networks.parts(weights)["linear"]
             linear[role_count_input(len(evidence.sources))] = ROLE_COUNT_WEIGHT
-        return combiner
+        evidence.combiner = combiner
+        return
 
     random = np.random.default_rng(seed)
     order = random.permutation(len(valid))
@@ -138,20 +141,22 @@ def fit_combiner(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, seed
     is_used[np.unique(order % FOLDS, return_index=True)[1]] = True  # no fold may be empty
     order = order[is_used]
 
-    def examples(facts: Facts) -> Examples:
-        folds = torch.tensor(order[facts.owners] % FOLDS)
-        return Examples.joined(
-            ranker.map(lambda c: ranker.examples(c, length, folds), facts, known)
-        )
+    def examples(places: Ids, length: int) -> Examples:
+        collect = partial(ranker.examples, length=length, folds=folds[places])
+        return Examples.joined(ranker.map(collect, facts, known, places))
 
     facts = valid[order]
     if share := ranker.model.settings.role_dropout:  # the combiner must also see rows with gaps
         again = order[: math.ceil(2 * share * len(order))]
         facts = Facts.concatenate([facts, thinned(valid[again], ranker.graph, 1, random)])
         order = np.concatenate([order, again])
-    sample = examples(facts[: 1 + np.searchsorted(facts.offsets, BETA_QUERIES)])
-    evidence.betas = _best_betas(sample, evidence.betas)
-    return Combiner.fitted(examples(facts), ranker.graph.num_slots, seed, effort)
+    places, folds = np.arange(len(facts.entities)), torch.tensor(order[facts.owners] % FOLDS)
+    evidence.betas = _best_betas(examples(places[:BETA_QUERIES], length), evidence.betas)
+    slots = ranker.graph.num_slots
+    evidence.combiner = Combiner.fitted(examples(places, length), slots, seed, effort)
+    hubs = places[ranker.is_hub(query_keys(facts, ranker.graph)).numpy()]
+    if folds[hubs].bincount(minlength=FOLDS).min() >= MIN_HUB_QUERIES:
+        evidence.hub_combiner = evidence.combiner.tuned(examples(hubs, HUB_FACTOR * length), seed)
 
 
 def _is_enough(valid: Facts) -> bool:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.data.facts import Facts, Ids
-from rhkh_ext.evaluation.chunks import Chunk, Copies, chunks_of
+from rhkh_ext.evaluation.chunks import Chunk, Copies
 from rhkh_ext.evaluation.queries import Group, ScoredQueries, keeping
 from rhkh_ext.evaluation.ranker import Ranker
 from rhkh_ext.evaluation.target import TargetQueries
@@ -71,9 +71,9 @@ class GraphRanker(EvidenceRanker):
     def own_examples(self, queries: Queries, length: int) -> Examples:
         """Gives the shortlists of the graph's own queries, which hide their facts."""
         parts, folds = [], torch.arange(queries.size) % FOLDS
-        arguments = Copies.none(queries.size), self.indexes.answers, CPU, self._chunk_size()
+        arguments = Copies.none(queries.size), self.indexes.answers
         for rows, targets in self.priors(queries.slots):
-            chunks = chunks_of(Group(rows, TargetQueries(targets)), queries, *arguments)
+            chunks = self._chunks(Group(rows, TargetQueries(targets)), queries, *arguments)
             parts += [self.examples(chunk, length, folds) for chunk in chunks]
         return Examples.joined(parts)
 

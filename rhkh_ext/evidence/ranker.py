@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.data.facts import Facts
-from rhkh_ext.evaluation.chunks import Chunk
+from rhkh_ext.evaluation.chunks import Chunk, Copies, chunks_of
+from rhkh_ext.evaluation.queries import Group
 from rhkh_ext.evaluation.ranker import Ranker
 from rhkh_ext.evidence.evidence import Evidence
 from rhkh_ext.evidence.links import Links
@@ -21,10 +22,12 @@ from rhkh_ext.evidence.shortlist import Examples, Labels, Shortlist, inputs_of, 
 from rhkh_ext.graph.answers import KnownAnswers
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.queries import Queries, key_terms, query_keys
+from rhkh_ext.ops.backend import send
 from rhkh_ext.ops.survey import Standing, Survey
 from rhkh_ext.ops.target_scores import Shifts
 
 LINKS_CHUNK = 1 << 25  # one source's links for a chunk of queries then take at most 670 MB
+HUB_FACTOR = 6  # a hub's shortlist is this many times as long as another query's
 
 
 class EvidenceRanker(Ranker):
@@ -44,6 +47,14 @@ class EvidenceRanker(Ranker):
     def betas_for(self, query: Facts) -> Tensor:
         """Gives the sources' weights in the first scores of one query."""
         return self.evidence.betas
+
+    def is_hub(self, keys: Tensor) -> Tensor:
+        """Says which queries have more answers in the graph than the usual shortlist has room for.
+
+        Such a query tends to lack many answers too, and those alone could fill the list.
+        """
+        combiner, answers = self.evidence.combiner, self.indexes.answers
+        return answers.counts(answers.find(keys)) > (combiner.length if combiner else math.inf)
 
     def rank(self, facts: Facts, known: KnownAnswers | None = None) -> tuple[Tensor, ...]:
         return self.survey(facts, known).shifted[:2]
@@ -94,6 +105,8 @@ class EvidenceRanker(Ranker):
             links = [source.links(self.indexes, chunk.queries) for source in sources]
             shifts = self._shifts(chunk.queries, links)
             return chunk.survey(k, shifts), shifts
+        if self.evidence.hub_combiner and self.is_hub(chunk.queries.keys[:1]).any():
+            combiner = self.evidence.hub_combiner
         shortlist, found, shifts = self.shortlist(chunk, combiner.length)
         labels = self._labels(chunk, shortlist, found)
         owners, folds = labels.owners, -torch.ones_like(labels.owners)
@@ -129,10 +142,22 @@ class EvidenceRanker(Ranker):
         keys, order = keys.sort()
         return keys, torch.tensor(np.append(valid.owners % FOLDS, -1))[order]
 
-    def _chunk_size(self) -> int:
-        """Small chunks keep the links in cache, but each chunk has a fixed cost in Python."""
+    def _chunks(
+        self, group: Group, asked: Queries, copies: Copies, known: KnownAnswers
+    ) -> Iterator[Chunk]:
+        """Keeps hubs apart from other queries, since a chunk's shortlists have one length."""
+        # Small chunks keep the links in cache, but each chunk has a fixed cost in Python.
         size = min(max(512 * torch.get_num_threads(), 1024), 4096) if self.table.is_cpu else 4096
-        return min(size, LINKS_CHUNK // max(source.max_links for source in self.evidence.sources))
+        size = min(size, LINKS_CHUNK // max(source.max_links for source in self.evidence.sources))
+        is_hub = self.is_hub(asked.keys[copies.numbers[copies.offsets[group.numbers]]])
+        parts, device = [(group, size)], self.table.device
+        if self.evidence.hub_combiner and is_hub.any():
+            sides = (torch.nonzero(is_hub == side)[:, 0] for side in (False, True))
+            groups = (Group(group.numbers[x], group.queries[send(x, device)]) for x in sides)
+            parts = list(zip(groups, (size, -(-size // HUB_FACTOR)), strict=True))
+        for part, most in parts:
+            if len(part.numbers) or len(parts) == 1:
+                yield from chunks_of(part, asked, copies, known, device, most)
 
 
 def _final_standing(before: Tensor, scores: Tensor, labels: Labels, first: Standing) -> Standing:
