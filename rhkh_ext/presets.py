@@ -125,7 +125,7 @@ def _kinds_of(data: Dataset) -> list[str]:
     is_dense = positions > max(64 * entities, 500_000)
     is_plain = not (data.vocabulary.qualifiers or data.vocabulary.ordered or _expects_gaps(data))
     kinds = {
-        "large": _is_large(data),
+        "large": _is_large(data) and not is_dense,
         "binary": is_binary,
         "medium": is_medium and entities <= MAX_SOFTMAX_ENTITIES,
         "sparse": is_medium and is_plain and not is_binary and positions <= 16 * entities,

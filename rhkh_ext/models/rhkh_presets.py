@@ -58,11 +58,13 @@ UNSAMPLED = {"fanout": 0, "chunk_size": 0}
 
 JF17K = {
     **UNSAMPLED,
+    "dim": 200,
+    "filters": 2,
+    "negatives": 1024,
     "self_dropout": 0.25,
-    "dropout": 0.15,
-    "label_smoothing": 0.0,
+    "feature_dropout": 0.1,
     "norm_penalty": 0.08,
-    "epochs": 24,
+    "epochs": 16,
     "evidence_effort": 2,
 }
 
@@ -115,16 +117,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "default/ordered": RECURRING,
     "default/crowded": RECURRING,
     "best/WD50K": {"epochs": 20, "evidence_effort": 2},
-    "best/FB-AUTO": {
-        "loss": "softmax",
-        "entity_rate": 3.0,
-        "self_dropout": 0.1,
-        "dropout": 0.25,
-        "filters": 4,
-        "label_smoothing": 0.1,
-        "norm_penalty": 0.02,
-        "epochs": 40,
-    },
+    "best/ICEWS14": {"dim": 400, "filters": 1, "epochs": 20, "evidence_effort": 2},
+    "best/FB-AUTO": {"dim": 200, "dropout": 0.2, "epochs": 30, "evidence_effort": 2},
     "best/JF17K": JF17K,
     "best/JF17K-RAM": JF17K,
     "best/M-FB15K": {
@@ -135,7 +129,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "negatives": 128,
         "learning_rate": 0.0025,
         "averaging": 0.15,
-        "epochs": 26,
+        "epochs": 20,
+        "evidence_effort": 2,
     },
     "best/WN18RR": {
         **UNSAMPLED,
@@ -147,10 +142,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "norm_penalty": 0.08,
         "weight_decay": 0.07,
         "batch_size": 512,
-        "epochs": 32,
+        "epochs": 16,
         "evidence_effort": 2,
     },
-    "best/FB15k-237": {**UNSAMPLED, "epochs": 20, "evidence_effort": 4},
+    "best/FB15k-237": {**UNSAMPLED, "epochs": 14, "evidence_effort": 4},
     "paper": PAPER,
     "paper/JF17K": {"feature_dropout": 0.2},
 }
