@@ -41,6 +41,7 @@ def tuned_step(data: Dataset, settings: Settings, device: torch.device, compiled
         "rhkh_ext.ops.softmax_loss": tuned.softmax_loss,
         "rhkh_ext.ops.adaptive_steps": tuned.adaptive_steps,
         "rhkh_ext.ops.leave_one_out": tuned.leave_one_out,
+        "rhkh_ext.ops.bilinear": compiler(tuned.bilinear),
     }
     if settings.fanout:
         swaps["rhkh_ext.nn.rhnn.aggregate_block"] = tuned.AggregateBlock(compiler)

@@ -12,6 +12,7 @@ from torch import Tensor
 from benchmarks.ceilings import onednn_linear
 from rhkh_ext.graph.hypergraph import Hypergraph
 from rhkh_ext.ops.aggregate_block import Block
+from rhkh_ext.ops.bilinear import factors
 from rhkh_ext.ops.fourier import fourier, spectrum_scale
 from rhkh_ext.ops.transpose_plan import Plan
 
@@ -225,6 +226,11 @@ def leave_one_out(x: Tensor, offsets: Tensor) -> Tensor:
     owners = torch.repeat_interleave(offsets.diff(), output_size=len(x))
     totals = x.new_zeros(len(offsets) - 1, x.shape[1]).index_add_(0, owners, x)
     return totals.index_select(0, owners) - x
+
+
+def bilinear(x: Tensor, weights: Tensor, slots: Tensor, offsets: Tensor) -> Tensor:
+    a, b = factors(weights, slots, offsets)
+    return b * leave_one_out(x * a, offsets)
 
 
 def count_rivals(

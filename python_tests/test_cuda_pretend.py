@@ -95,6 +95,14 @@ def test_the_default_sampled_step_records_at_most_120_operators():
     assert 60 < len(gpu.graphs[0].operators) <= 120
 
 
+def scrambled(facts, count, entities):
+    """Many facts like these, of which some share their queries and most do not."""
+    many = facts[np.arange(count) % len(facts)]
+    changed = many.entities[many.offsets[2 * len(facts)] :]
+    changed[:] = np.random.default_rng(0).integers(entities, size=len(changed))
+    return many
+
+
 def test_ranking_waits_for_the_device_at_most_twice_for_each_block():
     data = small_data()
     with pretend_gpu() as gpu:
@@ -104,9 +112,10 @@ def test_ranking_waits_for_the_device_at_most_twice_for_each_block():
         def blocks_and_waits(facts):
             gpu.waits.clear(), gpu.operators.clear()
             ranker.rank(facts, trainer.known)
-            return np.array([gpu.operators.count("rhkh::rank"), len(gpu.waits)])
+            sweeps = map(gpu.operators.count, ("rhkh::rank", "rhkh::survey"))
+            return np.array([sum(sweeps), len(gpu.waits)])
 
-        many = data.train[np.arange(8000) % len(data.train)]
+        many = scrambled(data.train, 8000, data.num_entities)
         blocks, waits = blocks_and_waits(many) - blocks_and_waits(data.test)
     assert 0 < waits <= 2 * blocks
 
@@ -123,7 +132,7 @@ def test_ranking_with_evidence_also_waits_at_most_twice_for_each_block(job):
             return np.array([gpu.operators.count("rhkh::survey"), len(gpu.waits)])
 
         blocks_and_waits(DATA.test)  # this builds the indexes
-        many = DATA.test[np.arange(4000) % len(DATA.test)]
+        many = scrambled(DATA.test, 4000, DATA.num_entities)
         blocks, waits = blocks_and_waits(many) - blocks_and_waits(DATA.test)
     assert ranker.uses_evidence
     assert not {"aten::sort", "aten::topk"} & {name.split(".")[0] for name in gpu.operators}

@@ -17,8 +17,8 @@ from rhkh_ext.errors import UserError
 from rhkh_ext.evaluation import KnownAnswers, Ranker, evaluate, full, sweep
 from rhkh_ext.graph.batch import Batch, FactTable
 from rhkh_ext.models import RHKH
-from rhkh_ext.nn.bilinear import SCALE
 from rhkh_ext.ops import checks
+from rhkh_ext.ops.bilinear import SCALE
 from rhkh_ext.settings import Settings
 
 ENTITIES = 130

@@ -173,6 +173,10 @@ def _cases(device: torch.device) -> dict[str, Case]:
     return {
         "adaptive_step": (adam, [rows] * 4),
         "add_rows": (lambda table: ops.gather(table, answers % 7), [table]),
+        "bilinear": (
+            lambda x, w: ops.bilinear(x, w, answers % 3, segments),
+            [rows, (3, 2 * _WIDTH)],
+        ),
         "circular_correlation": (ops.circular_correlation, [rows, rows]),
         "conv_features": (ops.conv_features, [(_ROWS, 9, 19), (3, 3, 3), (3,)]),
         "evidence": (evidence, []),

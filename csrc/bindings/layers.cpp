@@ -3,6 +3,7 @@
 #include "bindings/conv_inputs.h"
 #include "ops/adaptive_step.h"
 #include "ops/add_rows.h"
+#include "ops/bilinear.h"
 #include "ops/conv_features.h"
 #include "ops/leave_one_out.h"
 #include "ops/linear.h"
@@ -105,6 +106,21 @@ void bind_layers(py::module_& module) {
                          call.dense("grad", grad, {rows, d}), call.dense("out", out, {rows, d}),
                          call.dense("grad_x", grad_x, {rows, d})});
   });
+
+  module.def(
+      "bilinear", [](Call& call, Tensor x, Tensor weights, Tensor slots, Tensor offsets,
+                     float scale, OptionalTensor grad, Tensor out, OptionalTensor grad_weights) {
+        const int64_t rows = x.size(0), d = x.size(1), segments = offsets.size(0) - 1;
+        const int64_t num_slots = weights.size(0);
+        call.require(segments >= 0 && (num_slots > 0 || rows == 0), "offsets or weights is empty");
+        call.require(grad.has_value() == grad_weights.has_value(), "the gradients go together");
+        call.run(Bilinear{rows, segments, d, num_slots, call.dense("x", x, {rows, d}),
+                          call.dense("weights", weights, {num_slots, 2 * d}),
+                          call.dense<int64_t>("slots", slots, {rows}),
+                          call.dense<int64_t>("offsets", offsets, {segments + 1}), scale,
+                          call.dense("grad", grad, {rows, d}), call.dense("out", out, {rows, d}),
+                          call.dense("grad_weights", grad_weights, {rows, 2 * d})});
+      });
 
   module.def("add_rows", [](Call& call, Tensor values, Tensor ids, OptionalTensor base,
                             int64_t rows, Tensor table) {

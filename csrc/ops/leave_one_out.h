@@ -21,8 +21,9 @@ RHKH_KERNEL(LeaveOneOut)
 
 // Computes one column of one segment. `Column` loads and stores a float, or a vector of them, by
 // row.
-template <class T, class Column>
-RHKH_INLINE void leave_one_out(const LeaveOneOut& op, int64_t segment, Column column) {
+template <class Column>
+RHKH_INLINE void scan(const LeaveOneOut& op, int64_t segment, Column column) {
+  using T = typename Column::Value;
   // The offsets are clamped, because Python cannot check them inside a CUDA graph.
   const int64_t begin = greater(op.offsets[segment], 0);
   const int64_t end = lesser(op.offsets[segment + 1], op.rows);

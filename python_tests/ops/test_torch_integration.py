@@ -17,6 +17,7 @@ from rhkh_ext.ops.backend import active_backend, full_float32
 from rhkh_ext.ops.target_scores import exact_scores
 
 DIFFERENTIABLE = [
+    "bilinear",
     "circular_correlation",
     "conv_features",
     "fourier",
@@ -51,6 +52,7 @@ def case(name, device, rows=6):
 
     terms = [(rows, 2, 3), (rows, 5), (2, 2, 5), (2, 2, 2), (2,), (4, 5), (5,), (5,)]
     function, shapes = {
+        "bilinear": (lambda x, w: ops.bilinear(x, w, answers % 3, offsets), [(rows, 5), (3, 10)]),
         "circular_correlation": (ops.circular_correlation, [(rows, 5), (rows, 5)]),
         "conv_features": (ops.conv_features, [(rows, 3, 4), (2, 2, 2), (2,)]),
         "fourier": (ops.fourier, [(rows, 5)]),

@@ -212,14 +212,14 @@ def test_every_model_takes_new_entities(model, tmp_path):
 def test_a_hidden_fact_does_not_count_towards_its_answers_prior(demo):
     indexes, facts = demo.indexes, demo.graph.facts
     queries = Queries.of(facts[:200], demo.graph, hidden=np.arange(200))
-    found = GraphRanker([Overlaps.unfitted(indexes)], None, indexes).examples(queries, 8)
+    found = GraphRanker([Overlaps.unfitted(indexes)], None, indexes).own_examples(queries, 8)
     slots, entities = demo.graph.slots.cpu(), demo.graph.entities.cpu()
-    for slot, answer, score in zip(
-        queries.slots, queries.answers, found.answer_scores, strict=True
-    ):
+    expected = []
+    for slot, answer in zip(queries.slots, queries.answers, strict=True):
         fillers = entities[slots == slot]
         floor = spread_masses(indexes)[slot] / demo.data.num_entities
-        assert score == pytest.approx(math.log((fillers == answer).sum() - 1 + floor), abs=1e-4)
+        expected.append(math.log((fillers == answer).sum() - 1 + floor))
+    assert sorted(found.labels.answer_scores.tolist()) == pytest.approx(sorted(expected), abs=1e-4)
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])

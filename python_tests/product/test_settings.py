@@ -40,7 +40,7 @@ def test_the_defaults_are_those_that_the_docs_list():
     fixed = {name: value for name, value in listed.items() if value != "sized"}
     assert defaults.replace(fixed) == defaults
     own = choose_settings(Zeros, DATA)
-    assert own == choose_settings(RHKH, DATA).replace({"evidence": "off"})
+    assert own == choose_settings(RHKH, DATA).replace({"evidence": "off", "bilinear": False})
     assert own.replace(fixed | {"evidence": "off"}) == own
 
 

@@ -296,8 +296,8 @@ def test_settings_take_text():
     ("entities", "changes", "expected"),
     [
         (256, {}, ("softmax", 0, 0)),
-        (9000, {}, ("sampled", 1024, 128)),
-        (9000, {"layers": 0}, ("sampled", 1024, 0)),
+        (9000, {}, ("sampled", 256, 128)),
+        (9000, {"layers": 0}, ("sampled", 256, 0)),
         (200_001, {}, ("sampled", 2048, 128)),
         (200_001, {"loss": "bce"}, ("bce", 0, 0)),
         (200_001, {"fanout": 7, "negatives": 9}, ("sampled", 9, 7)),
@@ -320,6 +320,6 @@ def test_the_best_preset_belongs_to_its_benchmark():
     def epochs(benchmark):
         return choose_settings(RHKH, data_like(benchmark=benchmark), "best").epochs
 
-    assert epochs("FB-AUTO") == 40
+    assert epochs("FB-AUTO") == 30
     with pytest.raises(UserError, match="no preset 'best' for this data"):
         epochs(None)

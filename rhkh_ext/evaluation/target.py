@@ -85,8 +85,11 @@ def target_groups(
     padded = not (device.type == "cpu" and has_kernels(device, table.dtype))
     is_sparse = len(places) < len(facts.entities) and not padded
     size = max(8192 if device.type == "cuda" or is_sparse else 2048, facts.arities.max(initial=0))
-    first = 0
+    end = 0
     while True:
+        # A block starts at the next query's fact, so that none is without queries.
+        done = int(np.searchsorted(places, facts.offsets[end]))
+        first = int(np.searchsorted(facts.offsets, places[done], "right")) - 1 if len(places) else 0
         end = int(np.searchsorted(facts.offsets, facts.offsets[first] + size, "right")) - 1
         start, stop = facts.offsets[[first, end]].tolist()
         ids = torch.arange(first, end, device=device)
@@ -102,5 +105,5 @@ def target_groups(
             kept = torch.nonzero(own >= 0)[:, 0]
             queries = TargetQueries(targets)
             yield Group(own[kept], queries[send(kept, device)] if padded else queries)
-        if (first := end) == len(facts):
+        if len(places) == 0 or places[-1] < stop:
             return

@@ -71,7 +71,7 @@ class RHKH(Model):
         if self.bilinear is None:
             return None
         weights = self.with_qualifiers(self.bilinear, self.bilinear_qualifiers)
-        return Bilinear(entities, ops.gather(weights, batch.slots), batch)
+        return Bilinear(entities, weights, batch)
 
     def _vectors(self, table: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         entities = ops.gather(table, batch.entities)

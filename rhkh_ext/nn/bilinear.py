@@ -15,8 +15,7 @@ from torch import Tensor
 
 from rhkh_ext import ops
 from rhkh_ext.graph.batch import Batch
-
-SCALE = 0.3  # `b` learns this much more slowly than the roles do
+from rhkh_ext.ops.bilinear import factors
 
 
 class LinearScores(NamedTuple):
@@ -26,27 +25,27 @@ class LinearScores(NamedTuple):
     constants: Tensor  # (queries, 1)
 
 
-class Bilinear:
-    """The term for one batch. `weights` has `a - 1` and `b` side by side, so zeros add nothing."""
+class Bilinear(NamedTuple):
+    """The term for one batch."""
 
-    def __init__(self, entities: Tensor, weights: Tensor, batch: Batch) -> None:
-        self.entities, self.batch = entities, batch
-        self.arities = batch.offsets.diff()[batch.owners, None].to(entities.dtype)
-        a, b = weights.chunk(2, 1)
-        # The root keeps the term of a long fact about as large as that of a short one.
-        self.a, self.b = 1 + a, b * (SCALE * (self.arities - 1).clamp(min=1).rsqrt())
+    entities: Tensor  # (positions, dim)
+    weights: Tensor  # (slots, 2 * dim)
+    batch: Batch
 
     def queries(self) -> Tensor:
         """Gives each query a vector whose product with a candidate is `g^p`."""
-        return self.batch.pick(self.b * self._others(self.entities * self.a))
+        entities, weights, batch = self
+        return batch.pick(ops.bilinear(entities, weights, batch.slots, batch.offsets))
 
     def of_facts(self) -> LinearScores:
         """Gives the mean of `g^p` over each query's fact, as a function of the candidate."""
-        given, opened = self.entities * self.a, self.entities * self.b
-        others_given, others_opened = self._others(given), self._others(opened)
-        vectors = self.b * others_given + self.a * others_opened
-        constants = (others_given * others_opened - self._others(given * opened)).sum(1, True)
-        return LinearScores(*(self.batch.pick(x / self.arities) for x in (vectors, constants)))
-
-    def _others(self, rows: Tensor) -> Tensor:
-        return ops.leave_one_out(rows, self.batch.offsets)
+        entities, weights, batch = self
+        a, b = factors(weights, batch.slots, batch.offsets)
+        given, opened = entities * a, entities * b
+        others_given, others_opened, others_both = (
+            ops.leave_one_out(rows, batch.offsets) for rows in (given, opened, given * opened)
+        )
+        vectors = b * others_given + a * others_opened
+        constants = (others_given * others_opened - others_both).sum(1, True)
+        arities = batch.offsets.diff()[batch.owners, None]
+        return LinearScores(*(batch.pick(x / arities) for x in (vectors, constants)))

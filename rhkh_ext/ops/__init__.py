@@ -6,6 +6,7 @@ the kernel of the same name in `csrc/`.
 
 from rhkh_ext.ops.adaptive_step import adaptive_step, adaptive_steps
 from rhkh_ext.ops.backend import active_isa, available_isas, use_backend, use_isa
+from rhkh_ext.ops.bilinear import bilinear
 from rhkh_ext.ops.circular_correlation import circular_correlation
 from rhkh_ext.ops.conv_features import conv_features
 from rhkh_ext.ops.fourier import fourier
@@ -28,6 +29,7 @@ __all__ = [
     "adaptive_step",
     "adaptive_steps",
     "available_isas",
+    "bilinear",
     "circular_correlation",
     "conv_features",
     "fourier",

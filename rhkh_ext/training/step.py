@@ -55,6 +55,7 @@ class Step:
         if settings.loss == "sampled":
             chunk_size = 0 if self.padded else settings.chunk_size
             self.subgraph = Subgraph(model, graph, group.size, chunk_size)
+        self._one = torch.ones((), device=device)  # autograd would make one in every step
         self._recordings: dict[int, Recording] = {}
         self._widths: dict[int, list[int | None]] = {}  # by batch size, each packed field's width
 
@@ -107,7 +108,7 @@ class Step:
         if work.weight != 1:
             loss = loss * work.weight
         leaves = [read[name].values if name in read else p for name, p in parameters.items()]
-        found = torch.autograd.grad(loss, leaves, materialize_grads=True)
+        found = torch.autograd.grad(loss, leaves, self._one.to(loss.dtype), materialize_grads=True)
         grads = dict(zip(parameters, found, strict=True))
 
         sparse = {}

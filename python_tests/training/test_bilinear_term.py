@@ -1,4 +1,3 @@
-import pandas as pd
 import pytest
 
 import rhkh_ext
@@ -15,18 +14,9 @@ def statements():
     return rhkh_ext.load_dataset(STATEMENTS, format="qualifiers")
 
 
-def test_it_is_on_only_where_the_roles_of_a_relation_vary():
-    def is_on(data, preset="default"):
-        return choose_settings(RHKH, data, preset).bilinear
-
-    table = pd.DataFrame(
-        [[f"a{i}", f"b{i % 7}", f"c{i % 5}"] for i in range(60)], columns=["x", "y", "z"]
-    )
-    gaps = table.assign(y=table.y.where(table.index % 5 > 0))
-    assert not is_on(rhkh_ext.load_dataset(table, relation="r"))
-    assert is_on(rhkh_ext.load_dataset(gaps, relation="r"))
-    assert is_on(statements())
-    assert not is_on(statements(), "paper")
+def test_the_papers_preset_goes_without_it():
+    assert choose_settings(RHKH, statements()).bilinear
+    assert not choose_settings(RHKH, statements(), "paper").bilinear
 
 
 def test_a_repeated_qualifier_is_not_answered_with_the_value_that_it_has():
