@@ -113,7 +113,7 @@ def fit_evidence(
     log.info("evidence: %s  %.2f s", ", ".join(f"{k} × {v:.2f}" for k, v in betas.items()), seconds)
     if not is_fitted:
         log.warning(
-            "valid has %d fact(s), too few to choose anything: the last epoch is kept, "
+            "valid has %d fact(s), too few to fit the combiner: "
             "evidence has fixed weights, and probabilities are not calibrated",
             len(valid),
         )

@@ -136,6 +136,9 @@ def train(
             state, notes = stored.tensors(CHECKPOINT)
             folder.write_tensors(CHECKPOINT, state, **notes)
 
+        if work == "epochs" and len(trainer.history) > 1 and not trainer.can_choose:
+            count = len(trainer.valid_facts)
+            log.warning("valid has %d fact(s), too few to choose an epoch: the last is kept", count)
         trainer.restore_best()
         trainer.release()
         run = Run(trainer.model, trainer.graph, dataset, recipe, trainer.history, {}, path, backend)
