@@ -39,6 +39,8 @@ def choose_settings(
         chosen = overridden(chosen, model.presets.get(name, {}))
     if 4 * int(changes.get("batch_size", chosen["batch_size"])) > len(data.train):
         chosen["withhold"] = False  # too little of the graph would be left to learn from
+    if changes.get("ablation", "none") != "none":
+        chosen["bilinear"] = False  # the term would stand in for the part that is taken out
     settings = _completed(settings_class(model), overridden(chosen, changes), data)
     if settings.fanout and settings.layers and _is_large(data):
         log.info("large graph: a step samples up to %d facts of each entity", settings.fanout)

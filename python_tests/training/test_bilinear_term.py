@@ -14,9 +14,10 @@ def statements():
     return rhkh_ext.load_dataset(STATEMENTS, format="qualifiers")
 
 
-def test_the_papers_preset_goes_without_it():
+def test_the_papers_preset_and_its_ablations_go_without_it():
     assert choose_settings(RHKH, statements()).bilinear
     assert not choose_settings(RHKH, statements(), "paper").bilinear
+    assert not choose_settings(RHKH, statements(), changes={"ablation": "multi"}).bilinear
 
 
 def test_a_repeated_qualifier_is_not_answered_with_the_value_that_it_has():
@@ -29,5 +30,5 @@ def test_a_repeated_qualifier_is_not_answered_with_the_value_that_it_has():
 
 @pytest.mark.parametrize("ablation", ["multi", "shift", "r", "n-transe", "n-distmult"])
 def test_the_ablations_train_on_qualifiers(ablation):
-    run = rhkh_ext.train(statements(), ablation=ablation, **SMALL | {"epochs": 3})
+    run = rhkh_ext.train(statements(), ablation=ablation, bilinear=True, **SMALL | {"epochs": 3})
     assert run.history[-1]["loss"] < run.history[0]["loss"]
