@@ -39,8 +39,6 @@ def choose_settings(
         chosen = overridden(chosen, model.presets.get(name, {}))
     if 4 * int(changes.get("batch_size", chosen["batch_size"])) > len(data.train):
         chosen["withhold"] = False  # too little of the graph would be left to learn from
-    if changes.get("ablation", "none") != "none":
-        chosen["bilinear"] = False  # the term would stand in for the part that is taken out
     settings = _completed(settings_class(model), overridden(chosen, changes), data)
     if settings.fanout and settings.layers and _is_large(data):
         log.info("large graph: a step samples up to %d facts of each entity", settings.fanout)
@@ -60,6 +58,8 @@ def overridden(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[st
     """
     if "min_gain" in values and (changes.get("epochs") or changes.get("schedule") == "one-cycle"):
         values = {**values, "min_gain": 0.0}  # whoever chose those means every epoch to run
+    if changes.get("ablation", "none") not in ("none", values.get("ablation")):
+        values = {**values, "bilinear": False}  # the term would stand in for the missing part
     before, after = values.get("loss"), changes.get("loss")
     if before and after and (before == "sampled") != (after == "sampled"):
         values = {k: v for k, v in values.items() if k not in _SAMPLING}

@@ -34,6 +34,10 @@ class alignas(64) Walker {
     }
     count_each(0, in_hidden, alone);
 
+    uint64_t all_given = 0;  // the query's key will not do, since callers may alter it
+    for (int64_t at = query.begin; at < query.end; ++at) {
+      if (at != query.open) all_given += key_term(op_.queries.slots[at], entities[at]);
+    }
     fill(columns_, Op::kColumns * room_, 0);
     const int64_t given = lesser(query.end - query.begin - 1, Op::kMaxGiven);
     for (int64_t i = 0; i < given; ++i) {
@@ -46,8 +50,7 @@ class alignas(64) Walker {
       for (int64_t k = 0; k < op_.width; ++k) {
         is_hidden[k] = hides && (ids[k] == entities[query.open] || ids[k] == twin);
       }
-      count_each(query.key - key_term(query.slot, -1) - term + key_term(slot, -1), is_hidden,
-                 others);
+      count_each(all_given - term + key_term(slot, -1), is_hidden, others);
       add(both, others, alone, greater(count(term) - hides, 0), i == 0, 1.0f / given);
     }
 

@@ -138,32 +138,50 @@ def test_a_hidden_fact_gives_itself_no_evidence():
     torch.testing.assert_close(hidden, ranker.survey(TRAIN[:1]).shifted.score)
 
 
-@pytest.mark.parametrize("most", [2, 256])
+@pytest.mark.parametrize(("most", "many"), [(2, 1024), (256, 1024), (256, 0)])
 @pytest.mark.parametrize("length", [0, 1, 6, 48])
 def test_copies_of_a_query_are_scored_once_with_the_same_results(
-    hardware, monkeypatch, length, most
+    hardware, monkeypatch, length, most, many
 ):
-    """Valid holds some of the answers, and the last few are not known."""
+    """Valid holds some of the answers, and the last facts are not known and come twice."""
     ranker, known = (
         ranker_of(hardware, length, valid=HELD_OUT[:40]),
-        KnownAnswers(FACTS[:-9], GRAPH),
+        KnownAnswers(FACTS[:-40], GRAPH),
     )
 
+    asked = Facts.concatenate([FACTS, FACTS[-40:]])
+
     def results():
-        alone = Ranker(ranker.model, GRAPH).rank(FACTS, known)
+        alone = Ranker(ranker.model, GRAPH).rank(asked, known)
         best = [
-            ranker.topk(facts, 8, known, include_known=True) for facts in (FACTS, opened(FACTS))
+            ranker.topk(facts, 8, known, include_known=True) for facts in (asked, opened(asked))
         ]
-        return alone, ranker.survey(FACTS, known), best, ranker.topk(FACTS, 8, known)
+        return alone, ranker.survey(asked, known), best, ranker.topk(asked, 8, known)
 
     def scored():
-        return sum(ranker.map(lambda chunk: chunk.queries.size, FACTS, known))
+        return sum(ranker.map(lambda chunk: chunk.queries.size, asked, known))
 
     monkeypatch.setattr(chunks, "MAX_COPIES", 1)
     expected, before = results(), scored()
     monkeypatch.setattr(chunks, "MAX_COPIES", most)
+    monkeypatch.setattr(chunks, "MANY_ANSWERS", many)
     torch.testing.assert_close(results(), expected, rtol=1e-5, atol=1e-5)
-    assert scored() < 0.9 * before
+    assert scored() < 0.95 * before
+
+
+def test_two_gaps_of_one_fact_are_different_queries():
+    ranker, facts = ranker_of("cpu", 0).alone, FACTS[FACTS.relations == 1][:1]
+    facts.entities[:2] = -1
+    apart = [ranker.topk(facts, 5, places=np.array([place])).ids for place in range(2)]
+    assert torch.equal(ranker.topk(facts, 5).ids, torch.cat(apart))
+    assert not torch.equal(*apart)
+
+
+def test_asking_afresh_changes_nothing_where_no_answer_is_known():
+    ranker, known = ranker_of("cpu", 6), KnownAnswers(TRAIN, GRAPH)
+    places = np.flatnonzero(known.find(query_keys(HELD_OUT, GRAPH)) < 0)
+    found = (ranker.survey(HELD_OUT, known, places=places, afresh=on) for on in (False, True))
+    torch.testing.assert_close(*found, rtol=0, atol=0)
 
 
 def test_more_effort_takes_smaller_chunks_and_no_more_memory(monkeypatch):

@@ -67,6 +67,12 @@ def test_a_warm_run_resumes_exactly(old, tmp_path, stop):
     assert same_weights(resumed, train(ADDED + ROWS, warm_start=old))
 
 
+def test_another_preset_keeps_the_shapes_of_the_older_weights(old, caplog):
+    new = train(ADDED + ROWS, warm_start=old, preset="paper", epochs=1).settings
+    assert (new.loss, new.dim, new.filters) == ("bce", old.settings.dim, old.settings.filters)
+    assert new.bilinear and "keeps" in caplog.text
+
+
 @pytest.mark.parametrize("change", [{"dim": 9}, {"filters": 3}, {"layers": 2}])
 def test_another_shape_is_refused(old, change):
     with pytest.raises(UserError, match="another shape"):

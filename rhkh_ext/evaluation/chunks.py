@@ -11,12 +11,13 @@ from torch import Tensor
 from rhkh_ext.evaluation.queries import Group, ScoredQueries, without
 from rhkh_ext.graph.answers import KnownAnswers
 from rhkh_ext.graph.lists import offsets_from, running_totals, take_lists
-from rhkh_ext.graph.queries import Queries
+from rhkh_ext.graph.queries import Queries, key_terms
 from rhkh_ext.ops.backend import fetch, send
 from rhkh_ext.ops.survey import Survey
 from rhkh_ext.ops.target_scores import Shifts, rows_of
 
 MAX_COPIES = 256  # one thread ranks all of a query's answers, so a hub is cut into several queries
+MANY_ANSWERS = 1024  # listing so many known answers for each copy would cost more than scoring it
 
 
 class Copies(NamedTuple):
@@ -34,12 +35,15 @@ class Copies(NamedTuple):
 
     @classmethod
     def among(cls, asked: Queries, known: KnownAnswers) -> Copies:
-        """Merges only copies that have the same rivals, since their answers are all known."""
+        """Leaves apart the copies that hide a fact. A copy whose answer is a rival of the others'
+        is merged only at a hub, since that changes the last bits of its probability."""
         if asked.size < 2:
             return cls.none(asked.size)
-        is_left_out = known.contains(asked.keys, asked.answers[:, None])[:, 0] | (asked.answers < 0)
-        rows = torch.nonzero(is_left_out & (asked.hidden < 0))[:, 0]
-        keys, order = asked.keys[rows].sort(stable=True)
+        is_hub = known.counts(known.find(asked.keys)) >= MANY_ANSWERS
+        may_merge = is_hub | ~_is_new(asked.keys, asked.answers, known)
+        rows = torch.nonzero(may_merge & (asked.hidden < 0))[:, 0]
+        # The gaps of one fact have the same key, and differ only in their slots.
+        keys, order = (asked.keys + key_terms(asked.slots, -1))[rows].sort(stable=True)
         rows, turns = rows[order], running_totals(keys, torch.ones_like(keys)) - 1
         firsts = torch.arange(asked.size)
         firsts[rows] = rows[torch.arange(len(rows)) - turns % MAX_COPIES]
@@ -93,7 +97,30 @@ class Chunk(NamedTuple):
             skipped = self.moved(lists)
         answers, counts = self.moved(self.answers), self.copies.offsets.diff()
         found = self.scored.survey(answers, counts, k, exclude, self.moved(shifts), skipped)
-        return Survey._make(fetch(found))
+        found = Survey._make(fetch(found))
+        if len(self.answers) > queries.size:
+            self._restore_rivals(found)
+        return found
+
+    def _restore_rivals(self, found: Survey) -> None:
+        """The op leaves out all of a query's answers, but those that are not known are rivals."""
+        owners, offsets = self.copies.owners, self.copies.offsets
+        is_new = _is_new(self.queries.keys[owners], self.answers, self.known)
+        for query in owners[is_new & (offsets.diff()[owners] > 1)].unique().tolist():
+            rows = slice(*offsets[query : query + 2].tolist())
+            answers, ranks, levels = self.answers[rows], found.ranks[rows], found.levels[rows]
+            is_same = answers[:, None] == answers
+            is_rival = is_new[rows] & ~is_same.tril(-1).any(1) & ~is_same
+            own = levels[:, :, :1]
+            rivals = levels[:, :, 0].T.where(is_rival[:, None], -torch.inf)
+            ahead = torch.stack([(rivals > own).sum(2), (rivals >= own).sum(2)], 2)
+            ranks += ahead * (answers >= 0)[:, None, None]
+            levels[:, :, 1] = levels[:, :, 1].maximum(rivals.amax(2))
+            levels[:, :, 2] = levels[:, :, 2].logaddexp(rivals.logsumexp(2))
+
+
+def _is_new(keys: Tensor, answers: Tensor, known: KnownAnswers) -> Tensor:
+    return (answers >= 0) & ~known.contains(keys, answers[:, None])[:, 0]
 
 
 def chunks_of(

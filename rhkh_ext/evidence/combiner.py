@@ -59,12 +59,12 @@ class Combiner(NamedTuple):
         return cls(networks, length)
 
     def tuned(self, examples: Examples, seed: int) -> Combiner:
-        """Gives a copy that has also learnt from shortlists of another length."""
+        """Gives a copy that has also learnt from these examples."""
         networks = self.networks._replace(weights=self.networks.weights.clone())
         random = torch.Generator().manual_seed(seed)
         for fold in range(FOLDS):
             _fit_network(networks, fold, examples, TUNING_EPOCHS, TUNER, random)
-        return Combiner(networks, examples.shortlist.scores.shape[1])
+        return Combiner(networks, self.length)
 
     def scores(self, shortlist: Shortlist, owners: Tensor, folds: Tensor) -> Tensor:
         """Gives the final scores of the queries `owners`, in float64.

@@ -24,9 +24,10 @@ from rhkh_ext.evidence.network import FOLDS
 from rhkh_ext.evidence.ranker import HUB_FACTOR, EvidenceRanker
 from rhkh_ext.evidence.regression import softmax_regression
 from rhkh_ext.evidence.shortlist import Examples, candidate_width, role_count_input, source_scores
-from rhkh_ext.evidence.source import Source
+from rhkh_ext.evidence.source import Source, can_read_less
 from rhkh_ext.evidence.weights import Preview, fit_weights
 from rhkh_ext.graph.indexes import Indexes
+from rhkh_ext.graph.lists import numbered
 from rhkh_ext.graph.queries import Queries, query_keys
 from rhkh_ext.graph.thinning import thinned
 from rhkh_ext.settings import Settings
@@ -39,6 +40,7 @@ LENGTH, NARROW_LENGTH = 48, 32  # of the shortlist
 MAX_QUERIES, MAX_POSITIONS = 40_000, 500_000  # of valid; a query's work grows with its arity
 BETA_QUERIES = 2048
 MIN_GRAPH_QUERIES = 100  # with fewer, the graph's combiner is not fitted
+MAX_HUBS = 4000  # distinct queries; their long shortlists then take about 250 MB
 MIN_HUB_QUERIES = 250  # with fewer in a fold of valid, hubs get no combiner of their own
 MIN_VALID = 100  # with fewer queries in valid, nothing is fitted on it
 ROLE_COUNT_WEIGHT = 0.5  # without valid facts, this alone demotes the wrong kind of entity
@@ -47,7 +49,7 @@ ROLE_COUNT_WEIGHT = 0.5  # without valid facts, this alone demotes the wrong kin
 def shortlist_length(indexes: Indexes, effort: int = 1) -> int:
     if effort > 1:
         return 2 * LENGTH
-    return NARROW_LENGTH if indexes.has_narrow_queries else LENGTH
+    return NARROW_LENGTH if can_read_less(indexes) else LENGTH
 
 
 def fit_sources(
@@ -154,9 +156,12 @@ def fit_combiners(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, see
     evidence.betas = _best_betas(examples(places[:BETA_QUERIES], length), evidence.betas)
     slots = ranker.graph.num_slots
     evidence.combiner = Combiner.fitted(examples(places, length), slots, seed, effort)
-    hubs = places[ranker.is_hub(query_keys(facts, ranker.graph)).numpy()]
+    keys = query_keys(facts, ranker.graph)
+    hubs = torch.nonzero(ranker.is_hub(keys))[:, 0]
+    hubs = hubs[numbered(keys[hubs])[0] < MAX_HUBS // min(effort, 2)].numpy()
     if folds[hubs].bincount(minlength=FOLDS).min() >= MIN_HUB_QUERIES:
-        evidence.hub_combiner = evidence.combiner.tuned(examples(hubs, HUB_FACTOR * length), seed)
+        longer = evidence.hub_combiner = evidence.combiner._replace(length=HUB_FACTOR * length)
+        evidence.hub_combiner = longer.tuned(examples(hubs, longer.length), seed)
 
 
 def _is_enough(valid: Facts) -> bool:

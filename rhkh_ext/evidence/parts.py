@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.graph.indexes import Indexes
-from rhkh_ext.graph.lists import expand_ranges, offsets_from
+from rhkh_ext.graph.lists import expand_ranges, offsets_from, sums_by
 from rhkh_ext.graph.queries import Queries, key_terms
 from rhkh_ext.hardware import CPU
 from rhkh_ext.ops.backend import has_kernels, native
@@ -81,12 +81,12 @@ def reference(indexes: Indexes, queries: Queries, ids: Tensor) -> Tensor:
     places, owners = expand_ranges(queries.begins, lengths)
     matches = (terms[owners] == pairs[places, None]).long()
     in_hidden = hides & (torch.zeros_like(ids).index_add_(0, owners, matches) > 0)
+    all_given = sums_by(owners, pairs[places], queries.size) - pairs[queries.opens]
 
     places, owners = expand_ranges(queries.begins, (lengths - 1).clamp(max=MAX_GIVEN))
     places = places + (places >= queries.opens[owners])
     given = pairs[places, None]
-    reopened = key_terms(queries.pair_slots[places], -1) - key_terms(queries.slots, -1)[owners]
-    rest = (queries.keys[owners] + reopened)[:, None] - given
+    rest = (all_given[owners] + key_terms(queries.pair_slots[places], -1))[:, None] - given
     both = count(terms[owners] + given, in_hidden[owners])
     is_own = (ids == queries.answers[:, None])[owners] | (terms[owners] == given)
     others = count(terms[owners] + rest, hides[owners] & is_own)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from rhkh_ext.evidence.links import LinkList, Links
-from rhkh_ext.evidence.source import Reason, Source
+from rhkh_ext.evidence.source import Reason, Source, can_read_less
 from rhkh_ext.graph.fact_index import FactIndex
 from rhkh_ext.graph.hashing import splitmix64
 from rhkh_ext.graph.indexes import Indexes
@@ -35,7 +35,7 @@ class Paths(Source):
         """Longer paths pay only where they branch little, and most where facts are binary."""
         if indexes.graph.is_wide_table:  # there a path only leads through chance agreements
             return None
-        degrees, limit = indexes.degrees, LIMIT // 2 if indexes.has_narrow_queries else LIMIT
+        degrees, limit = indexes.degrees, LIMIT // 2 if can_read_less(indexes) else LIMIT
         if degrees.square().sum() > FEW_BRANCHES * degrees.sum():
             return {"hops": 3, "limit": limit}
         is_deep = indexes.graph.max_arity == 2 and len(degrees) > 1000

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from rhkh_ext.evidence import traits
 from rhkh_ext.evidence.links import LinkList, Links
-from rhkh_ext.evidence.source import Reason, Source
+from rhkh_ext.evidence.source import Reason, Source, can_read_less
 from rhkh_ext.graph.indexes import Indexes
 from rhkh_ext.graph.lists import by_priority, expand_ranges, numbered, running_totals, sums_by
 from rhkh_ext.graph.queries import Queries, pair_hashes
@@ -32,7 +32,7 @@ class Peers(Source):
 
     @classmethod
     def options_for(cls, indexes: Indexes) -> dict[str, int]:
-        limit = traits.LIMIT // 2 if indexes.has_narrow_queries else traits.LIMIT
+        limit = traits.LIMIT // 2 if can_read_less(indexes) else traits.LIMIT
         return {"limit": limit} if traits.suits(indexes) else {}
 
     @property

@@ -105,6 +105,7 @@ class EvidenceRanker(Ranker):
             links = [source.links(self.indexes, chunk.queries) for source in sources]
             shifts = self._shifts(chunk.queries, links)
             return chunk.survey(k, shifts), shifts
+        # A chunk holds only hubs or none.
         if self.evidence.hub_combiner and self.is_hub(chunk.queries.keys[:1]).any():
             combiner = self.evidence.hub_combiner
         shortlist, found, shifts = self.shortlist(chunk, combiner.length)

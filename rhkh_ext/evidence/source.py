@@ -100,6 +100,16 @@ class Source:
         return cls(tables, {name: int(v) for name, v in with_prefix(state, "options/").items()})
 
 
+def can_read_less(indexes: Indexes) -> bool:
+    """Whether the graph is big enough for time to matter, and its queries are narrow.
+
+    A narrow query gives several entities and has few answers. The facts that overlap with it say
+    most of what there is to know, so half of the paths and traits do nearly as well as all.
+    """
+    positions, facts = len(indexes.graph.entities), len(indexes.graph.facts)
+    return max(100_000, 2.4 * facts) <= positions <= 3 * len(indexes.answers.keys)
+
+
 def empty_table(rows: int) -> Tensor:
     return torch.zeros(rows, 2, dtype=torch.float32)
 

@@ -44,15 +44,6 @@ class Indexes:
     def roles(self) -> RoleCounts:
         return RoleCounts(self.graph)
 
-    @property
-    def has_narrow_queries(self) -> bool:
-        """Whether queries often give several entities, and have few answers.
-
-        The facts that overlap with such a query say most of what there is to know about it.
-        """
-        positions = len(self.graph.entities)
-        return 2.4 * len(self.graph.facts) <= positions <= 3 * len(self.answers.keys)
-
     @cached_property
     def queries_by_slot(self) -> tuple[Tensor, Tensor]:
         """Counts each slot's distinct queries, and those of them that have just one answer."""

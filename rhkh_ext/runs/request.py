@@ -23,6 +23,9 @@ from rhkh_ext.settings import settings_class
 
 log = logging.getLogger("rhkh_ext")
 
+# These settings decide which weights a model has, and their shapes.
+SHAPING = ("dim", "layers", "filters", "kernel_size", "stride", "entity_bias", "bilinear")
+
 # A resumed run may change these.
 EXTENDABLE = ("epochs", "patience", "min_gain", "evidence", "evidence_effort")
 
@@ -81,7 +84,19 @@ class Request:
         combine = with_only_given_facts if self.forget else with_added_facts
         data = combine(old.data, self.source, self.options, self.changes.get("seed", settings.seed))
         recipe = Recipe(model, settings, old.recipe.preset, os.fspath(old.path or ""))
-        return self._changed(recipe, data), data
+        changed = self._changed(recipe, data)
+        kept = {
+            name: getattr(settings, name)
+            for name in SHAPING
+            if name not in self.changes
+            and getattr(settings, name) != getattr(changed.settings, name)
+        }
+        if kept and changed.preset != recipe.preset:
+            log.warning(
+                "the preset cannot change the older weights' shapes, so this keeps %s", kept
+            )
+            changed = replace(changed, settings=changed.settings.replace(kept))
+        return changed, data
 
     def resumed(self, folder: RunFolder) -> tuple[Recipe, Dataset]:
         before, data = folder.recipe(self.model), folder.data()

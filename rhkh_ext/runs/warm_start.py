@@ -38,7 +38,7 @@ def copy_weights(old: Run, model: Model, vocabulary: Vocabulary) -> None:
         if misfit := first_misfit(kind(Hypergraph.of(old.data), model.settings), weights):
             raise UserError(
                 f"the run to start from has another shape of {misfit!r}: keep its model and "
-                "the settings that size it, such as dim, layers and filters"
+                "the settings that size it, such as dim, layers, filters and bilinear"
             )
     for name, ours in model.state_dict().items():
         if name not in weights:  # such as the qualifiers' vectors, if the older facts had none
