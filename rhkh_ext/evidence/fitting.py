@@ -158,10 +158,11 @@ def fit_combiners(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, see
     evidence.combiner = Combiner.fitted(examples(places, length), slots, seed, effort)
     keys = query_keys(facts, ranker.graph)
     hubs = torch.nonzero(ranker.is_hub(keys))[:, 0]
-    hubs = hubs[numbered(keys[hubs])[0] < MAX_HUBS // min(effort, 2)].numpy()
+    hubs = hubs[numbered(keys[hubs])[0] < MAX_HUBS].numpy()
     if folds[hubs].bincount(minlength=FOLDS).min() >= MIN_HUB_QUERIES:
-        longer = evidence.hub_combiner = evidence.combiner._replace(length=HUB_FACTOR * length)
-        evidence.hub_combiner = longer.tuned(examples(hubs, longer.length), seed)
+        length = HUB_FACTOR * shortlist_length(ranker.indexes)  # a longer one is no better
+        evidence.hub_combiner = evidence.combiner._replace(length=length)
+        evidence.hub_combiner = evidence.hub_combiner.tuned(examples(hubs, length), seed)
 
 
 def _is_enough(valid: Facts) -> bool:

@@ -27,7 +27,7 @@ from rhkh_ext.ops.survey import Standing, Survey
 from rhkh_ext.ops.target_scores import Shifts
 
 LINKS_CHUNK = 1 << 25  # one source's links for a chunk of queries then take at most 670 MB
-HUB_FACTOR = 6  # a hub's shortlist is this many times as long as another query's
+HUB_FACTOR = 6  # a hub's shortlist is up to this many times as long as another query's
 
 
 class EvidenceRanker(Ranker):
