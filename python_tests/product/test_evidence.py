@@ -48,7 +48,7 @@ def test_peers_fill_in_a_block_and_explain_by_it():
     assert reason.facts[0][1] != a and reason.facts[0][2] == b
 
 
-def test_hubs_get_a_combiner_that_is_saved_and_is_surer_of_their_many_answers(tmp_path):
+def test_hubs_get_a_combiner_that_is_saved_and_finds_more_of_their_answers(tmp_path):
     """Each club has every member of its town, so a tenth of 600 answers overflow a shortlist."""
     places = {"club": "joined", "town": "lives_in"}
     rows = [[name, f"p{i}", f"{kind}{i % 6}"] for i in range(3600) for kind, name in places.items()]
@@ -58,8 +58,7 @@ def test_hubs_get_a_combiner_that_is_saved_and_is_surer_of_their_many_answers(tm
     longer = run.evaluate(positions=[0])
     run.evidence.hub_combiner = None
     usual = run.evaluate(positions=[0])
-    assert longer["mrr"] >= usual["mrr"] - 0.01
-    assert longer["calibration_error"] < usual["calibration_error"]
+    assert longer["mrr"] > usual["mrr"] + 0.05
 
 
 def test_a_run_keeps_its_evidence_and_shows_the_models_own_figure(copying, rhkh):
