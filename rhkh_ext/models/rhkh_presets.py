@@ -143,9 +143,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "weight_decay": 0.07,
         "batch_size": 512,
         "epochs": 16,
-        "evidence_effort": 2,
+        "evidence_effort": 6,
     },
-    "best/FB15k-237": {**UNSAMPLED, "epochs": 14, "evidence_effort": 4},
+    "best/FB15k-237": {**UNSAMPLED, "epochs": 14, "evidence_effort": 8},
     "paper": PAPER,
     "paper/JF17K": {"feature_dropout": 0.2},
 }
