@@ -99,7 +99,7 @@ def test_the_kernels_report_bad_lists_themselves(hardware, fault, kind):
     assert scores.isnan().any()
     ranks, levels = answers.new_empty(2, 2, 2), table.new_empty(2, 2, 3)
     for some, skipped in (lists, good), (good * 2, bad):
-        inputs = table[:2], table, None, answers, *some, table[0, :2], *skipped
+        inputs = table[:2], table, None, good[0], answers, *some, table[0, :2], *skipped
         launch("survey", *inputs, ranks, levels, scores, ids)
         assert (ranks < 0).any()
 
