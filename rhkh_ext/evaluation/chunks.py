@@ -35,8 +35,11 @@ class Copies(NamedTuple):
 
     @classmethod
     def among(cls, asked: Queries, known: KnownAnswers) -> Copies:
-        """Leaves apart the copies that hide a fact. A copy whose answer is a rival of the others'
-        is merged only at a hub, since that changes the last bits of its probability."""
+        """Finds the copies among `asked`. A query that hides a fact is never a copy.
+
+        One whose answer is not known is merged only at a hub, since merging it changes the last
+        bits of its probability.
+        """
         if asked.size < 2:
             return cls.none(asked.size)
         is_hub = known.counts(known.find(asked.keys)) >= MANY_ANSWERS
