@@ -157,8 +157,8 @@ def fit_combiners(ranker: EvidenceRanker, valid: Facts, known: KnownAnswers, see
     slots = ranker.graph.num_slots
     evidence.combiner = Combiner.fitted(examples(places, length), slots, seed, effort)
     keys = query_keys(facts, ranker.graph)
-    hubs = torch.nonzero(ranker.is_hub(keys))[:, 0]
-    hubs = hubs[numbered(keys[hubs])[0] < MAX_HUBS].numpy()
+    hubs = places[ranker.is_hub(keys).numpy()]
+    hubs = hubs[numbered(keys[hubs])[0].numpy() < MAX_HUBS]
     if folds[hubs].bincount(minlength=FOLDS).min() >= MIN_HUB_QUERIES:
         length = HUB_FACTOR * shortlist_length(ranker.indexes)  # a longer one is no better
         evidence.hub_combiner = evidence.combiner._replace(length=length)
