@@ -145,7 +145,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "epochs": 16,
         "evidence_effort": 6,
     },
-    "best/FB15k-237": {**UNSAMPLED, "epochs": 14, "evidence_effort": 8},
+    "best/FB15k-237": {**UNSAMPLED, "epochs": 14, "evidence_effort": 12},
     "paper": PAPER,
     "paper/JF17K": {"feature_dropout": 0.2},
 }
