@@ -27,13 +27,6 @@ class TargetQueries:
     def __getitem__(self, rows: slice | Tensor) -> TargetQueries:
         return TargetQueries(self.targets._replace(queries=self.targets.queries[rows]))
 
-    def among(self, ids: Tensor) -> TargetQueries:
-        """Gives the same queries, with only these candidates."""
-        rows, queries, table, bias = self.targets
-        return TargetQueries(
-            Targets(rows, queries, table[ids], None if bias is None else bias[ids])
-        )
-
     def rank(self, answers: Tensor, exclude: Exclusions | None) -> tuple[Tensor, Tensor]:
         _, queries, table, bias = self.targets
         return ops.rank(queries, table, answers, bias=bias, exclude=exclude)
@@ -45,7 +38,9 @@ class TargetQueries:
         ids: Tensor | None = None,
         shifts: Shifts | None = None,
     ) -> tuple[Tensor, Tensor]:
-        _, queries, table, bias = (self if ids is None else self.among(ids)).targets
+        _, queries, table, bias = self.targets
+        if ids is not None:
+            table, bias = table[ids], None if bias is None else bias[ids]
         exclude, shifts = among(ids, exclude), among(ids, shifts)
         return ops.topk(queries, table, k, bias=bias, exclude=exclude, shifts=shifts)
 

@@ -83,8 +83,7 @@ def reference(indexes: Indexes, queries: Queries, ids: Tensor) -> Tensor:
     in_hidden = hides & (torch.zeros_like(ids).index_add_(0, owners, matches) > 0)
     all_given = sums_by(owners, pairs[places], queries.size) - pairs[queries.opens]
 
-    places, owners = expand_ranges(queries.begins, (lengths - 1).clamp(max=MAX_GIVEN))
-    places = places + (places >= queries.opens[owners])
+    places, owners = queries.given_places(MAX_GIVEN)
     given = pairs[places, None]
     rest = (all_given[owners] + key_terms(queries.pair_slots[places], -1))[:, None] - given
     both = count(terms[owners] + given, in_hidden[owners])

@@ -132,9 +132,8 @@ def reference(indexes: Indexes, queries: Queries, ids: Tensor, limit: int, sampl
     def by_query(askers: Tensor, values: Tensor) -> Tensor:
         return sums_by(askers, values, len(ids)).repeat_interleave(width) + 1e-9
 
-    counts = (queries.ends - queries.begins - 1).clamp(max=MAX_GIVEN)
-    places, asker = expand_ranges(queries.begins, counts)
-    places = places + (places >= queries.opens[asker])
+    places, asker = queries.given_places(MAX_GIVEN)
+    counts = asker.bincount(minlength=queries.size)
     given, limits = queries.entities[places], limit // counts[asker]
     types = queries.pair_slots[places] * roles + queries.slots[asker]
     cells = torch.arange(len(ids)).repeat_interleave(width) << 32 | ids.flatten() % 2**32

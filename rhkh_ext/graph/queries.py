@@ -100,11 +100,11 @@ class Queries(NamedTuple):
     def pick(self, rows: Tensor | slice) -> Queries:
         return Queries._make([*self[:3], *(column[rows] for column in self[3:])])
 
-    def given_places(self) -> tuple[Tensor, Tensor]:
-        """Gives the positions of every query's given entities, and the query of each."""
-        places, owners = expand_ranges(self.begins, self.ends - self.begins)
-        is_given = places != self.opens[owners]
-        return places[is_given], owners[is_given]
+    def given_places(self, most: int | None = None) -> tuple[Tensor, Tensor]:
+        """Gives the positions of every query's first given entities, and the query of each."""
+        counts = (self.ends - self.begins - 1).clamp(min=0, max=most)
+        places, owners = expand_ranges(self.begins, counts)
+        return places + (places >= self.opens[owners]), owners
 
     def for_kernel(self, graph: Hypergraph) -> tuple[Tensor | int, ...]:
         """Gives the C++ struct `Queries`, and the bounds that the binding checks it against."""
